@@ -1,0 +1,1 @@
+"""Where each part of an answer came from: the documents, or the model's memory."""

@@ -1,0 +1,21 @@
+"""Expected failures. Each message names the cause and the fix."""
+
+
+class HeadtraceError(Exception):
+    """Base of every error that headtrace raises on purpose."""
+
+
+class InputError(HeadtraceError, ValueError):
+    """A question, document, file or setting cannot be used as given."""
+
+
+class PromptTooLongError(InputError):
+    """The prompt and its answer do not fit the model's window."""
+
+
+class ModelError(HeadtraceError):
+    """A model cannot be loaded, placed on its device or observed."""
+
+
+class ProfileError(HeadtraceError):
+    """A model's profile is missing, damaged or made for something else."""

@@ -1,0 +1,71 @@
+"""What `ask` and `trace` return. Offsets count code points of the caller's strings, end-exclusive."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from pydantic import BaseModel, PrivateAttr
+
+from headtrace.text.documents import Document
+
+Source = Literal["context", "both", "memory", "unsure"]
+
+
+class Words(BaseModel):
+    """The exact words inside a cited sentence, as offsets into the document."""
+
+    start: int
+    end: int
+
+
+class Citation(BaseModel):
+    """One sentence of one document: `documents[document][start:end] == quote`."""
+
+    document: int
+    id: str | int | None
+    start: int
+    end: int
+    quote: str
+    score: float
+    words: Words | None = None
+
+
+class Span(BaseModel):
+    """A phrase that carries some of the answer's information: `answer[start:end] == text`."""
+
+    start: int
+    end: int
+    text: str
+    source: Source
+    p_context: float
+    citations: list[Citation]
+    conflicts: list[Citation]
+
+
+class DocumentUse(BaseModel):
+    """How likely a document is to answer the question, and whether the answer drew on it."""
+
+    index: int
+    id: str | int | None
+    relevance: float
+    used: bool
+
+
+class Result(BaseModel):
+    """An answer with its provenance. `model` names the model that judged it."""
+
+    model: str
+    question: str
+    answer: str
+    spans: list[Span]
+    documents: list[DocumentUse]
+
+    # The views show whole documents; the JSON holds only quotes, so a result read from JSON has none.
+    _texts: tuple[Document, ...] = PrivateAttr(default=())
+
+    def _showing(self, documents: Sequence[Document]) -> Self:
+        self._texts = tuple(documents)
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        # A result equals its own JSON round trip, which lacks the documents' texts.
+        return isinstance(other, Result) and self.model_dump() == other.model_dump()

@@ -1,0 +1,1 @@
+"""Documents, sentences, prompts with named spans, and users' files. No torch."""

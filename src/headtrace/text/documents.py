@@ -1,0 +1,65 @@
+"""Documents as callers give them, checked and put in one shape."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from headtrace.errors import InputError
+
+_SHAPE = 'a string or {"text": ..., "id"?, "title"?, "url"?}'
+
+
+@dataclass(frozen=True)
+class Document:
+    """One retrieved text. Offsets in results count code points of `text`."""
+
+    text: str
+    id: str | int | None = None
+    title: str | None = None
+    url: str | None = None
+
+
+DocumentLike = str | Mapping[str, Any] | Document
+
+
+def check_text(value: object, name: str) -> str:
+    """Return `value` if it is a string that a tokenizer can read."""
+    if not isinstance(value, str):
+        raise InputError(f"{name} must be a string, not {type(value).__name__}.")
+    try:
+        value.encode("utf-8")
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{name} has an unpaired surrogate at character {error.start}, so it was decoded wrongly. "
+            "Read it again with its true encoding."
+        ) from None
+    return value
+
+
+def as_documents(documents: Iterable[DocumentLike]) -> tuple[Document, ...]:
+    """Check the caller's documents. Their order and number never change, so indices stay the caller's."""
+    if isinstance(documents, str | bytes | Mapping | Document) or not isinstance(documents, Iterable):
+        raise InputError(
+            f"documents must be a list, not {type(documents).__name__}. "
+            "Write [document] for one document and [] for none."
+        )
+    return tuple(_as_document(item, f"documents[{index}]") for index, item in enumerate(documents))
+
+
+def _as_document(item: object, name: str) -> Document:
+    if isinstance(item, str):
+        return Document(check_text(item, name))
+    fields = vars(item) if isinstance(item, Document) else item
+    if not isinstance(fields, Mapping):
+        raise InputError(f"{name} must be {_SHAPE}, not {type(item).__name__}.")
+    if "text" not in fields:
+        raise InputError(f'{name} has no "text", only {list(fields)}. Give {_SHAPE}.')
+    identifier = fields.get("id")
+    if identifier is not None and not isinstance(identifier, int):
+        # UUIDs and paths are common ids; results must still be plain JSON.
+        identifier = check_text(str(identifier), f'{name}["id"]')
+    title, url = (
+        None if fields.get(key) is None else check_text(fields[key], f'{name}["{key}"]')
+        for key in ("title", "url")
+    )
+    return Document(check_text(fields["text"], f'{name}["text"]'), identifier, title, url)
