@@ -1,11 +1,14 @@
 """What `ask` and `trace` return. Offsets count code points of the caller's strings, end-exclusive."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import BaseModel, PrivateAttr
 
 from headtrace.text.documents import Document
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 Source = Literal["context", "both", "memory", "unsure"]
 
@@ -69,3 +72,26 @@ class Result(BaseModel):
     def __eq__(self, other: object) -> bool:
         # A result equals its own JSON round trip, which lacks the documents' texts.
         return isinstance(other, Result) and self.model_dump() == other.model_dump()
+
+    # The views import these types, so each is imported only when it is used.
+
+    def to_html(self) -> str:
+        """Return a page that works offline, where choosing a span shows its source. Save it as UTF-8."""
+        from headtrace.results.html import page
+
+        return page(self)
+
+    def _repr_html_(self) -> str:
+        from headtrace.results.html import notebook
+
+        return notebook(self)
+
+    def __rich__(self) -> "RenderableType":
+        from headtrace.results.terminal import TerminalView
+
+        return TerminalView(self)
+
+    def __str__(self) -> str:
+        from headtrace.results.terminal import plain
+
+        return plain(self)

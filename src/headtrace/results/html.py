@@ -1,0 +1,142 @@
+"""A result as HTML: a fragment, and the two shells that add its style and script.
+
+To show fragments in a page of your own, include `asset("result.css")` and `asset("result.js")` once, and
+dispatch the event `headtrace:added` on `document` after inserting one. Fragments hold no element ids, so
+any number can share a page.
+"""
+
+import base64
+import hashlib
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+from markupsafe import Markup
+
+from headtrace.results.escaping import printable
+from headtrace.results.outline import MEANINGS, Outline
+from headtrace.results.pieces import cut, cut_quote
+from headtrace.results.types import DocumentUse, Result
+
+
+def fragment(result: Result) -> Markup:
+    """Return the result's own markup. It reads in full with neither style nor script."""
+    outline = Outline(result)
+    return _render(
+        "result.html", result=result, outline=outline, documents=_documents(outline), meanings=MEANINGS
+    )
+
+
+def page(result: Result) -> str:
+    """Return a whole page, whose policy allows nothing but its own style and script."""
+    style, script = asset("page.css") + asset("result.css"), asset("result.js")
+    policy = (
+        f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    return str(
+        _render(
+            "page.html",
+            title=result.question,
+            policy=Markup(policy),
+            style=Markup(style),
+            script=Markup(script),
+            fragment=fragment(result),
+        )
+    )
+
+
+def notebook(result: Result) -> str:
+    """Return a cell's output. It takes the notebook's text and background colours."""
+    return f"<style>{asset('result.css')}</style>{fragment(result)}<script>{asset('result.js')}</script>"
+
+
+@cache
+def asset(name: str) -> str:
+    return (files("headtrace.results") / "assets" / name).read_text(encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A stretch of a document over which the highlighting never changes."""
+
+    text: str
+    sentences: list[str]  # labels of the sentences that it lies in
+    opens: list[str]  # those of them that begin here
+    words: list[int]  # phrases whose exact words it lies in
+
+    @property
+    def caption(self) -> str:
+        return " ".join(f"[{label}]" if label.isdigit() else f"({label}) disagrees:" for label in self.opens)
+
+    @property
+    def disputes(self) -> bool:
+        return not all(label.isdigit() for label in self.sentences)
+
+
+@dataclass(frozen=True)
+class _Document:
+    use: DocumentUse
+    url: str | None = None
+    pieces: list[_Piece] | None = None  # None when the result was read from JSON
+
+    @property
+    def link(self) -> bool:
+        return bool(re.match(r"https?://[^\s/]", self.url or "", re.IGNORECASE | re.ASCII))
+
+    @property
+    def marked(self) -> bool:
+        return any(piece.sentences for piece in self.pieces or [])
+
+
+def _documents(outline: Outline) -> list[_Document]:
+    # A range's tag is a sentence's label (str), or the index of the phrase whose exact words it holds (int).
+    ranges: dict[int, list[tuple[int, int, str | int]]] = defaultdict(list)
+    for index, phrase in enumerate(outline.phrases):
+        for label, citation in (phrase.sources | phrase.conflicts).items():
+            ranges[citation.document].append((citation.start, citation.end, label))
+            if citation.words:
+                ranges[citation.document].append((citation.words.start, citation.words.end, index))
+    texts = dict(enumerate(outline.result._texts))
+    return [
+        _Document(use, document.url, _pieces(document.text, ranges[use.index]))
+        if (document := texts.get(use.index))
+        else _Document(use)
+        for use in outline.result.documents
+    ]
+
+
+def _pieces(text: str, ranges: list[tuple[int, int, str | int]]) -> list[_Piece]:
+    pieces: list[_Piece] = []
+    for part, tags in cut(text, ranges):
+        sentences = [tag for tag in tags if isinstance(tag, str)]
+        opens = [label for label in sentences if not pieces or label not in pieces[-1].sentences]
+        pieces.append(_Piece(part, sentences, opens, [tag for tag in tags if isinstance(tag, int)]))
+    return pieces
+
+
+def _digest(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def _visible(value: object) -> object:
+    # Browsers drop NUL and obey bidi overrides, so escaping markup alone would not show the true text.
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+_TEMPLATES = Environment(
+    loader=FunctionLoader(asset),
+    autoescape=True,
+    finalize=_visible,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["cut_quote"] = cut_quote
+
+
+def _render(template: str, **values: object) -> Markup:
+    return Markup(_TEMPLATES.get_template(template).render(values))

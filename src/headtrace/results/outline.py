@@ -1,0 +1,122 @@
+"""What every view says about a result: its sentences' numbers, its markers and its documents' names."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import zip_longest
+from string import ascii_uppercase
+
+from headtrace.results.pieces import cut
+from headtrace.results.types import Citation, Result, Source, Span
+from headtrace.text.documents import Document
+
+MEANINGS: dict[Source, str] = {
+    "context": "read from the documents",
+    "both": "read from the documents, and known without them",
+    "memory": "from the model itself, remembered or made up",
+    "unsure": "too close to call",
+}
+
+_Place = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """A span with the labels of its sentences: numbers for sources, letters for those that disagree."""
+
+    span: Span
+    sources: dict[str, Citation]
+    conflicts: dict[str, Citation]
+
+    @property
+    def finding(self) -> tuple[Source, frozenset[str]]:
+        """Equal for phrases that can share one marker."""
+        return self.span.source, frozenset(self.sources | self.conflicts)
+
+
+class Outline:
+    """A result arranged for reading. A sentence keeps one label however many spans point to it."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+        numbers = _places(citation for span in result.spans for citation in span.citations)
+        letters = _places(citation for span in result.spans for citation in span.conflicts)
+        self.phrases = [
+            Phrase(
+                span,
+                {str(numbers[_place(citation)] + 1): citation for citation in span.citations},
+                {_letter(letters[_place(citation)]): citation for citation in span.conflicts},
+            )
+            for span in result.spans
+        ]
+        self._names = _names(result)
+        # Answers often cite with "[1]" themselves, and that must not pass for our finding.
+        self._prefix = "source " if re.search(r"\[\d[\d, ]*\]", result.answer) else ""
+
+    def name(self, document: int) -> str:
+        return self._names.get(document, f"document {document}")
+
+    def where(self, citation: Citation) -> str:
+        return f"{self.name(citation.document)}, characters {citation.start}-{citation.end}"
+
+    def marker(self, phrase: Phrase) -> str:
+        """Say a phrase's verdict without colour: `[1]`, `[both: 1]`, `[memory] (A disagrees)`."""
+        verdict = phrase.span.source
+        numbers = ",".join(phrase.sources)
+        if not numbers:
+            marker = f"[{verdict}]"
+        elif verdict == "context":
+            marker = f"[{self._prefix}{numbers}]"
+        else:
+            marker = f"[{verdict}: {numbers}]"
+        return f"{marker} {disagreement(phrase)}".rstrip()
+
+    def answer(self) -> list[tuple[str, int | None, str]]:
+        """Return the answer as (text, index of its phrase, marker). A run of like phrases is marked last."""
+        markers = [
+            "" if following and following.finding == phrase.finding else self.marker(phrase)
+            for phrase, following in zip_longest(self.phrases, self.phrases[1:])
+        ]
+        ranges = [(span.start, span.end, index) for index, span in enumerate(self.result.spans)]
+        return [
+            (text, indices[0], markers[indices[0]]) if indices else (text, None, "")
+            for text, indices in cut(self.result.answer, ranges)
+        ]
+
+
+def disagreement(phrase: Phrase) -> str:
+    if not phrase.conflicts:
+        return ""
+    return f"({', '.join(phrase.conflicts)} {'disagrees' if len(phrase.conflicts) == 1 else 'disagree'})"
+
+
+def _place(citation: Citation) -> _Place:
+    return citation.document, citation.start, citation.end
+
+
+def _places(citations: Iterable[Citation]) -> dict[_Place, int]:
+    return {place: order for order, place in enumerate(dict.fromkeys(map(_place, citations)))}
+
+
+def _letter(order: int) -> str:
+    """Count as spreadsheet columns do: A to Z, then AA."""
+    rest, last = divmod(order, len(ascii_uppercase))
+    return (_letter(rest - 1) if rest else "") + ascii_uppercase[last]
+
+
+def _names(result: Result) -> dict[int, str]:
+    texts = dict(enumerate(result._texts))
+    names = {}
+    for use in result.documents:
+        title = (texts.get(use.index, Document("")).title or "").strip()
+        identifier = f"id {use.id}" if isinstance(use.id, int) else (use.id or "").strip()
+        both = title and identifier and title != identifier
+        names[use.index] = f"{title} ({identifier})" if both else title or identifier
+    # Chunks of one file often share a name.
+    counts = Counter(names.values())
+    return {
+        index: name if counts[name] == 1 else f"{name} (document {index})"
+        for index, name in names.items()
+        if name
+    }

@@ -1,0 +1,170 @@
+"""A result in a terminal. Colour only repeats what the words say, and our own characters are ASCII."""
+
+import io
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from headtrace.results.escaping import printable
+from headtrace.results.outline import MEANINGS, Outline, Phrase, disagreement
+from headtrace.results.pieces import cut_quote
+from headtrace.results.types import Citation, Result, Source
+
+_COLOURS: dict[Source, str] = {"context": "green", "both": "cyan", "memory": "magenta", "unsure": "yellow"}
+_CONFLICT = "red"
+_EXACT = "bold underline"
+_WIDEST = 100
+
+# A lead, and a body that wraps beside it.
+_Row = tuple[Text, Text]
+
+
+class TerminalView:
+    """A rich renderable that fits the console it is printed on."""
+
+    def __init__(self, result: Result) -> None:
+        self._outline = Outline(result)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        width = min(options.max_width, _WIDEST)
+        sections = [list(section(self._outline)) for section in _SECTIONS]
+        for number, rows in enumerate(filter(None, sections)):
+            if number:
+                yield Text()
+            for lead, body in rows:
+                yield from _hang(lead, body, console, width)
+
+
+def plain(result: Result) -> str:
+    """Return the view with no escape codes, as wide as the terminal."""
+    output = io.StringIO()
+    width = shutil.get_terminal_size((_WIDEST, 24)).columns
+    console = Console(file=output, width=width, color_system=None, force_jupyter=False, legacy_windows=False)
+    console.print(TerminalView(result))
+    return output.getvalue().rstrip("\n")
+
+
+def _exchange(outline: Outline) -> Iterator[_Row]:
+    answer = Text()
+    for text, index, marker in outline.answer():
+        if index is None:
+            answer.append(printable(text))
+            continue
+        phrase = outline.phrases[index]
+        colour = _COLOURS[phrase.span.source]
+        answer.append(printable(text), f"bold {colour}")
+        if marker:
+            answer.append(f" {marker}", _CONFLICT if phrase.conflicts else colour)
+    yield Text("Question  ", "bold"), Text(printable(outline.result.question))
+    yield Text("Answer    ", "bold"), answer if answer.plain.strip() else Text("(empty answer)", "dim")
+
+
+def _sources(outline: Outline) -> Iterator[_Row]:
+    sentences: dict[str, list[Citation]] = defaultdict(list)
+    for phrase in outline.phrases:
+        for number, citation in phrase.sources.items():
+            sentences[number].append(citation)
+    if sentences:
+        yield _heading("Sources")
+    for number, citations in sentences.items():
+        lead = Text(f"  [{number}] ".ljust(len(f"  [{len(sentences)}] ")), "bold")
+        yield lead, Text(_one_line(outline.where(citations[0])), "dim")
+        yield Text(" " * len(lead)), _quote(citations)
+
+
+def _conflicts(outline: Outline) -> Iterator[_Row]:
+    sentences: dict[str, list[Phrase]] = defaultdict(list)
+    for phrase in outline.phrases:
+        for letter in phrase.conflicts:
+            sentences[letter].append(phrase)
+    if sentences:
+        yield _heading("Conflicts")
+    for letter, phrases in sentences.items():
+        citations = [phrase.conflicts[letter] for phrase in phrases]
+        claims = ", ".join(dict.fromkeys(f'"{_one_line(phrase.span.text)}"' for phrase in phrases))
+        lead = Text(f"  ({letter}) ", f"bold {_CONFLICT}")
+        yield lead, Text(f"This sentence disagrees with {claims}:", _CONFLICT)
+        yield Text(" " * len(lead)), _quote(citations)
+        yield Text(" " * len(lead)), Text(_one_line(outline.where(citations[0])), "dim")
+
+
+def _verdicts(outline: Outline) -> Iterator[_Row]:
+    if not outline.phrases:
+        if outline.result.answer.strip():
+            yield Text(), Text("The answer has no phrase to trace.", "dim")
+        return
+    yield _heading("Verdicts", "probability of being read from the documents")
+    for verdict, meaning in MEANINGS.items():
+        findings: dict[object, list[Phrase]] = defaultdict(list)
+        for phrase in outline.phrases:
+            if phrase.span.source == verdict:
+                findings[phrase.finding].append(phrase)
+        if findings:
+            yield Text("  "), Text.assemble((verdict, f"bold {_COLOURS[verdict]}"), (f": {meaning}", "dim"))
+        yield from map(_finding, findings.values())
+
+
+def _finding(phrases: list[Phrase]) -> _Row:
+    first = phrases[0]
+    lead = f"    [{','.join(first.sources)}] " if first.sources else "    "
+    body = Text(", ").join(
+        Text.assemble(f'"{_one_line(phrase.span.text)}" ', (f"{phrase.span.p_context:.2f}", "dim"))
+        for phrase in phrases
+    )
+    if first.conflicts:
+        body.append(f" {disagreement(first)}", _CONFLICT)
+    return Text(lead, _COLOURS[first.span.source]), body
+
+
+def _documents(outline: Outline) -> Iterator[_Row]:
+    result = outline.result
+    yield _heading("Documents", "relevance" if result.documents else "none given")
+    for use in result.documents:
+        style = "" if use.used else "dim"
+        lead = f"  {use.relevance:.2f}  {'used' if use.used else 'unused':6}  "
+        yield Text(lead, style), Text(_one_line(outline.name(use.index)), style)
+
+
+def _judge(outline: Outline) -> Iterator[_Row]:
+    yield Text(), Text(f"Judged by {_one_line(outline.result.model)}", "dim")
+
+
+_SECTIONS = (_exchange, _sources, _conflicts, _verdicts, _documents, _judge)
+
+
+def _heading(title: str, note: str = "") -> _Row:
+    return Text(), Text.assemble((title, "bold"), (note and f" ({note})", "dim"))
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", " ").replace("\t", " ")
+
+
+def _quote(citations: Iterable[Citation]) -> Text:
+    return Text.assemble(
+        *((_one_line(text), _EXACT if exact else "") for text, exact in cut_quote(*citations))
+    )
+
+
+def _hang(lead: Text, body: Text, console: Console, width: int) -> Iterator[Text]:
+    """Wrap `body` beside `lead`. A rich table would do it, but pads lines with spaces and cuts long words."""
+    indent = Text(" " * len(lead))
+    for number, line in enumerate(body.wrap(console, max(width - len(lead), 2), overflow="fold")):
+        row = Text.assemble(indent if number else lead, line)
+        row.rstrip()
+        yield row
+        if console.color_system is None and (carets := _carets(row)):
+            yield Text(carets)
+
+
+def _carets(line: Text) -> str:
+    """Point at the exact words from below, which leaves the quote itself as the document has it."""
+    carets = ""
+    for start, end, style in sorted(line.spans, key=lambda span: span.start):
+        if style == _EXACT and start < end:
+            carets = carets.ljust(cell_len(line.plain[:start])).ljust(cell_len(line.plain[:end]), "^")
+    return carets.rstrip()
