@@ -1,0 +1,158 @@
+"""Results built by hand, so that the views are tested with no model."""
+
+from collections.abc import Sequence
+
+from hypothesis import strategies as st
+
+from headtrace.results import Citation, DocumentUse, Result, Span, Words
+from headtrace.text.documents import Document
+
+SOUP = Document("Simmer the lentils for an hour.", id="soup.txt")
+BRIDGE = Document(
+    "The Velmor bridge opened in 1987. It is made of steel. Its deck is 412 metres long.",
+    id="bridge.txt",
+    url="https://example.org/bridge",
+)
+OPENED, STEEL, DECK = (
+    "The Velmor bridge opened in 1987.",
+    "It is made of steel.",
+    "Its deck is 412 metres long.",
+)
+
+
+def cite(documents: Sequence[Document], index: int, quote: str, words: str | None = None) -> Citation:
+    start = documents[index].text.index(quote)
+    first = start + quote.index(words or "")
+    return Citation(
+        document=index,
+        id=documents[index].id,
+        start=start,
+        end=start + len(quote),
+        quote=quote,
+        score=0.9,
+        words=Words(start=first, end=first + len(words)) if words else None,
+    )
+
+
+def build(answer, phrases=(), documents=(), question="When did the Velmor bridge open?", model="tiny-model"):
+    """Each phrase is (text, verdict, citations, conflicts), in the answer's order."""
+    spans, end = [], 0
+    for text, source, citations, conflicts in phrases:
+        start = answer.index(text, end)
+        end = start + len(text)
+        p_context = {"context": 0.98, "both": 0.91, "memory": 0.04, "unsure": 0.52}[source]
+        spans.append(
+            Span(
+                start=start,
+                end=end,
+                text=text,
+                source=source,
+                p_context=p_context,
+                citations=citations,
+                conflicts=conflicts,
+            )
+        )
+    used = {citation.document for span in spans for citation in span.citations}
+    uses = [
+        DocumentUse(
+            index=index, id=document.id, relevance=0.96 if index in used else 0.03, used=index in used
+        )
+        for index, document in enumerate(documents)
+    ]
+    result = Result(model=model, question=question, answer=answer, spans=spans, documents=uses)
+    return result._showing(documents)
+
+
+def one_span(answer="It opened in 1987."):
+    documents = [SOUP, BRIDGE]
+    return build(answer, [("1987", "context", [cite(documents, 1, OPENED, "1987")], [])], documents)
+
+
+def every_verdict():
+    # The emoji are two units each in JavaScript, and the filler puts the sources out of sight.
+    filler = Document(
+        "🌉🌉 " + "The ferry ran twice a day until the river froze.\r\n" * 60 + "Cars pay a toll."
+    )
+    documents = [SOUP, filler, BRIDGE]
+    return build(
+        "The Velmor bridge opened in 1987. It is a steel bridge, 500 metres long, and charges a toll.",
+        [
+            ("Velmor bridge", "context", [cite(documents, 2, OPENED, "Velmor bridge")], []),
+            ("1987", "context", [cite(documents, 2, OPENED, "1987")], []),
+            ("steel", "both", [cite(documents, 2, STEEL, "steel")], []),
+            ("500 metres", "memory", [], [cite(documents, 2, DECK, "412 metres")]),
+            ("toll", "unsure", [cite(documents, 1, "Cars pay a toll.", "toll")], []),
+        ],
+        documents,
+        question="What is known about the Velmor bridge?",
+    )
+
+
+def many_spans():
+    phrases = [
+        (f"fact {n}", "context", [cite([BRIDGE], 0, (OPENED, STEEL)[n // 5 % 2])], []) for n in range(25)
+    ]
+    return build(", then ".join(phrase[0] for phrase in phrases) + ".", phrases, [BRIDGE])
+
+
+def everywhere(text):
+    """A result with `text` in every field that a user supplies."""
+    documents = [Document(text, id=text, title=text + "!", url=text)]
+    citation = cite(documents, 0, text, text)
+    phrases = [(text, "context", [citation], []), (text, "memory", [], [citation])]
+    return build(f"{text} {text}", phrases, documents, question=text, model=text)
+
+
+def from_json(result):
+    return Result.model_validate_json(result.model_dump_json())
+
+
+_AWKWARD = [
+    "\r\n",
+    "\r",
+    "\n",
+    "\t",
+    " ",
+    "\x1b[31m",
+    "\0",
+    "\u202e",
+    "🌉",
+    "橋",
+    "e\u0301",
+    "\xa0",
+    "<b>",
+    "&lt;",
+]
+texts = (
+    st.lists(st.sampled_from(_AWKWARD) | st.text(max_size=5), min_size=1, max_size=12)
+    .map("".join)
+    .filter(bool)
+)
+
+
+@st.composite
+def results(draw):
+    """Awkward text, cut anywhere, with citations that overlap."""
+    document, answer = draw(texts), draw(texts)
+    edges = sorted(draw(st.sets(st.integers(0, len(answer)), max_size=8)))
+    spans = []
+    for start, end in zip(edges[::2], edges[1::2], strict=False):
+        left, first, last, right = sorted(draw(st.integers(0, len(document))) for _ in range(4))
+        words = Words(start=first, end=last)
+        citation = Citation(
+            document=0, id=None, start=left, end=right, quote=document[left:right], score=1, words=words
+        )
+        source = draw(st.sampled_from(["context", "both", "memory", "unsure"]))
+        citations, conflicts = ([], [citation]) if source == "memory" else ([citation], [])
+        spans.append(
+            Span(
+                start=start,
+                end=end,
+                text=answer[start:end],
+                source=source,
+                p_context=0.5,
+                citations=citations,
+                conflicts=conflicts,
+            )
+        )
+    return build(answer, documents=[Document(document)]).model_copy(update={"spans": spans})

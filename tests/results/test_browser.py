@@ -1,0 +1,82 @@
+import shutil
+
+import pytest
+from results import samples
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    page = browser.new_page(viewport={"width": 1200, "height": 720})
+    # A breach of the content security policy shows up as a console message.
+    complaints = []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(error.message))
+
+    def visit(markup):
+        path = tmp_path / "result.html"
+        path.write_text(markup, encoding="utf-8")
+        page.goto(path.as_uri())
+        return page
+
+    yield visit
+    page.close()
+    assert complaints == []
+
+
+def lit(scope):
+    return "".join(scope.locator(".ht-lit").all_text_contents())
+
+
+def test_choosing_a_phrase_lights_its_source_and_scrolls_to_it(visit):
+    page = visit(samples.every_verdict().to_html())
+    assert lit(page) == samples.DECK
+    expect(page.locator(".ht-conflict")).to_be_visible()
+
+    page.locator(".ht-documents").evaluate("pane => { pane.scrollTop = 0 }")
+    expect(page.locator(".ht-lit").first).not_to_be_in_viewport()
+    page.get_by_role("button", name="1987", exact=True).click()
+    assert lit(page) == samples.OPENED
+    expect(page.locator(".ht-exact")).to_have_text("1987")
+    expect(page.locator(".ht-exact")).to_be_in_viewport()
+    expect(page.locator(".ht-conflict")).to_be_hidden()
+
+    for key in ("Tab", "Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    assert lit(page) == "Cars pay a toll."
+
+    page.set_viewport_size({"width": 320, "height": 640})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    page.get_by_role("button", name="document 1, characters").click()
+    expect(page.locator(".ht-exact")).to_be_in_viewport()
+
+
+def test_notebook_cells_are_independent_and_read_without_scripts(visit):
+    cell = samples.every_verdict()._repr_html_()
+    page = visit(f"<!doctype html><meta charset=utf-8>{cell}{cell}")
+    first, second = page.locator(".headtrace").all()
+    second.get_by_role("button", name="steel", exact=True).click()
+    assert (lit(first), lit(second)) == (samples.DECK, samples.STEEL)
+
+    page = visit(f"<!doctype html><meta charset=utf-8>{cell.partition('<script>')[0]}")
+    expect(page.locator(".ht-card:visible")).to_have_count(5)

@@ -1,0 +1,127 @@
+import re
+from html.parser import HTMLParser
+
+import pytest
+from hypothesis import given, settings
+from results import samples
+from results.samples import build
+
+from headtrace.results import printable
+from headtrace.results.html import asset, fragment
+from headtrace.text.documents import Document
+
+
+class Parsed(HTMLParser):
+    """The elements of some HTML, and each run of text with the tags and classes around it."""
+
+    def __init__(self, markup):
+        super().__init__()
+        self.elements, self._open, self._runs = [], [], []
+        self.feed(str(markup))
+
+    def handle_starttag(self, tag, attrs):
+        self.elements.append((tag, dict(attrs)))
+        if tag != "meta":
+            self._open.append([tag, *dict(attrs).get("class", "").split()])
+
+    def handle_endtag(self, tag):
+        assert self._open.pop()[0] == tag
+
+    def handle_data(self, data):
+        self._runs.append((data, {name for names in self._open for name in names}))
+
+    def text(self, *within, without=None):
+        return "".join(text for text, names in self._runs if names >= set(within) and without not in names)
+
+    @property
+    def shape(self):
+        return [(tag, list(attributes)) for tag, attributes in self.elements]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(samples.results())
+def test_any_text_survives_overlapping_citations(result):
+    page = Parsed(fragment(result))
+    assert page.text("ht-text") == printable(result._texts[0].text)
+    if result.answer.strip():
+        assert page.text("ht-answer", without="ht-marker") == printable(result.answer)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<script>alert(1)</script>",
+        '"><img src=x>',
+        "</title></style>",
+        "[red]",
+        "{{ 7*7 }}",
+        "\x1b[2J\0\u202e",
+    ],
+)
+@pytest.mark.parametrize("view", ["to_html", "_repr_html_"])
+def test_users_text_stays_text_in_every_field(text, view):
+    blank = "@" * len(text)
+    page, harmless = (Parsed(getattr(samples.everywhere(each), view)()) for each in (text, blank))
+    assert page.shape == harmless.shape
+    assert page.text("headtrace") == harmless.text("headtrace").replace(blank, printable(text))
+
+
+@pytest.mark.parametrize(
+    ("url", "linked"),
+    [
+        ("https://example.org/a?b=1&c=2", True),
+        ('HTTP://example.org/"onclick="x', True),
+        ("javascript:alert(1)//https://example.org", False),
+        ("data:text/html,hello", False),
+        ("file:///notes.txt", False),
+        ("//example.org", False),
+    ],
+)
+def test_only_web_addresses_are_links(url, linked):
+    page = Parsed(build("B", [], [Document("x", url=url)]).to_html())
+    assert [attributes["href"] for tag, attributes in page.elements if tag == "a"] == [url] * linked
+    assert url in page.text()
+
+
+def test_the_page_loads_nothing():
+    page = samples.every_verdict().to_html()
+    assert type(page) is str
+    assert "default-src 'none'" in page
+    assert not re.search(r"unsafe-|<link|src=|url\(|@import", page)
+
+
+def test_a_conflict_is_beside_its_claim_and_is_no_source():
+    page = Parsed(fragment(samples.every_verdict()))
+    assert " ".join(page.text("ht-conflict").split()).startswith(
+        f"The answer says 500 metres (A) This sentence disagrees {samples.DECK}"
+    )
+    assert samples.DECK not in page.text("ht-source")
+
+
+def test_a_result_read_from_json_shows_its_quotes():
+    page = Parsed(samples.from_json(samples.one_span()).to_html())
+    assert page.text("blockquote") == samples.OPENED
+    assert page.text("blockquote", "b") == "1987"
+    assert "soup.txt" in page.text("ht-documents")
+    assert not page.text("ht-text")
+
+
+@pytest.mark.parametrize(
+    ("result", "note"),
+    [
+        (build(""), "The answer is empty."),
+        (build("B"), "The answer has no phrase to trace."),
+        (build("B"), "No documents were given."),
+        (build("B", [], [Document("")]), "This document is empty."),
+    ],
+)
+def test_nothing_to_show_is_said(result, note):
+    assert note in Parsed(result.to_html()).text()
+
+
+def test_notebook_output_has_no_ids_and_no_unscoped_style():
+    assert not any("id" in attributes for _, attributes in Parsed(samples.one_span()._repr_html_()).elements)
+    # Drop comments and bracketed lists, so that the commas left separate whole selectors.
+    style = re.sub(r"/\*.*?\*/|\([^()]*\)", "", asset("result.css"), flags=re.DOTALL)
+    selectors = [each.strip() for rule in re.findall(r"([^{}]+)\{", style) for each in rule.split(",")]
+    assert [each for each in selectors if not each.startswith((".headtrace", "@"))] == []
