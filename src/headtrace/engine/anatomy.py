@@ -1,0 +1,137 @@
+"""All that the engine knows of architectures: it finds a model's parts by watching one forward pass."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor, nn
+
+from headtrace.engine.attachment import attention_set_to, exclusively
+from headtrace.engine.attention import NAME
+from headtrace.engine.call import Call, calling
+from headtrace.errors import ModelError
+
+_PROJECTIONS = ("o_proj", "c_proj", "dense", "out_proj", "wo")
+_PROBE_TOKENS = 12
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The parts of one attention layer."""
+
+    heads: int
+    projection: nn.Module
+    norm_after: nn.Module | None  # Gemma 2, Gemma 3 and OLMo 2 normalise the attention output
+    residual_scale: float
+
+    def projection_weight(self) -> Tensor:
+        """[heads, head width, hidden]."""
+        weight: Any = self.projection.weight
+        if not weight.is_floating_point() or weight.element_size() < 2 or weight.is_meta:
+            raise ModelError(
+                "The logit lens needs each attention output projection in memory and unquantised. "
+                "Load the model in float32, bfloat16 or float16, without offloading."
+            )
+        # GPT-2's Conv1D stores [in, out]; Linear stores [out, in].
+        return (weight.T if isinstance(self.projection, nn.Linear) else weight).unflatten(0, (self.heads, -1))
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    layers: dict[int, Layer]  # by true layer number; hybrids have gaps
+    final_norm: nn.Module
+    cache_argument: str
+    keeps_logits: bool  # whether forward takes `logits_to_keep`
+    window: int | None
+
+
+def refuse(module: nn.Module, reason: str) -> NoReturn:
+    raise ModelError(
+        f"Cannot observe {type(module).__name__}: {reason}. Use a decoder-only model that is built on "
+        "transformers' attention interface, such as Llama, Mistral, Qwen, Gemma, Phi-3, OLMo 2 or GPT-2."
+    )
+
+
+def examine(module: Any) -> Anatomy:
+    """Find the model's parts, and prove that our attention gives the logits of its own eager attention."""
+    if not hasattr(module, "config") or getattr(module, "get_output_embeddings", lambda: None)() is None:
+        refuse(module, "it has no language-model head (load it with AutoModelForCausalLM)")
+    if getattr(module.config, "is_encoder_decoder", False):
+        refuse(module, "it is an encoder-decoder model")
+    parameters = inspect.signature(module.forward).parameters
+    embeddings = module.get_input_embeddings().weight
+    ids = torch.linspace(3, len(embeddings) // 2, _PROBE_TOKENS).long()[None].to(embeddings.device)
+    call = Call(positions=range(_PROBE_TOKENS), callers=[])
+    seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+
+    with exclusively(module), torch.inference_mode():
+        with attention_set_to(module, "eager"):
+            stock = module(ids, use_cache=False).logits[0].float()
+        with attention_set_to(module, NAME), calling(call), ExitStack() as hooks:
+            for name, part in module.named_modules():
+                if _is_norm(part) or name.rpartition(".")[2] in _PROJECTIONS:
+                    hooks.enter_context(part.register_forward_hook(_remember(seen)))
+            try:
+                ours = module(ids, use_cache=False).logits[0].float()
+            except (TypeError, ValueError, RuntimeError, AttributeError, KeyError) as error:
+                refuse(module, f"it fails with a registered attention function ({error})")
+
+    if not call.callers:
+        refuse(module, "its layers never call a registered attention function")
+    if not stock.isfinite().all():
+        raise ModelError(f"{type(module).__name__} overflows in {module.dtype}. Use float32 or bfloat16.")
+    drift = ((ours - stock).norm(dim=-1) / stock.norm(dim=-1)).median()
+    if not drift < (1e-3 if embeddings.element_size() >= 4 else 0.2):
+        refuse(module, f"its attention is not plain causal attention (logits differ by {drift:.1%})")
+    norms = [part for part in seen if _is_norm(part)]
+    if not norms:
+        refuse(module, "it has no final norm")
+    return Anatomy(
+        layers=_layers(module, call.callers, seen),
+        final_norm=norms[-1],
+        # transformers 5.27 renamed the argument.
+        cache_argument="cache" if "cache" in parameters else "past_key_values",
+        keeps_logits="logits_to_keep" in parameters,
+        window=getattr(module.config.get_text_config(), "max_position_embeddings", None),
+    )
+
+
+def _is_norm(part: nn.Module) -> bool:
+    return type(part).__name__.endswith(("LayerNorm", "RMSNorm"))
+
+
+def _remember(seen: dict[nn.Module, tuple[Tensor, Tensor]]) -> Callable[..., None]:
+    def hook(part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if inputs and isinstance(output, Tensor):
+            seen[part] = (inputs[0].cpu().clone(), output.cpu().clone())
+
+    return hook
+
+
+def _layers(
+    module: nn.Module, callers: list[tuple[nn.Module, int]], seen: dict[nn.Module, tuple[Tensor, Tensor]]
+) -> dict[int, Layer]:
+    parents = {child: parent for parent in module.modules() for child in parent.children()}
+    layers: dict[int, Layer] = {}
+    for attention, heads in callers:
+        number = getattr(attention, "layer_idx", None)
+        if not isinstance(number, int) or number in layers:
+            refuse(module, "its attention layers do not each have one number and one attention call")
+        projection = next((getattr(attention, n) for n in _PROJECTIONS if hasattr(attention, n)), None)
+        if projection is None or projection not in seen:
+            refuse(module, f"{type(attention).__name__} has no known output projection")
+        block = parents[attention]
+        # The name post_attention_layernorm means different things by family, so follow the data instead.
+        norm_after = next(
+            (
+                part
+                for part in block.children()
+                if part in seen and _is_norm(part) and torch.equal(seen[part][0], seen[projection][1])
+            ),
+            None,
+        )
+        layers[number] = Layer(heads, projection, norm_after, getattr(block, "residual_multiplier", 1.0))
+    return layers

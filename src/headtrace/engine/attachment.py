@@ -1,0 +1,67 @@
+"""Borrow a model for the length of a run, and hand it back as it was."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from headtrace.engine.attention import NAME, register
+
+
+@dataclass
+class _Loan:
+    undo: ExitStack
+    runs: int = 0
+
+
+_changed = threading.Condition()
+_loans: dict[nn.Module, _Loan] = {}
+
+
+@contextmanager
+def attention_set_to(module: Any, name: str) -> Iterator[None]:
+    """Switch the text model's attention function, and turn dropout off."""
+    register()
+    config = module.config.get_text_config()
+    before = config._attn_implementation
+    training = [part for part in module.modules() if part.training] if module.training else []
+    config._attn_implementation = name
+    for part in training:
+        part.training = False
+    try:
+        yield
+    finally:
+        config._attn_implementation = before
+        for part in training:
+            part.training = True
+
+
+@contextmanager
+def exclusively(module: nn.Module) -> Iterator[None]:
+    """Wait until no run is using the model, and let none start."""
+    with _changed:
+        _changed.wait_for(lambda: module not in _loans)
+        yield
+
+
+@contextmanager
+def attached(module: nn.Module, hooks: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
+    """Keep our attention function and hooks on the model while any thread has a run on it."""
+    with _changed:
+        if module not in _loans:
+            with ExitStack() as undo:
+                undo.enter_context(attention_set_to(module, NAME))
+                undo.enter_context(hooks())
+                _loans[module] = _Loan(undo.pop_all())
+        _loans[module].runs += 1
+    try:
+        yield
+    finally:
+        with _changed:
+            _loans[module].runs -= 1
+            if not _loans[module].runs:
+                _loans.pop(module).undo.close()
+                _changed.notify_all()

@@ -1,0 +1,133 @@
+"""The one attention function. Fused attention does the bulk; only named heads and rows are spelled out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from headtrace.engine.call import CURRENT, Call
+from headtrace.engine.rows import overlap, within
+
+NAME = "headtrace"
+# Explicit rows are computed in blocks of about this many scores, which keeps memory linear in length.
+_BLOCK_SCORES = 2**22
+
+
+def register() -> None:
+    AttentionInterface.register(NAME, attention)
+    # Without a mask function under the same name, padding and sliding windows vanish silently.
+    AttentionMaskInterface.register(NAME, sdpa_mask)
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """One sequence's inputs to one layer's attention."""
+
+    layer: int
+    query: Tensor  # [heads, rows, width]
+    key: Tensor  # [key heads, columns, width]; the cache's own tensor, so never written to
+    value: Tensor
+    mask: Tensor | None  # [1 or heads, rows, columns]; None means causal
+    scaling: float
+    softcap: float | None
+    sinks: Tensor | None  # [heads]
+    rows: range
+
+    @property
+    def columns(self) -> range:
+        # Sliding layers drop their oldest keys, so count back from the newest.
+        return range(self.rows.stop - self.key.shape[1], self.rows.stop)
+
+    def shared(self, tensor: Tensor, heads: Sequence[int]) -> Tensor:
+        """The key or value of each of these query heads, in float32."""
+        group = self.query.shape[0] // tensor.shape[0]
+        return tensor[[head // group for head in heads]].float()
+
+
+def attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **kwargs: Any
+) -> tuple[Tensor, None]:
+    """transformers' attention interface: [batch, heads, rows, width] in, [batch, rows, heads, width] out."""
+    # With no call of ours in this thread, the owner is using the model: give plain attention.
+    call = CURRENT.get() or Call(positions=range(key.shape[2] - query.shape[2], key.shape[2]))
+    layer: Any = getattr(module, "layer_idx", None)
+    every_head = range(query.shape[1])
+    softcap, sinks, scaling = kwargs.pop("softcap", None), kwargs.pop("s_aux", None), kwargs.get("scaling")
+    if call.callers is not None:
+        call.callers.append((module, query.shape[1]))
+    if call.active(layer, "query"):
+        query = call.apply(layer, "query", query[0], every_head, call.positions, range(0))[None]
+
+    def inputs(item: int) -> _Inputs:
+        mask = None if attention_mask is None else attention_mask[item % len(attention_mask)]
+        scale = query.shape[-1] ** -0.5 if scaling is None else scaling
+        return _Inputs(
+            layer, query[item], key[item], value[item], mask, scale, softcap, sinks, call.positions
+        )
+
+    if softcap is not None or sinks is not None or call.callers is not None:
+        # The fused kernel knows neither caps nor sinks.
+        z = query.new_empty(len(query), query.shape[2], query.shape[1], value.shape[-1])
+        for item in range(len(query)):
+            _write(z[item], inputs(item), every_head, call.positions, call)
+    else:
+        z, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
+        if edits := call.active(layer, "scores") + call.active(layer, "weights"):
+            heads = sorted({head.index for edit in edits for head in edit.heads})
+            hull = range(min(edit.rows.start for edit in edits), max(edit.rows.stop for edit in edits))
+            _write(z[0], inputs(0), heads, overlap(hull, call.positions), call)
+
+    # Recording never writes to z, so it cannot change what the model says.
+    recorder = call.recorder
+    if recorder and recorder.record.patterns and layer in recorder.indices and call.recorded_rows():
+        recorded = inputs(0)
+        for rows, weights in _weights(recorded, recorder.indices[layer], call.recorded_rows(), call):
+            recorder.add_pattern(layer, rows, recorded.columns, weights)
+    return z, None
+
+
+def _write(z: Tensor, inputs: _Inputs, heads: Sequence[int], rows: range, call: Call) -> None:
+    """Compute these heads and rows explicitly, into z: [rows, heads, width]."""
+    value = inputs.shared(inputs.value, heads)
+    for block, weights in _weights(inputs, heads, rows, call):
+        z[within(block, inputs.rows), list(heads)] = (weights @ value).transpose(0, 1).to(z.dtype)
+
+
+def _weights(
+    inputs: _Inputs, heads: Sequence[int], rows: range, call: Call
+) -> Iterator[tuple[range, Tensor]]:
+    """Edited attention weights, [heads, block of rows, columns]. In float32, as q.k can overflow float16."""
+    key = inputs.shared(inputs.key, heads).transpose(1, 2)
+    columns, picked = inputs.columns, list(heads)
+    step = max(1, _BLOCK_SCORES // (len(heads) * len(columns)))
+    for start in range(rows.start, rows.stop, step):
+        block = range(start, min(start + step, rows.stop))
+        scores = inputs.query[picked, within(block, inputs.rows)].float() @ key * inputs.scaling
+        if inputs.softcap is not None:
+            scores = torch.tanh(scores / inputs.softcap) * inputs.softcap
+        scores = call.apply(inputs.layer, "scores", scores, heads, block, columns)
+        scores = _masked(scores, inputs, picked, block)
+        if inputs.sinks is not None:
+            sinks = inputs.sinks[picked, None, None].float().expand(-1, len(block), 1)
+            scores = torch.cat([scores, sinks], dim=-1)
+        weights = scores.softmax(-1)[..., : len(columns)]
+        yield block, call.apply(inputs.layer, "weights", weights, heads, block, columns)
+
+
+def _masked(scores: Tensor, inputs: _Inputs, heads: list[int], block: range) -> Tensor:
+    if inputs.mask is None:
+        if block.start >= inputs.columns.stop - 1:
+            return scores  # the newest row sees every key
+        rows = torch.arange(block.start, block.stop, device=scores.device)
+        mask = torch.arange(inputs.columns.start, inputs.columns.stop, device=scores.device) <= rows[:, None]
+    else:
+        mask = inputs.mask[:, within(block, inputs.rows), : scores.shape[-1]].to(scores.device)
+        mask = mask if len(mask) == 1 else mask[heads]
+    if mask.dtype != torch.bool:
+        return scores + mask
+    return scores.masked_fill(~mask, torch.finfo(scores.dtype).min)

@@ -1,0 +1,74 @@
+"""The state of one run. It lives in a ContextVar, so threads that share a model share nothing else."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+
+from headtrace.engine.edits import Edit, Site, stages_of
+from headtrace.engine.heads import Head, as_heads
+from headtrace.engine.recording import Recorder
+from headtrace.engine.rows import overlap, within
+
+
+@dataclass(frozen=True)
+class PlacedEdit:
+    """One edit's part in one stage of one layer."""
+
+    edit: Edit
+    heads: tuple[Head, ...]
+    rows: range
+
+
+@dataclass
+class Call:
+    """What the attention function and the hooks must do in the forward pass now running."""
+
+    recorder: Recorder | None = None
+    edits: dict[tuple[int, str], list[PlacedEdit]] = field(default_factory=dict)  # by (layer, stage)
+    positions: range = range(0)  # of the tokens being fed
+    # Set while a model is being checked: compute every head explicitly, and note who called.
+    callers: list[tuple[nn.Module, int]] | None = None
+
+    def add(self, edit: Edit, rows: range) -> None:
+        heads = as_heads(edit.heads)
+        for layer in {head.layer for head in heads}:
+            placed = PlacedEdit(edit, tuple(head for head in heads if head.layer == layer), rows)
+            for stage in stages_of(edit):
+                self.edits.setdefault((layer, stage), []).append(placed)
+
+    def active(self, layer: int, stage: str) -> list[PlacedEdit]:
+        return [one for one in self.edits.get((layer, stage), ()) if overlap(one.rows, self.positions)]
+
+    def recorded_rows(self) -> range:
+        return overlap(self.recorder.rows, self.positions) if self.recorder else range(0)
+
+    def apply(
+        self, layer: int, stage: str, tensor: Tensor, indices: Sequence[int], rows: range, columns: range
+    ) -> Tensor:
+        """Run a stage's edits on `tensor`, [heads `indices`, `rows`, ...], leaving the original alone."""
+        edited = tensor
+        for placed in self.active(layer, stage):
+            at = overlap(placed.rows, rows)
+            if not at:
+                continue
+            if edited is tensor:
+                edited = tensor.clone()
+            block = ([indices.index(head.index) for head in placed.heads], within(at, rows))
+            changed = getattr(placed.edit, stage)(edited[block], Site(placed.heads, at, columns))
+            edited[block] = changed.to(edited.dtype)
+        return edited
+
+
+CURRENT: ContextVar[Call | None] = ContextVar("headtrace_call", default=None)
+
+
+@contextmanager
+def calling(call: Call) -> Iterator[None]:
+    token = CURRENT.set(call)
+    try:
+        yield
+    finally:
+        CURRENT.reset(token)

@@ -1,0 +1,157 @@
+"""Changes to attention heads. Each overrides one stage; a list of them applies in order."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+from torch import Tensor
+
+from headtrace.engine.heads import Head, HeadsLike, as_heads
+from headtrace.engine.rows import Rows, check_span
+from headtrace.errors import InputError
+
+STAGES = ("query", "scores", "weights", "output")
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the tensor handed to an edit holds: these heads of one layer, at these absolute positions."""
+
+    heads: tuple[Head, ...]
+    rows: range
+    columns: range
+
+    def mask(self, span: range, like: Tensor) -> Tensor:
+        """[columns], true inside `span`. A sliding window may have dropped the span's keys."""
+        positions = torch.arange(self.columns.start, self.columns.stop, device=like.device)
+        return (positions >= span.start) & (positions < span.stop)
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """Base of all edits. Subclass it and override one stage, returning a new tensor of the same shape."""
+
+    heads: HeadsLike
+    _: KW_ONLY
+    rows: Rows = "all"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "heads", as_heads(self.heads))
+        if not self.heads:
+            raise InputError(f"{type(self).__name__} has no heads. Name at least one, as in L10H7.")
+        for name, value in vars(self).items():
+            if isinstance(value, float) and not math.isfinite(value):
+                raise InputError(f"{type(self).__name__}'s {name} is {value}. Give a finite number.")
+
+    def check(self, length: int) -> None:
+        """Raise if this edit cannot act on a run of `length` tokens."""
+
+    def query(self, query: Tensor, site: Site) -> Tensor:
+        """[heads, rows, head width], after the rotary embedding."""
+        return query
+
+    def scores(self, scores: Tensor, site: Site) -> Tensor:
+        """[heads, rows, columns], scaled and capped, before the mask and the softmax."""
+        return scores
+
+    def weights(self, weights: Tensor, site: Site) -> Tensor:
+        """[heads, rows, columns], after the softmax."""
+        return weights
+
+    def output(self, z: Tensor, site: Site) -> Tensor:
+        """[heads, rows, head width], just before the output projection."""
+        return z
+
+
+def stages_of(edit: Edit) -> set[str]:
+    return {stage for stage in STAGES if getattr(type(edit), stage) is not getattr(Edit, stage)}
+
+
+@dataclass(frozen=True, eq=False)
+class _SpanEdit(Edit):
+    span: range
+
+    def check(self, length: int) -> None:
+        check_span(self.span, length, f"{type(self).__name__}'s span")
+
+
+@dataclass(frozen=True, eq=False)
+class _VectorEdit(Edit):
+    vectors: Tensor  # [heads, head width], in the order of `heads`
+    scale: float = 1.0
+
+    def _vectors(self, like: Tensor, site: Site) -> Tensor:
+        heads = as_heads(self.heads)
+        wanted = (len(heads), like.shape[-1])
+        if self.vectors.shape != wanted:
+            raise InputError(
+                f"{type(self).__name__}'s vectors have shape {tuple(self.vectors.shape)}. "
+                f"Give one per head: {wanted}."
+            )
+        return self.scale * self.vectors[[heads.index(head) for head in site.heads], None].to(like)
+
+
+@dataclass(frozen=True, eq=False)
+class Ablate(Edit):
+    """Zero the heads' outputs."""
+
+    def output(self, z: Tensor, site: Site) -> Tensor:
+        return torch.zeros_like(z)
+
+
+@dataclass(frozen=True, eq=False)
+class Patch(_VectorEdit):
+    """Replace the heads' outputs with `scale * vectors` (function vectors, arXiv 2505.15807)."""
+
+    def output(self, z: Tensor, site: Site) -> Tensor:
+        return self._vectors(z, site).expand_as(z)
+
+
+@dataclass(frozen=True, eq=False)
+class ShiftQuery(_VectorEdit):
+    """Add `scale * vectors` to the heads' queries (focus directions, arXiv 2503.23306)."""
+
+    def query(self, query: Tensor, site: Site) -> Tensor:
+        return query + self._vectors(query, site)
+
+
+@dataclass(frozen=True, eq=False)
+class ScaleScores(_SpanEdit):
+    """Multiply the scores on `span` before the softmax (arXiv 2402.11655)."""
+
+    factor: float
+
+    def scores(self, scores: Tensor, site: Site) -> Tensor:
+        return torch.where(site.mask(self.span, scores), scores * self.factor, scores)
+
+
+@dataclass(frozen=True, eq=False)
+class ScaleWeights(_SpanEdit):
+    """Multiply the weights on `span` after the softmax, without renormalising."""
+
+    factor: float
+
+    def weights(self, weights: Tensor, site: Site) -> Tensor:
+        return torch.where(site.mask(self.span, weights), weights * self.factor, weights)
+
+
+@dataclass(frozen=True, eq=False)
+class SplitSoftmax(_SpanEdit):
+    """Move the mass p on `span` to p ** tau, and rescale the other weights (arXiv 2503.23306)."""
+
+    tau: float
+
+    def check(self, length: int) -> None:
+        super().check(length)
+        if self.tau < 0:
+            raise InputError(f"SplitSoftmax's tau is {self.tau}. Give 0 or more: below 1 raises attention.")
+
+    def weights(self, weights: Tensor, site: Site) -> Tensor:
+        inside = site.mask(self.span, weights)
+        mass = (weights * inside).sum(-1, keepdim=True)
+        rest = (weights * ~inside).sum(-1, keepdim=True)
+        total = mass + rest  # below 1 where the model has learned sinks
+        target = total * (mass / total) ** self.tau
+        moved = torch.where(inside, weights / mass * target, weights / rest * (total - target))
+        # A row that sees only one side has nowhere to move its attention.
+        return torch.where((mass > 0) & (rest > 0), moved, weights)

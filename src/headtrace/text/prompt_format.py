@@ -1,0 +1,121 @@
+"""How a question and its documents become the text that the model reads."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import TemplateError
+
+from headtrace.errors import InputError, ModelError
+from headtrace.text.documents import Document, check_text
+from headtrace.text.prompt import Named, Prompt
+
+CHAT_SYSTEM = "You are a helpful assistant. Reply briefly to the user's message."
+CHAT_TEMPLATE = "{documents}\n\nMessage: {question}"
+PLAIN_TEMPLATE = "{documents}\n\nQuestion: {question}\nAnswer:"
+# A model with no chat template never ends its turn; these mark where it has moved on.
+_PLAIN_ENDINGS = ("\n\n", "\nQuestion", "\nAnswer")
+# Stand-ins go through the chat template, so users' text is never trimmed by it or searched for.
+_SYSTEM_SLOT, _USER_SLOT = "\ue000system\ue001", "\ue000user\ue001"
+
+
+def document_span(index: int) -> str:
+    return f"document {index}"
+
+
+@dataclass(frozen=True)
+class PromptFormat:
+    """A tokenizer's chat template, if it has one, around a system prompt and a template for the turn."""
+
+    tokenizer: Any
+    system: str | None = None
+    template: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.system is not None:
+            check_text(self.system, "The system prompt")
+        for field in ("{documents}", "{question}"):
+            if (count := check_text(self.turn_template, "The template").count(field)) != 1:
+                raise InputError(
+                    f"The template has {field} {count} times. It needs {{documents}} and {{question}} once "
+                    f"each, as in {CHAT_TEMPLATE!r}."
+                )
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self.tokenizer.chat_template)
+
+    @property
+    def turn_template(self) -> str:
+        if self.template is not None:
+            return self.template
+        return CHAT_TEMPLATE if self.is_chat else PLAIN_TEMPLATE
+
+    def digest(self) -> str:
+        """Identifies what a profile depends on. Calibration varies the system prompt, so that is left out."""
+        sample = self.tokenizer("Who built it in 1987? 桥", add_special_tokens=False)["input_ids"]
+        identity = json.dumps([self.tokenizer.chat_template, self.turn_template, sample], sort_keys=True)
+        return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+    def prompt(self, question: str, documents: Sequence[Document]) -> Prompt:
+        """The prompt, with the spans "question" and "document N" for each document that has text."""
+        parts = self._around(self._turn(question, documents))
+        return Prompt.build(self.tokenizer, *parts, add_bos=not self.is_chat)
+
+    def answer(self, prompt: Prompt, text: str) -> Prompt:
+        """An existing answer, in the tokens that the model would have written."""
+        needs_space = not self.is_chat and not (prompt.text[-1:].isspace() or text[:1].isspace())
+        return prompt.continuation(self.tokenizer, text, " " if needs_space else "")
+
+    def has_moved_on(self, answer: str) -> bool:
+        return not self.is_chat and any(ending in answer.lstrip() for ending in _PLAIN_ENDINGS)
+
+    def _turn(self, question: str, documents: Sequence[Document]) -> list[str | Named]:
+        listed: list[str | Named] = []
+        for index, document in enumerate(documents):
+            if document.text.strip():
+                listed.append(("\n\n" if listed else "") + ("Document: " if self.is_chat else ""))
+                if document.title:
+                    listed += [Named(f"title {index}", document.title), "\n"]
+                listed.append(Named(document_span(index), document.text))
+        template = self.turn_template if listed else re.sub(r"\{documents\}\s*", "", self.turn_template)
+        fields = {"{documents}": listed, "{question}": [Named("question", question)]}
+        pieces = re.split(r"(\{documents\}|\{question\})", template)
+        return [part for piece in pieces for part in fields.get(piece, [piece])]
+
+    def _around(self, turn: list[str | Named]) -> list[str | Named]:
+        system = CHAT_SYSTEM if self.system is None and self.is_chat else self.system
+        if self.is_chat:
+            frame = self._chat_frame(with_system=bool(system))
+        else:
+            frame = f"{_SYSTEM_SLOT}\n\n{_USER_SLOT}" if system else _USER_SLOT
+        slots = {_SYSTEM_SLOT: [Named("system", system or "")], _USER_SLOT: turn}
+        pieces = re.split(f"({_SYSTEM_SLOT}|{_USER_SLOT})", frame)
+        return [part for piece in pieces for part in slots.get(piece, [piece])]
+
+    def _chat_frame(self, with_system: bool) -> str:
+        attempts = [[("user", _USER_SLOT)]]
+        if with_system:
+            # Some templates, such as Gemma 2's, have no system role.
+            attempts = [
+                [("system", _SYSTEM_SLOT), ("user", _USER_SLOT)],
+                [("user", f"{_SYSTEM_SLOT}\n\n{_USER_SLOT}")],
+            ]
+        cause = "it drops or repeats a message"
+        for turns in attempts:
+            try:
+                frame: str = self.tokenizer.apply_chat_template(
+                    [{"role": role, "content": content} for role, content in turns],
+                    tokenize=False,
+                    add_generation_prompt=True,
+                    enable_thinking=False,
+                )
+            except (TemplateError, ValueError) as error:
+                cause = str(error)
+                continue
+            if frame.count(_USER_SLOT) == 1 and frame.count(_SYSTEM_SLOT) == with_system:
+                return frame
+        raise ModelError(f"Cannot use the tokenizer's chat template: {cause}. Set tokenizer.chat_template.")

@@ -1,0 +1,50 @@
+"""Sentence boundaries, as offsets into the caller's own string."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import regex
+import sentencex
+
+from headtrace.text.prompt import Offsets
+from headtrace.text.words import guess_language
+
+_LINE = regex.compile(r"[^\r\n\u2028\u2029\f]*(?:\r\n|[\r\n\u2028\u2029\f]|\Z)")
+_MARKER = regex.compile(
+    r"\s*(?:#{1,6}|[-*+•]|\d{1,2}[.)](?! \p{Lu}\p{Ll}+ \d{4}))[ \t]+"
+)  # not "3. Mai 1987"
+_WHOLE_LINE = regex.compile(r"\s*(?:#{1,6}[ \t]|\||```|[-=_*]{3,}\s*$)")  # headings, table rows, rules
+_WRAP_WIDTH = 55  # a shorter line before a capital was ended on purpose, not wrapped
+# sentencex keeps a closing quotation joined to the sentence after it.
+_AFTER_QUOTE = regex.compile(r"""(?<=\p{Ll}[.!?]["”]\s+)(?=\p{Lu})""")
+_HAS_WORD = regex.compile(r"[\p{L}\p{N}]")
+
+
+def split_sentences(text: str) -> list[Offsets]:
+    """Ordered, trimmed ranges that each hold a word. Markdown headings, items and rows stand alone."""
+    language = guess_language(text)
+    sentences = []
+    for start, end in _blocks(text):
+        # Every space becomes one plain space, so that offsets hold and wrapped lines read as prose.
+        block = regex.sub(r"\s", " ", text[start:end])
+        cuts = {found["start_index"] for found in sentencex.get_sentence_boundaries(language, block)}
+        cuts |= {match.start() for match in _AFTER_QUOTE.finditer(block)}
+        for low, high in pairwise(sorted(cuts | {0, len(block)})):
+            piece = block[low:high]
+            if _HAS_WORD.search(piece):
+                sentences.append((start + high - len(piece.lstrip()), start + low + len(piece.rstrip())))
+    return sentences
+
+
+def _blocks(text: str) -> Iterator[Offsets]:
+    """Runs of lines that a sentence may cross."""
+    start, previous = 0, ""
+    for match in _LINE.finditer(text):
+        line = match[0].strip()
+        marker = _MARKER.match(match[0])
+        wrapped = line and previous and (line[0].islower() or len(previous) >= _WRAP_WIDTH)
+        if marker or not wrapped or _WHOLE_LINE.match(line) or _WHOLE_LINE.match(previous):
+            yield start, match.start()
+            start = match.start() + (marker.end() if marker else 0)
+        previous = line
+    yield start, len(text)

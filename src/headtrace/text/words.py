@@ -1,0 +1,69 @@
+"""Words with offsets, in any script, and the forms by which they are compared."""
+
+import unicodedata
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import regex
+
+# Scripts written without spaces: each character counts as a word.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}]]"
+_WORD = regex.compile(
+    rf"[[{_UNSPACED}]&&[\p{{L}}\p{{N}}]]\p{{M}}*|{_LETTER}(?:{_LETTER}|\p{{M}}|(?<=\d)[.,](?=\d))*", regex.V1
+)
+_IS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
+_SUFFIX = regex.compile(r"(?<=\p{L}{3})(?:ing|ed|es|s|e)$|(?<=^\p{L}[iys]e)d$")
+_STEM_LENGTH = 6
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
+_NUMBERS = {word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())}
+_STOP_LISTS = {
+    "en": "EN_PLUS", "de": "GERMAN", "fr": "FRENCH", "es": "SPANISH", "pt": "PORTUGUESE", "it": "ITALIAN",
+    "nl": "DUTCH", "sv": "SWEDISH", "ru": "RUSSIAN",
+}  # fmt: skip
+# The published Chinese list has many characters that are also parts of ordinary words.
+_UNSPACED_STOPS = "的了是在和与及或也就都而被把这那其之于为从由他她它吗呢谁哪什么はがのをにでとすしたまかへも"
+
+
+class Word(NamedTuple):
+    start: int
+    end: int
+    text: str
+    form: str  # without case, accents or thousands separators
+    stem: str  # also without its ending, so that "opened" matches "open"
+
+    @property
+    def is_unspaced(self) -> bool:
+        return _IS_UNSPACED.match(self.text) is not None
+
+
+def find_words(text: str, start: int = 0, end: int | None = None) -> tuple[Word, ...]:
+    matches = _WORD.finditer(text, start, len(text) if end is None else end)
+    return tuple(Word(match.start(), match.end(), match[0], *_forms(match[0])) for match in matches)
+
+
+@lru_cache(maxsize=2**16)
+def _forms(word: str) -> tuple[str, str]:
+    form = regex.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", word.casefold()))
+    form = regex.sub(r"(?<=\d),(?=\d{3})|(?<=\d)(?:st|nd|rd|th)$", "", _NUMBERS.get(form, form))
+    # Numbers and codes match whole or not at all.
+    return form, form if regex.search(r"\d", form) else _SUFFIX.sub("", form)[:_STEM_LENGTH]
+
+
+@cache
+def stop_words(language: str) -> frozenset[str]:
+    from bm25s import stopwords
+
+    listed = {word.casefold() for word in getattr(stopwords, f"STOPWORDS_{_STOP_LISTS[language]}")}
+    if language == "en":
+        listed = (listed - {"won", "m", "t"}) | {"also", "could", "would", "many", "much", "within", "upon"}
+    if language == "de":
+        listed |= {"wurde", "wurden", "worden", "wer", "wann", "warum", "wen", "wem", "viele"}
+    return frozenset(listed | set(_UNSPACED_STOPS))
+
+
+def guess_language(text: str) -> str:
+    """The language whose function words are commonest in `text`; English where that is unclear."""
+    words = [word.casefold() for word in regex.findall(r"\p{L}+", text[:2000])]
+    hits = {language: sum(word in stop_words(language) for word in words) for language in _STOP_LISTS}
+    return max(hits, key=lambda language: hits[language] + (language == "en") / 2)
