@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from headtrace.engine.attachment import attention_set_to, exclusively
 from headtrace.engine.attention import NAME
 from headtrace.engine.call import Call, calling
+from headtrace.engine.placement import parameter_of, working_device
 from headtrace.errors import ModelError
 
 _PROJECTIONS = ("o_proj", "c_proj", "dense", "out_proj", "wo")
@@ -29,11 +30,11 @@ class Layer:
 
     def projection_weight(self) -> Tensor:
         """[heads, head width, hidden]."""
-        weight: Any = self.projection.weight
-        if not weight.is_floating_point() or weight.element_size() < 2 or weight.is_meta:
+        weight = parameter_of(self.projection)
+        if not weight.is_floating_point() or weight.element_size() < 2:
             raise ModelError(
-                "The logit lens needs each attention output projection in memory and unquantised. "
-                "Load the model in float32, bfloat16 or float16, without offloading."
+                "The logit lens needs each attention output projection unquantised. "
+                "Load the model in float32, bfloat16 or float16."
             )
         # GPT-2's Conv1D stores [in, out]; Linear stores [out, in].
         return (weight.T if isinstance(self.projection, nn.Linear) else weight).unflatten(0, (self.heads, -1))
@@ -63,13 +64,17 @@ def examine(module: Any) -> Anatomy:
         refuse(module, "it is an encoder-decoder model")
     parameters = inspect.signature(module.forward).parameters
     embeddings = module.get_input_embeddings().weight
-    ids = torch.linspace(3, len(embeddings) // 2, _PROBE_TOKENS).long()[None].to(embeddings.device)
+    device = working_device(module.get_input_embeddings())
+    ids = torch.linspace(3, len(embeddings) // 2, _PROBE_TOKENS).long()[None].to(device)
     call = Call(positions=range(_PROBE_TOKENS), callers=[])
     seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
     with exclusively(module), torch.inference_mode():
         with attention_set_to(module, "eager"):
             stock = module(ids, use_cache=False).logits[0].float()
+        if not stock.isfinite().all():  # eager q.k can overflow float16
+            with attention_set_to(module, "sdpa"):
+                stock = module(ids, use_cache=False).logits[0].float()
         with attention_set_to(module, NAME), calling(call), ExitStack() as hooks:
             for name, part in module.named_modules():
                 if _is_norm(part) or name.rpartition(".")[2] in _PROJECTIONS:

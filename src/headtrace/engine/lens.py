@@ -8,6 +8,7 @@ from torch import Tensor
 from headtrace.engine.heads import Head
 from headtrace.engine.model import Model
 from headtrace.engine.norms import frozen_norm
+from headtrace.engine.placement import parameter_of
 from headtrace.engine.recording import Recording
 from headtrace.engine.rows import within
 from headtrace.errors import InputError
@@ -30,7 +31,7 @@ def head_logits(
     if rows.start < recording.rows.start or rows.stop > recording.rows.stop:
         raise InputError(f"Rows {rows!r} were not all recorded. The recording has {recording.rows!r}.")
     at = within(rows, recording.rows)
-    unembedding = model.module.get_output_embeddings().weight
+    unembedding = parameter_of(model.module.get_output_embeddings())
     writes = torch.stack(
         [
             _written(model, recording, head, z[at], at).to(unembedding.device)

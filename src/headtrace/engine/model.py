@@ -20,6 +20,7 @@ from headtrace.engine.edits import STAGES, Edit, stages_of
 from headtrace.engine.heads import Head, HeadsLike, as_heads
 from headtrace.engine.hooks import hooks_on
 from headtrace.engine.loading import load
+from headtrace.engine.placement import working_device
 from headtrace.engine.recording import Record, Recorder, Recording
 from headtrace.engine.rows import resolve_rows
 from headtrace.engine.sampling import token_chooser
@@ -159,8 +160,9 @@ class Model:
         arguments = {self._anatomy.cache_argument: cache, "use_cache": cache is not None}
         if self._anatomy.keeps_logits:
             arguments["logits_to_keep"] = keep
-        with fast_linear(len(ids), embeddings.device):
-            output = self.module(input_ids=torch.tensor([ids], device=embeddings.device), **arguments)
+        device = working_device(self.module.get_input_embeddings())
+        with fast_linear(len(ids), device):
+            output = self.module(input_ids=torch.tensor([ids], device=device), **arguments)
         return output.logits[0, -keep:].to(torch.float32, copy=True)
 
     def _new_cache(self) -> Any:

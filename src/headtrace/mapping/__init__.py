@@ -1,0 +1,1 @@
+"""Find a model's heads and fit its probes: model in, Profile out."""

@@ -1,0 +1,121 @@
+"""What the words alone say: how far each sentence shares a phrase, its claim or the question."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from headtrace.text.exchange import Exchange
+from headtrace.text.phrases import Phrase
+from headtrace.text.words import Word, find_words, guess_language, stop_words
+
+_NEAR = 8  # words on either side of a match
+_LONGEST_RUN = 12  # words; a longer quotation is no more telling
+
+
+class Overlap:
+    """Each method gives one value per sentence."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._sentences = exchange.sentences
+        self._owners = np.array([sentence.document for sentence in self._sentences], dtype=int)
+        self._stops = stop_words(guess_language(f"{exchange.question} {exchange.answer}"))
+        self._titles = [set(self._terms(find_words(document.title or ""))) for document in exchange.documents]
+        self._holders: dict[str, list[int]] = defaultdict(list)  # term -> the sentences that have it
+        for index, sentence in enumerate(self._sentences):
+            for term in {word.stem for word in sentence.words} | set(self._terms(sentence.words)):
+                self._holders[term].append(index)
+        self.answer_words = find_words(exchange.answer)
+        self.question = self._terms(find_words(exchange.question))
+
+    def claim(self, phrase: Phrase) -> list[str]:
+        """What is said about the phrase: the rest of its sentence or, if it stands alone, the question."""
+        start, end = phrase.claim
+        around = [
+            w
+            for w in self.answer_words
+            if start <= w.start < end and not phrase.start <= w.start < phrase.end
+        ]
+        return self._terms(around) or self.question
+
+    def share(self, terms: Sequence[str], reach: str = "sentence") -> np.ndarray:
+        """The share of `terms` in the sentence, in it and the one before, or in its whole document."""
+        has = self._has(terms)
+        if reach == "previous":
+            has[:, 1:] |= has[:, :-1] & (self._owners[1:] == self._owners[:-1])
+        if reach == "document":
+            for document in set(self._owners.tolist()):
+                own = self._owners == document
+                titled = np.array([term in self._titles[document] for term in terms], dtype=bool)
+                has[:, own] = (has[:, own].any(1) | titled)[:, None]
+        return self._weights(terms) @ has
+
+    def words(self, phrase: Phrase) -> np.ndarray:
+        """The share of the phrase's words in the sentence."""
+        return self._has([word.stem for word in phrase.words]).mean(0)
+
+    def exact(self, phrase: Phrase) -> np.ndarray:
+        """Whether the sentence has the phrase word for word."""
+        wanted = _spaced(w for w in self.answer_words if phrase.start <= w.start < phrase.end)
+        exact = np.zeros(len(self._sentences))
+        for index in self._holders.get(phrase.words[0].stem, ()):
+            exact[index] = wanted in _spaced(self._sentences[index].words)
+        return exact
+
+    def quoted(self, phrase: Phrase) -> np.ndarray:
+        """How many of the answer's words around the phrase also stand around it in the sentence, 0 to 1."""
+        first = self.answer_words.index(phrase.words[0])
+        own = sum(phrase.start <= word.start < phrase.end for word in self.answer_words)
+        quoted = np.zeros(len(self._sentences))
+        for index in self._holders.get(phrase.words[0].stem, ()):
+            words = self._sentences[index].words
+            for at in (at for at, word in enumerate(words) if word.stem == phrase.words[0].stem):
+                after = _common(self.answer_words[first : first + own + _LONGEST_RUN], words[at:])
+                before = _common(self.answer_words[:first][::-1], words[:at][::-1])
+                quoted[index] = max(quoted[index], min(before + after - own, _LONGEST_RUN))
+        return np.log1p(quoted) / np.log1p(_LONGEST_RUN)
+
+    def near(self, phrase: Phrase, terms: Sequence[str]) -> np.ndarray:
+        """The share of `terms` close to where the sentence has the phrase's words."""
+        stems, weights = {word.stem for word in phrase.words}, self._weights(terms)
+        near = np.zeros(len(self._sentences))
+        for index in {index for stem in stems for index in self._holders.get(stem, ())}:
+            words = self._sentences[index].words
+            windows = [
+                words[max(0, at - _NEAR) : at + _NEAR + 1] for at, w in enumerate(words) if w.stem in stems
+            ]
+            close = {term for window in windows for term in self._terms(window)}
+            near[index] = weights @ [term in close for term in terms]
+        return near
+
+    def _terms(self, words: Sequence[Word]) -> list[str]:
+        """Distinct stems of content words; in unspaced scripts, pairs of characters."""
+        terms = []
+        for word, following in zip(words, [*words[1:], None], strict=False):
+            if word.text.casefold() in self._stops:
+                continue
+            if not word.is_unspaced:
+                terms.append(word.stem)
+            elif following and following.start == word.end and following.text not in self._stops:
+                terms.append(word.stem + following.stem)
+        return list(dict.fromkeys(terms))
+
+    def _has(self, terms: Sequence[str]) -> np.ndarray:
+        has = np.zeros((len(terms), len(self._sentences)), dtype=bool)
+        for row, term in enumerate(terms):
+            has[row, self._holders.get(term, [])] = True
+        return has
+
+    def _weights(self, terms: Sequence[str]) -> np.ndarray:
+        """A term that many sentences share says less about any one of them."""
+        weights = np.array([max(1, len(self._holders.get(term, ()))) ** -0.5 for term in terms])
+        return weights / max(weights.sum(), 1e-9)
+
+
+def _spaced(words: Iterable[Word]) -> str:
+    return f" {' '.join(word.form for word in words)} "
+
+
+def _common(first: Sequence[Word], second: Sequence[Word]) -> int:
+    pairs = zip(first, second, strict=False)
+    return next((n for n, (a, b) in enumerate(pairs) if a.form != b.form), min(len(first), len(second)))

@@ -1,0 +1,70 @@
+"""Record every head on labelled rows, once: later runs load what earlier ones stored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, fields, replace
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from headtrace.batch.resumable import Arrays, WorkStore, cache_folder
+from headtrace.engine import Model
+from headtrace.mapping.evidence import ASKING_VIEWS, PHRASE_VIEWS, Evidence
+from headtrace.mapping.identity import identify
+from headtrace.mapping.reader import Reader, Reading
+from headtrace.text.exchange import Exchange
+from headtrace.text.labelled import LabelledRow
+from headtrace.text.prompt_format import PromptFormat
+
+Progress = Callable[[str, int, int], None]  # the stage, the rows done, the rows in all
+_MOST_ROWS_TOGETHER = 16  # bounds the work that an interruption can lose
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    """Report nothing."""
+
+
+def work_store(model: Model) -> WorkStore:
+    weights = identify(model.module)
+    precision = str(model.module.dtype).removeprefix("torch.")
+    return WorkStore(cache_folder() / "recordings" / f"{weights.signs}-{sum(weights.sizes):.4g}-{precision}")
+
+
+def record_rows(
+    model: Model, prompt_format: PromptFormat, rows: Sequence[LabelledRow], progress: Progress = no_progress
+) -> list[Reading]:
+    """One reading per row. Neighbouring rows with the same documents share one pass over them."""
+    store = work_store(model)
+    readings: list[Reading] = []
+    progress("Reading", 0, len(rows))
+    for (_, system), alike in groupby(rows, key=lambda row: (row.documents, row.system)):
+        own_format = prompt_format if system is None else replace(prompt_format, system=system)
+        reader = Reader(model, own_format, model.heads)
+        exchanges = [Exchange(row.question, row.documents, row.answer) for row in alike]
+        for start in range(0, len(exchanges), _MOST_ROWS_TOGETHER):
+            together = exchanges[start : start + _MOST_ROWS_TOGETHER]
+            arrays = store.get(_inputs(own_format, together), partial(_record, reader, together))
+            for number, exchange in enumerate(together):
+                evidence = Evidence(*(arrays[f"{number} {field.name}"] for field in fields(Evidence)))
+                readings.append(Reading(exchange, evidence))
+            progress("Reading", len(readings), len(rows))
+    return readings
+
+
+def _inputs(prompt_format: PromptFormat, exchanges: Sequence[Exchange]) -> object:
+    """All that the evidence depends on, beside the weights."""
+    return [
+        [ASKING_VIEWS, PHRASE_VIEWS, prompt_format.digest()],
+        [prompt_format.prompt(one.question, one.documents).text for one in exchanges],
+        [[one.answer, [astuple(phrase) for phrase in one.phrases]] for one in exchanges],
+        [[sentence.document, sentence.start, sentence.end] for sentence in exchanges[0].sentences],
+    ]
+
+
+def _record(reader: Reader, exchanges: Sequence[Exchange]) -> Arrays:
+    return {
+        # Attention is nearly all of the size, and needs little precision.
+        f"{number} {name}": array.astype(np.float16) if name == "attention" else array
+        for number, reading in enumerate(reader.trace(exchanges))
+        for name, array in vars(reading.evidence).items()
+    }

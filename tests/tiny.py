@@ -1,0 +1,85 @@
+"""Tiny random models and tokenizers, made without any download."""
+
+from functools import cache
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from headtrace.mapping.corpus import load_corpus
+
+QUESTION = "When did the Velmor bridge open?"
+BRIDGE = "The Velmor bridge opened in 1987. It is 412 m long."
+SOUP = "Lentil soup is made with onions, carrots and stock. It simmers for forty minutes."
+CHAT = (
+    "{{ bos_token or '' }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content | trim }}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+VOCABULARY = 1000
+WINDOW = {"sliding_window": 5}  # shorter than every test prompt
+MIXED = {**WINDOW, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+GROUPED = {"num_key_value_heads": 2}
+FAMILIES = {
+    "gpt2": {"scale_attn_by_inverse_layer_idx": True},
+    "gpt_neox": {},
+    "llama": {**GROUPED, "attention_bias": True},
+    "mistral": {**GROUPED, **WINDOW, "head_dim": 12},
+    "qwen2": {**GROUPED, **MIXED, "use_sliding_window": True},
+    "qwen3": {**GROUPED, "head_dim": 16},
+    "gemma2": {**GROUPED, **MIXED, "head_dim": 8, "query_pre_attn_scalar": 4, "attn_logit_softcapping": 2.0,
+               "final_logit_softcapping": None},
+    "gemma3_text": {**GROUPED, **MIXED, "head_dim": 8, "query_pre_attn_scalar": 4},
+    "phi3": {**GROUPED, **WINDOW},
+    "olmo2": GROUPED,
+    "mixtral": {**GROUPED, "num_local_experts": 4, "num_experts_per_tok": 2},
+    "gpt_oss": {**GROUPED, **MIXED, "head_dim": 8, "num_local_experts": 4, "num_experts_per_tok": 2},
+}  # fmt: skip
+
+
+def tiny_module(family="llama", seed=0, **settings):
+    """Large initial weights and non-zero biases, so that a wrong mask or norm shows in the logits."""
+    sizes = {"vocab_size": VOCABULARY, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3,
+             "num_attention_heads": 4, "max_position_embeddings": 4096, "bos_token_id": 0, "eos_token_id": 2,
+             "pad_token_id": None}  # fmt: skip
+    config = AutoConfig.for_model(family, **(sizes | FAMILIES.get(family, {}) | settings))
+    module = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, parameter in module.named_parameters():
+            is_gain = parameter.ndim == 1 and name.endswith("weight")
+            parameter.copy_(0.3 * torch.randn(parameter.shape, generator=generator) + is_gain)
+    return module
+
+
+@cache
+def _trained(kind):
+    special = ["<s>", "<|im_start|>", "<|im_end|>"]
+    if kind == "bytes":
+        backend = Tokenizer(models.BPE())
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        backend.decoder = decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+    else:  # like SentencePiece: a space is added before the first word
+        backend = Tokenizer(models.BPE(unk_token="<unk>"))
+        backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+        backend.decoder = decoders.Metaspace(prepend_scheme="first")
+        alphabet, special = [chr(code) for code in range(10, 127)], [*special, "<unk>"]
+    prose = [
+        text for article in load_corpus().article if article.language == "en" for text in article.paragraphs
+    ]
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY, special_tokens=special, initial_alphabet=alphabet, show_progress=False
+    )
+    backend.train_from_iterator(prose, trainer)
+    return backend.to_str()
+
+
+def tiny_tokenizer(chat=CHAT, bos=False, kind="bytes"):
+    backend = Tokenizer.from_str(_trained(kind))
+    if bos:
+        backend.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<|im_end|>", **({"bos_token": "<s>"} if bos else {})
+    )
+    tokenizer.chat_template = chat
+    return tokenizer
