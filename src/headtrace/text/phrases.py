@@ -65,7 +65,7 @@ def find_phrases(question: str, answer: str) -> tuple[Phrase, ...]:
     """Ordered phrases of whole words that never overlap. An answer with any word has at least one."""
     stops = stop_words(guess_language(f"{question} {answer}"))
     claims = [(claim, find_words(answer, *claim)) for claim in split_sentences(answer)]
-    # An answer that only repeats the question's words is judged on those.
+    # An answer that only repeats the question's words is judged on its yes or no, or else on those words.
     for asked in (_asked(question), set()):
         phrases = [
             _phrase(answer, run, claim, stops)
@@ -74,6 +74,8 @@ def find_phrases(question: str, answer: str) -> tuple[Phrase, ...]:
         ]
         if phrases:
             return tuple(phrases)
+        if claims and (opening := claims[0][1][:1]) and opening[0].form in _POLAR:
+            return (Phrase(opening[0].start, opening[0].end, opening, claims[0][0]),)
     return tuple(Phrase(words[0].start, words[-1].end, words, claim) for claim, words in claims if words)
 
 
@@ -148,7 +150,7 @@ def _continues(answer: str, left: _Chunk, right: _Chunk) -> bool:
         return True  # "J. K. Rowling", "Marks & Spencer"
     if gap == ", " and left.words[-1].form.isdigit() and len(left.words[-1].form) <= 2:
         return regex.fullmatch(r"\d{4}", right.words[0].form) is not None  # "July 4, 1776"
-    return both_new and left.is_name == right.is_name and gap.strip() in _LINKS
+    return gap.strip() in _LINKS and (both_names or (both_new and not (left.is_name or right.is_name)))
 
 
 def _is_wording(chunk: _Chunk) -> bool:

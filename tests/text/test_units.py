@@ -1,0 +1,100 @@
+"""Sentences and phrases."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from headtrace.text.phrases import find_phrases
+from headtrace.text.sentences import split_sentences
+from headtrace.text.words import find_words
+
+seeded = settings(derandomize=True, deadline=None, max_examples=300)
+PIECES = [
+    "😀",
+    "橋は開いた。",
+    "\r\n",
+    "\n\n",
+    "\u00a0",
+    "Cafe\u0301",
+    " ",
+    " ",
+    ". ",
+    "- ",
+    "# ",
+    "$",
+    "%",
+    "1,987",
+    "of",
+    "It",
+    '"',
+]
+texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=5), max_size=16).map("".join)
+
+
+@seeded
+@given(text=texts)
+def test_sentences_are_ordered_trimmed_and_lose_no_letter(text):
+    sentences = split_sentences(text)
+    edges = [edge for sentence in sentences for edge in sentence]
+    assert edges == sorted(edges)
+    assert all(text[start:end] == text[start:end].strip() != "" for start, end in sentences)
+    assert [c for start, end in sentences for c in text[start:end] if c.isalpha()] == [
+        c for c in text if c.isalpha()
+    ]
+
+
+@seeded
+@given(question=texts, answer=texts)
+def test_phrases_are_ordered_whole_words(question, answer):
+    phrases = find_phrases(question, answer)
+    edges = [edge for phrase in phrases for edge in (phrase.start, phrase.end)]
+    assert edges == sorted(edges)
+    words = find_words(answer)
+    assert not [word for word in words for edge in edges if word.start < edge < word.end]
+    assert all(phrase.words and set(phrase.words) <= set(words) for phrase in phrases)
+    assert phrases or not any(character.isalpha() for word in words for character in word.text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("  Dr. Faustus came.\r\n\r\nIt is 3.5 m long.", ["Dr. Faustus came.", "It is 3.5 m long."]),
+        ("# Title\nText here.\n- One. Two.\n- Three", ["Title", "Text here.", "One.", "Two.", "Three"]),
+        ("| a | b |\n|---|---|\n| c | d |", ["| a | b |", "| c | d |"]),
+        ("A line that was\nwrapped. Next.", ["A line that was\nwrapped.", "Next."]),
+        ("Opens: 9 am\nCloses: 5 pm", ["Opens: 9 am", "Closes: 5 pm"]),
+        ('She said "it is over." He left.', ['She said "it is over."', "He left."]),
+        ("Er kam am 3. Mai an. Sie ist nicht da.", ["Er kam am 3. Mai an.", "Sie ist nicht da."]),
+        ("他来了。她走了！", ["他来了。", "她走了！"]),
+    ],
+)
+def test_sentences(text, expected):
+    assert [text[start:end] for start, end in split_sentences(text)] == expected
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "expected"),
+    [
+        ("When did the Velmor bridge open?", "It opened in 1987.", ["1987"]),
+        (
+            "When did it open?",
+            "According to the document, it was completed on July 4, 1987.",
+            ["July 4, 1987"],
+        ),
+        ("How long is it?", "It is 412 m long.", ["412 m"]),
+        ("What does it cost?", "It costs $1,200.50, or 5% more.", ["$1,200.50", "5%"]),
+        ("Who wrote it?", "J. K. Rowling wrote it.", ["J. K. Rowling"]),
+        ("Who was Tesla's father?", "Tesla's father was Milutin Tesla.", ["Milutin Tesla"]),
+        ("Which is bigger, Paris or Lyon?", "Paris is bigger.", ["Paris"]),
+        ("Which bank?", "The Bank of England, in May.", ["Bank of England", "May"]),
+        ("Wann wurde die Brücke eröffnet?", "Die Brücke wurde 1987 eröffnet.", ["1987"]),
+        ("大桥是哪一年开通的？", "大桥于1987年开通。", ["1987年"]),
+        ("Did it open?", "Yes, in 1987.", ["1987"]),
+        ("Did it open?", "Yes, it opened.", ["Yes"]),
+        ("Which one?", "B", ["B"]),
+        ("Which one?", "A", ["A"]),
+        ("Which one?", "", []),
+    ],
+)
+def test_phrases(question, answer, expected):
+    assert [answer[phrase.start : phrase.end] for phrase in find_phrases(question, answer)] == expected
