@@ -1,1 +1,45 @@
 """Where each part of an answer came from: the documents, or the model's memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from headtrace.errors import HeadtraceError, InputError, ModelError, ProfileError, PromptTooLongError
+
+if TYPE_CHECKING:
+    from headtrace.answering.tracer import Tracer
+    from headtrace.mapping.calibration import calibrate
+    from headtrace.results import Result
+    from headtrace.text.documents import Document
+    from headtrace.text.files import read_documents
+
+__all__ = [
+    "Document",
+    "HeadtraceError",
+    "InputError",
+    "ModelError",
+    "ProfileError",
+    "PromptTooLongError",
+    "Result",
+    "Tracer",
+    "calibrate",
+    "read_documents",
+]
+
+# Imported on first use, since torch takes seconds to load and `headtrace --help` needs none of it.
+_LAZY = {
+    "Document": "text.documents",
+    "Result": "results",
+    "Tracer": "answering.tracer",
+    "calibrate": "mapping.calibration",
+    "read_documents": "text.files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'headtrace' has no attribute {name!r}")
+    return getattr(import_module(f"headtrace.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -94,7 +94,7 @@ def test_a_tokenizer_set_to_truncate_does_not():
 def test_a_template_without_a_system_role_gets_the_system_prompt_in_the_turn():
     strict = "{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}" + CHAT
     assert (
-        "user\nBe brief.\n\nMessage: q"
+        "user\nBe brief.\n\nReply to this message: q"
         in prompt_for("q", [], tiny_tokenizer(strict), system="Be brief.").text
     )
 

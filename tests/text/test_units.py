@@ -88,7 +88,7 @@ def test_sentences(text, expected):
         ("Which is bigger, Paris or Lyon?", "Paris is bigger.", ["Paris"]),
         ("Which bank?", "The Bank of England, in May.", ["Bank of England", "May"]),
         ("Wann wurde die Brücke eröffnet?", "Die Brücke wurde 1987 eröffnet.", ["1987"]),
-        ("大桥是哪一年开通的？", "大桥于1987年开通。", ["1987年"]),
+        ("大桥是哪一年开通的？", "大桥于1987年开通。", ["1987"]),
         ("Did it open?", "Yes, in 1987.", ["1987"]),
         ("Did it open?", "Yes, it opened.", ["Yes"]),
         ("Which one?", "B", ["B"]),

@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,18 +23,27 @@ def cache_folder() -> Path:
     return Path(os.environ.get("HEADTRACE_CACHE") or platformdirs.user_cache_dir("headtrace")).expanduser()
 
 
+@contextmanager
+def _scratch_in(folder: Path) -> Iterator[Path]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
+            yield Path(scratch)
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose a writable folder.") from error
+
+
+def check_writable(folder: Path) -> None:
+    """Fail before a long job, not after it."""
+    with _scratch_in(folder):
+        pass
+
+
 def write_whole(path: Path, content: bytes) -> None:
     """Write a file so that no reader, and no crash, ever meets half of it."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
-            draft = Path(folder) / path.name
-            draft.write_bytes(content)
-            draft.replace(path)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Choose a place that is writable."
-        ) from error
+    with _scratch_in(path.parent) as scratch:
+        (scratch / path.name).write_bytes(content)
+        (scratch / path.name).replace(path)
 
 
 @dataclass(frozen=True)

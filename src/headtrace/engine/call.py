@@ -66,7 +66,7 @@ CURRENT: ContextVar[Call | None] = ContextVar("headtrace_call", default=None)
 
 
 @contextmanager
-def calling(call: Call) -> Iterator[None]:
+def calling(call: Call | None) -> Iterator[None]:
     token = CURRENT.set(call)
     try:
         yield

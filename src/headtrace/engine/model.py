@@ -144,7 +144,7 @@ class Model:
         return Prefix(ids, cache, self.module)
 
     @contextmanager
-    def _running(self, call: Call) -> Iterator[None]:
+    def _running(self, call: Call | None) -> Iterator[None]:
         with attached(self.module, partial(hooks_on, self._anatomy)), calling(call), torch.inference_mode():
             yield
 

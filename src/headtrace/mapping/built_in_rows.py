@@ -4,12 +4,13 @@ import random
 from dataclasses import dataclass, replace
 
 from headtrace.mapping.corpus import Corpus, load_corpus
-from headtrace.mapping.scenes import Scene, Topic, build_scene, capitalised
+from headtrace.mapping.scenes import Scene, Topic, build_brief_scene, build_scene, capitalised
 from headtrace.text.labelled import Label, LabelledRow, Place
 from headtrace.text.sentences import split_sentences
 
 PARTS = 4  # the corpus is cut into parts that share no text, so that each can be held out
 _QUESTIONS_PER_SCENE = 7
+_BRIEF_EVERY = 3
 # Varied, so that a profile holds for the user's own system prompt. None is the default.
 _SYSTEM_PROMPTS = (
     None,
@@ -38,12 +39,17 @@ def built_in_rows(scenes: int, seed: int = 0) -> list[LabelledRow]:
     for number in range(scenes):
         rng = random.Random(f"{seed} {number}")
         part = parts[number % PARTS]
-        article = part.article[number // PARTS % len(part.article)]
-        scene, system = build_scene(part, article, rng), rng.choice(_SYSTEM_PROMPTS)
-        group = f"part {number % PARTS}/{article.title}"
+        briefs, turn = divmod(number // PARTS, _BRIEF_EVERY)
+        article = part.article[(number // PARTS - briefs) % len(part.article)]
+        scene = (build_brief_scene if turn == _BRIEF_EVERY - 1 else build_scene)(part, article, rng)
+        system = rng.choice(_SYSTEM_PROMPTS)
         for question, replies, task in _exchanges(scene, part, rng):
             answer, labels = _joined(replies)
-            rows.append(LabelledRow(question, scene.documents, answer, labels, group, task, system))
+            rows.append(
+                LabelledRow(
+                    question, scene.documents, answer, labels, article.title, task, system, number % PARTS
+                )
+            )
     return rows
 
 
@@ -58,9 +64,10 @@ def _exchanges(scene: Scene, corpus: Corpus, rng: random.Random) -> list[tuple[s
         form = rng.choices(("bare", "sentence", "long"), (45, 40, 15))[0]
         replies = [_reply(scene, topic, rng, bare=form == "bare")]
         if form == "long":
-            further = rng.choice([other for other in scene.topics if other is not topic] or [topic])
-            more = [_reply(scene, further, rng, bare=False), _digression(scene, rng)]
-            replies += rng.sample(more, rng.choice((1, 2)))
+            more = [_digression(scene, rng)]
+            if others := [other for other in scene.topics if other is not topic]:
+                more.append(_reply(scene, rng.choice(others), rng, bare=False))
+            replies += rng.sample(more, rng.randint(1, len(more)))
         exchanges.append((topic.question.ask, replies, topic.situation))
     if rng.random() < 0.25:
         talk = rng.choice(corpus.small_talk)
@@ -75,8 +82,10 @@ def _reply(scene: Scene, topic: Topic, rng: random.Random, bare: bool) -> _Reply
         value, stated = scene.documents[place.document].text[place.start : place.end], True
         if topic.situation == "swapped":
             value, stated = (value, True) if rng.random() < 0.5 else (topic.answer, False)
-        elif rng.random() < 0.17:
+        elif rng.random() < 0.15:
             value, stated = rng.choice(question.other), False
+        elif rng.random() < 0.2 and (rivals := _rivals(scene, topic)):
+            value, stated = rng.choice(rivals), False
         elif question.reworded and rng.random() < 0.3:
             value = question.reworded
     before, after = ("", rng.choice(("", "", "."))) if bare else question.say.split("{}", 1)
@@ -84,6 +93,18 @@ def _reply(scene: Scene, topic: Topic, rng: random.Random, bare: bool) -> _Reply
     if not bare or rng.random() < 0.3:
         text = capitalised(text)
     return _Reply(text, Label(len(before), len(before) + len(value), stated, place))
+
+
+def _rivals(scene: Scene, topic: Topic) -> list[str]:
+    """Answers of the same kind that the documents give to other questions."""
+    return [
+        other.answer
+        for other in scene.topics
+        if other.question.kind == topic.question.kind and other.question.key in scene.stated
+        if other.situation == "plain"
+        and other.answer not in topic.answer
+        and topic.answer not in other.answer
+    ]
 
 
 def _digression(scene: Scene, rng: random.Random) -> _Reply:

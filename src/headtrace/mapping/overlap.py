@@ -40,19 +40,21 @@ class Overlap:
 
     def share(self, terms: Sequence[str], reach: str = "sentence") -> np.ndarray:
         """The share of `terms` in the sentence, in it and the one before, or in its whole document."""
-        has = self._has(terms)
-        if reach == "previous":
-            has[:, 1:] |= has[:, :-1] & (self._owners[1:] == self._owners[:-1])
-        if reach == "document":
-            for document in set(self._owners.tolist()):
-                own = self._owners == document
-                titled = np.array([term in self._titles[document] for term in terms], dtype=bool)
-                has[:, own] = (has[:, own].any(1) | titled)[:, None]
-        return self._weights(terms) @ has
+        return self._weights(terms) @ self._has(terms, reach)
 
     def words(self, phrase: Phrase) -> np.ndarray:
         """The share of the phrase's words in the sentence."""
         return self._has([word.stem for word in phrase.words]).mean(0)
+
+    def lacks_number(self, phrase: Phrase) -> np.ndarray:
+        """Whether the sentence lacks one of the phrase's numbers, as when only the day of a date is wrong."""
+        numbers = [word.stem for word in phrase.words if word.text[0].isdigit()]
+        return (~self._has(numbers)).any(0).astype(float)
+
+    def lacks_name(self, phrase: Phrase) -> np.ndarray:
+        """Whether the sentence's whole document lacks one of the phrase's capitalised words."""
+        names = [word.stem for word in phrase.words if word.text[0].isupper()]
+        return (~self._has(names, "document")).any(0).astype(float)
 
     def exact(self, phrase: Phrase) -> np.ndarray:
         """Whether the sentence has the phrase word for word."""
@@ -100,10 +102,17 @@ class Overlap:
                 terms.append(word.stem + following.stem)
         return list(dict.fromkeys(terms))
 
-    def _has(self, terms: Sequence[str]) -> np.ndarray:
+    def _has(self, terms: Sequence[str], reach: str = "sentence") -> np.ndarray:
         has = np.zeros((len(terms), len(self._sentences)), dtype=bool)
         for row, term in enumerate(terms):
             has[row, self._holders.get(term, [])] = True
+        if reach == "previous":
+            has[:, 1:] |= has[:, :-1] & (self._owners[1:] == self._owners[:-1])
+        if reach == "document":
+            for document in set(self._owners.tolist()):
+                own = self._owners == document
+                titled = np.array([term in self._titles[document] for term in terms], dtype=bool)
+                has[:, own] = (has[:, own].any(1) | titled)[:, None]
         return has
 
     def _weights(self, terms: Sequence[str]) -> np.ndarray:

@@ -68,11 +68,6 @@ class Reader:
             run = self.model.run(prompt, answer.ids, record=self._record(prompt), prefix=prefix)
             yield self._reading(exchange, prompt, answer, run, closed_prefix)
 
-    def closed_book_answer(self, question: str, max_new_tokens: int) -> str:
-        prompt = self.prompt_format.prompt(question, ())
-        run = self.model.generate(prompt, max_new_tokens, stop=self._has_moved_on)
-        return decode(self.model.tokenizer, run.answer).strip()
-
     def _reading(
         self, exchange: Exchange, prompt: Prompt, answer: Prompt, run: Run, closed_prefix: Prefix | None
     ) -> Reading:
@@ -86,7 +81,8 @@ class Reader:
         return Record(self.heads, rows=slice(prompt.span("question").start, None), outputs=True)
 
     def _has_moved_on(self, tokens: Sequence[int]) -> bool:
-        return self.prompt_format.has_moved_on(decode(self.model.tokenizer, tokens))
+        text = decode(self.model.tokenizer, tokens)
+        return self.prompt_format.own_turn(text) != text
 
     def _shared_prefix(self, prompts: Sequence[Prompt]) -> Prefix | None:
         if len(prompts) < 2:

@@ -58,6 +58,21 @@ class _Draft:
         self.texts[index] = f"{text[:at]}{sentence} {text[at:]}".strip()
 
 
+def build_brief_scene(corpus: Corpus, article: Article, rng: random.Random) -> Scene:
+    """One to three documents of a sentence or two, where heads have little else to look at."""
+    draft = _Draft(rng, corpus)
+    count = rng.choice((1, 1, 2, 3))
+    snippet = _filler(article, rng.choice(article.paragraphs), rng, whole=False)
+    if count > 1:
+        draft.add(article.title, snippet)
+    for number, relation in enumerate(rng.sample(corpus.relation, max(1, count - 1))):
+        _add_fact(draft, relation, f"fact {number}", room=True)
+    if not draft.texts:
+        draft.add(article.title, snippet)
+    draft.topics *= 2
+    return _finish(draft, [])
+
+
 def build_scene(corpus: Corpus, article: Article, rng: random.Random) -> Scene:
     draft = _Draft(rng, corpus)
     count = rng.choice(_DOCUMENT_COUNTS)
@@ -120,7 +135,7 @@ def _mention(draft: _Draft, topic: Topic, english: bool = True) -> None:
         draft.texts[slot] = re.sub(pattern, lambda _: topic.answer, draft.texts[slot], count=1)
     elif english and kind in draft.corpus.asides:
         aside = capitalised(draft.rng.choice(draft.corpus.asides[kind]).replace("{}", topic.answer))
-        draft.insert(aside, "Notes", room=draft.rng.random() < 0.25)
+        draft.insert(aside, "Notes", room=not draft.texts or draft.rng.random() < 0.25)
     else:
         return
     topic.situation = "mentioned"

@@ -33,3 +33,4 @@ class LabelledRow:
     group: str  # rows of one group share text, so they are held out and resampled together
     task: str = ""
     system: str | None = None
+    part: int | None = None  # which part it is held out with, where that is fixed

@@ -27,6 +27,7 @@ _GLUE = regex.compile(
     r"[-‐–'’./:&_@·・]|://|[^\w\s，。、；：！？（）“”《》,;()\[\]—]{1,2}"
 )  # inside one word
 _SIGN = regex.compile(r"(?:(?<=^|\s)[-−+])?\p{Sc}?$")
+_YEAR = regex.compile(r"(?:1\d|20)\d\d")
 _UNIT = regex.compile(r"%|°|\+\+|(?<=\p{Lu})#")
 
 _Role = Literal["new", "echo", "function"]
@@ -108,12 +109,11 @@ def _chunks(answer: str, words: Sequence[Word], asked: set[str], stops: frozense
         else:
             groups.append([word])
 
-    chunks = []
+    chunks, plain = [], stops | _FRAMING_WORDS | _POLAR | _LINKS
     for number, group in enumerate(groups):
         text = answer[group[0].start : group[-1].end].replace("’", "'")
         capital = text[0].isupper() and not regex.match(r"I\b", text)
         is_name = text[0].isdigit() or (capital and (number > 0 or (len(text) > 1 and text.isupper())))
-        plain = stops | _FRAMING_WORDS | _POLAR
         stem = regex.sub(r"'(?:s|m|d|ll|re|ve)$", "", text.casefold())
         meaningful = [word for word in group if word.text.casefold() not in stops] or group
         role: _Role = "echo" if all(word in echoed for word in meaningful) else "new"
@@ -143,13 +143,14 @@ def _continues(answer: str, left: _Chunk, right: _Chunk) -> bool:
     both_names, both_new = left.is_name and right.is_name, left.role == right.role == "new"
     if regex.fullmatch(r"[\p{Zs}·・]*", gap):
         # A name is judged apart from the plain words around it, but a number keeps its unit.
-        has_unit = left.words[-1].form[0].isdigit() and (right.role == "new" or len(right.words[0].form) < 3)
+        is_amount = left.words[-1].form[0].isdigit() and not _YEAR.fullmatch(left.words[-1].text)
+        has_unit = is_amount and (right.role == "new" or len(right.words[0].form) < 3)
         unspaced = left.words[-1].is_unspaced or right.words[0].is_unspaced
         return both_names or has_unit or (both_new and (unspaced or not (left.is_name or right.is_name)))
     if both_names and regex.fullmatch(r"\.\p{Zs}|\p{Zs}&\p{Zs}", gap):
         return True  # "J. K. Rowling", "Marks & Spencer"
     if gap == ", " and left.words[-1].form.isdigit() and len(left.words[-1].form) <= 2:
-        return regex.fullmatch(r"\d{4}", right.words[0].form) is not None  # "July 4, 1776"
+        return _YEAR.fullmatch(right.words[0].text) is not None  # "July 4, 1776"
     return gap.strip() in _LINKS and (both_names or (both_new and not (left.is_name or right.is_name)))
 
 

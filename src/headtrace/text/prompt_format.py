@@ -14,10 +14,11 @@ from headtrace.text.documents import Document, check_text
 from headtrace.text.prompt import Named, Prompt
 
 CHAT_SYSTEM = "You are a helpful assistant. Reply briefly to the user's message."
-CHAT_TEMPLATE = "{documents}\n\nMessage: {question}"
+# With "Question:" here, small models answer even a greeting by reciting the documents.
+CHAT_TEMPLATE = "{documents}\n\nReply to this message: {question}"
 PLAIN_TEMPLATE = "{documents}\n\nQuestion: {question}\nAnswer:"
 # A model with no chat template never ends its turn; these mark where it has moved on.
-_PLAIN_ENDINGS = ("\n\n", "\nQuestion", "\nAnswer")
+_PLAIN_ENDING = re.compile(r"\n(?:\n|Question|Answer)")
 # Stand-ins go through the chat template, so users' text is never trimmed by it or searched for.
 _SYSTEM_SLOT, _USER_SLOT = "\ue000system\ue001", "\ue000user\ue001"
 
@@ -70,8 +71,14 @@ class PromptFormat:
         needs_space = not self.is_chat and not (prompt.text[-1:].isspace() or text[:1].isspace())
         return prompt.continuation(self.tokenizer, text, " " if needs_space else "")
 
-    def has_moved_on(self, answer: str) -> bool:
-        return not self.is_chat and any(ending in answer.lstrip() for ending in _PLAIN_ENDINGS)
+    def own_turn(self, generated: str) -> str:
+        """Generated text, up to where a model with no chat template moves on to something else."""
+        ending = (
+            None
+            if self.is_chat
+            else _PLAIN_ENDING.search(generated, len(generated) - len(generated.lstrip()))
+        )
+        return generated[: ending.start()] if ending else generated
 
     def _turn(self, question: str, documents: Sequence[Document]) -> list[str | Named]:
         listed: list[str | Named] = []

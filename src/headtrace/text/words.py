@@ -67,3 +67,9 @@ def guess_language(text: str) -> str:
     words = [word.casefold() for word in regex.findall(r"\p{L}+", text[:2000])]
     hits = {language: sum(word in stop_words(language) for word in words) for language in _STOP_LISTS}
     return max(hits, key=lambda language: hits[language] + (language == "en") / 2)
+
+
+def contains_words(text: str, wanted: str) -> bool:
+    """Whether `text` has the words of `wanted` in a row, whatever their case, accents or punctuation."""
+    have, want = (" ".join(word.form for word in find_words(one)) for one in (text, wanted))
+    return bool(want) and f" {want} " in f" {have} "

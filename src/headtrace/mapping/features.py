@@ -1,0 +1,124 @@
+"""The numbers that the probes read, from the heads' evidence and from the words."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from headtrace.mapping.evidence import ASKING_VIEWS, PHRASE_VIEWS
+from headtrace.mapping.overlap import Overlap
+from headtrace.mapping.reader import Reading
+
+Mixes = Mapping[str, np.ndarray]  # by name of head score: a weight for each head of the evidence
+VIEWS = ASKING_VIEWS + PHRASE_VIEWS
+_FLOOR = 1e-3  # attention below this is noise
+_MANY_SENTENCES = 30  # about the most that calibration sees, so no probe extrapolates past it
+_FAR_BEHIND = -1.0  # on the scale of `closed_behind`: about a fifth as likely as the model's own choice
+
+
+class ReadingFeatures:
+    """The features of one reading that has at least one sentence. Phrases are given by index."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.exchange, self._evidence = reading.exchange, reading.evidence
+        self._overlap = Overlap(reading.exchange)
+        self._worded: dict[int, dict[str, np.ndarray]] = {}
+
+    def asking(self, mixes: Mixes) -> dict[str, np.ndarray]:
+        """[sentences]: signs that a sentence answers the question, whatever the answer was."""
+        return self._asked_words | _attention(ASKING_VIEWS, self._evidence.asking, mixes)
+
+    def sentences(self, phrase: int, mixes: Mixes) -> dict[str, np.ndarray]:
+        """[sentences]: signs that a phrase was read from a sentence, or that it should have been."""
+        attention = _attention(PHRASE_VIEWS, self._evidence.attention[phrase], mixes)
+        return self.asking(mixes) | attention | self.phrase_words(phrase)
+
+    def phrase(self, phrase: int, mixes: Mixes) -> dict[str, np.ndarray]:
+        """Scalars: how readily the model says the phrase, with and without the documents."""
+        own, words = self.exchange.phrases[phrase], self._overlap.answer_words
+        positions = [words.index(word) for word in own.words]
+        # Once a word has been said, the model can copy it from its own answer: go by its first mention.
+        forms = [word.form for word in words]
+        repeated = all(forms.index(forms[at]) < positions[0] for at in positions)
+        scores = self._evidence.words[[forms.index(forms[at]) for at in positions] if repeated else positions]
+        lens = mixes["lens"] @ self._evidence.lens[phrase]
+        features = {
+            "lens": np.arcsinh(lens),
+            "opens_answer": float(positions[0] == 0),
+            "length": np.log(len(positions)),
+        }
+        for book, (first, whole, behind) in zip(("open", "closed"), scores.transpose(1, 2, 0), strict=True):
+            features |= {
+                f"{book}_first": -np.log1p(-first[0]),
+                f"{book}_mean": -np.log1p(-whole.mean()),
+                f"{book}_least": -np.log1p(-whole.min()),
+                f"{book}_behind": -np.log1p(-behind.sum()),
+                f"{book}_greedy": float(behind.sum() > -1e-3),
+            }
+        gains = scores[:, 0, 1] - scores[:, 1, 1]
+        features["gain"] = np.arcsinh(gains.mean())
+        return {name: np.asarray(value, dtype=float) for name, value in features.items()}
+
+    def at_source(self, phrase: int, source: np.ndarray, mixes: Mixes) -> dict[str, np.ndarray]:
+        """Scalars: the phrase's own features, and each sentence's weighed by its chance to be the `source`."""
+        worded = self._asked_words | self.phrase_words(phrase)
+        features = self.phrase(phrase, mixes) | {name: source @ values for name, values in worded.items()}
+        for view, level in zip(VIEWS, self.levels(phrase, source), strict=True):
+            features[f"{view}_telling"] = mixes[f"{view}_telling"] @ level
+        # The documents have the words, the model picks them there, and it would not without.
+        features["caused"] = (
+            features["exact"] * features["open_greedy"] * (features["closed_behind"] < _FAR_BEHIND)
+        )
+        return features
+
+    def views(self, phrase: int) -> np.ndarray:
+        """[views, heads, sentences]."""
+        return np.concatenate([self._evidence.asking, self._evidence.attention[phrase]])
+
+    def levels(self, phrase: int, source: np.ndarray) -> np.ndarray:
+        """[views, heads]: the log of the attention on the likely source."""
+        return np.log(self.views(phrase) @ source.astype(np.float32) + _FLOOR)
+
+    def phrase_words(self, phrase: int) -> dict[str, np.ndarray]:
+        if phrase not in self._worded:
+            own, overlap = self.exchange.phrases[phrase], self._overlap
+            claim, words = overlap.claim(own), overlap.words(own)
+            about = np.maximum(overlap.share(claim), self._asked_words["asked"])
+            about_document = np.maximum(overlap.share(claim, "document"), self._asked_words["asked_document"])
+            self._worded[phrase] = {
+                "words": words,
+                "exact": overlap.exact(own),
+                "lacks_number": overlap.lacks_number(own),
+                "lacks_name": overlap.lacks_name(own),
+                "quoted": overlap.quoted(own),
+                "claimed": overlap.share(claim),
+                "claimed_previous": overlap.share(claim, "previous"),
+                "claimed_document": overlap.share(claim, "document"),
+                "claimed_near": overlap.near(own, claim),
+                "asked_near": overlap.near(own, overlap.question),
+                "about": np.sqrt(about),
+                "about_document": about_document,
+                "about_behind": about - about.max(),
+            }
+        return self._worded[phrase]
+
+    @cached_property
+    def _asked_words(self) -> dict[str, np.ndarray]:
+        overlap, sentences = self._overlap, self.exchange.sentences
+        return {
+            "asked": overlap.share(overlap.question),
+            "asked_previous": overlap.share(overlap.question, "previous"),
+            "asked_document": overlap.share(overlap.question, "document"),
+            # Where there is little to look at, any sentence gets much attention.
+            "size": np.full(len(sentences), np.log(min(len(sentences), _MANY_SENTENCES))),
+        }
+
+
+def _attention(views: tuple[str, ...], attention: np.ndarray, mixes: Mixes) -> dict[str, np.ndarray]:
+    """For each view, how much attention a sentence gets, and how far it is behind the one that gets most."""
+    features = {}
+    for view, by_head in zip(views, attention, strict=True):
+        heads = np.flatnonzero(mixes[view])
+        level = np.log(mixes[view][heads] @ by_head[heads].astype(float) + _FLOOR)
+        features |= {view: level, f"{view}_behind": level - level.max()}
+    return features

@@ -1,0 +1,55 @@
+"""Turn a reading into probabilities, with a profile's head mixes and probes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from headtrace.mapping.features import Mixes, ReadingFeatures
+from headtrace.mapping.probe import Features, Probe
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What the probes say of one phrase."""
+
+    read: float  # that it was read from the documents
+    known: float  # that the model says it without them
+    citation: np.ndarray  # [sentences], summing to 1: that this is where it was read
+    conflict: np.ndarray  # [sentences]: that this one answers otherwise
+
+
+@dataclass(frozen=True)
+class Judge:
+    mixes: Mixes
+    probes: Mapping[str, Probe]  # citation, source, known, conflict and relevance
+
+    def phrase(self, features: ReadingFeatures, phrase: int) -> Judgement:
+        sentences, own = features.sentences(phrase, self.mixes), features.phrase(phrase, self.mixes)
+        citation = softmax(self.probes["citation"].logit(sentences))
+        # A sentence that has the very words does not disagree with them.
+        conflict = self.probes["conflict"].probability(sentences | own) * (1 - sentences["exact"])
+        return Judgement(
+            read=float(self.probes["source"].probability(features.at_source(phrase, citation, self.mixes))),
+            known=float(self.probes["known"].probability(own)),
+            citation=citation,
+            conflict=conflict,
+        )
+
+    def relevance(self, features: ReadingFeatures) -> dict[int, float]:
+        """For each document that has text, the probability that it answers the question."""
+        return {
+            document: float(self.probes["relevance"].probability(best))
+            for document, best in by_document(features, self.mixes).items()
+        }
+
+
+def by_document(features: ReadingFeatures, mixes: Mixes) -> dict[int, Features]:
+    """Each document's best value of every feature that does not depend on the answer."""
+    asking = features.asking(mixes)
+    owners = np.array([sentence.document for sentence in features.exchange.sentences])
+    return {
+        document: {name: values[owners == document].max() for name, values in asking.items()}
+        for document in sorted(set(owners.tolist()))
+    }
