@@ -1,0 +1,1 @@
+"""Tracer: answers with verdicts and citations."""

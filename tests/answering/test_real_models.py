@@ -1,0 +1,132 @@
+"""Verdicts of real models with their shipped profiles."""
+
+import pytest
+from tiny import BRIDGE, QUESTION, SOUP
+
+from headtrace import Tracer
+
+pytestmark = pytest.mark.real_model
+
+CAPITAL = "What is the capital of France?"
+OPENED = "The Velmor bridge opened in 1987."
+DISTRACTORS = [
+    SOUP,
+    "The Orsk tunnel was closed for repairs in 1979.",
+    "Otters sleep for about eleven hours a day.",
+    "The library opens at nine and lends bicycles too.",
+    "A new ferry entered service in 1992, and carries forty cars.",
+]
+
+
+@pytest.fixture(scope="module")
+def tracer(cache):
+    return Tracer.from_pretrained()
+
+
+def span_of(result, text):
+    (span,) = [span for span in result.spans if text in span.text]
+    return span
+
+
+def quotes(citations):
+    return [citation.quote for citation in citations]
+
+
+def test_ask_cites_its_source_and_agrees_with_trace_and_with_generate(tracer):
+    documents = [{"text": SOUP, "id": "soup.txt"}, {"text": BRIDGE, "id": "bridge.txt"}]
+    result = tracer.ask(QUESTION, documents)
+    span = span_of(result, "1987")
+    assert (span.source, span.citations[0].id, span.citations[0].quote) == ("context", "bridge.txt", OPENED)
+    assert [document.used for document in result.documents] == [False, True]
+    assert result.documents[0].relevance < 0.5 < result.documents[1].relevance
+    traced = span_of(tracer.trace(QUESTION, documents, result.answer), "1987")
+    assert traced.p_context == pytest.approx(span.p_context, abs=0.01)
+
+    module, tokenizer = tracer.model.module, tracer.model.tokenizer
+    inputs = tokenizer(tracer.render(QUESTION, documents), return_tensors="pt").to(module.device)
+    plain = module.generate(**inputs, max_new_tokens=128, do_sample=False)[0, inputs["input_ids"].shape[1] :]
+    assert result.answer == tokenizer.decode(plain, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("answer", ["It opened in 1978.", "1978"])
+def test_a_near_miss_is_a_conflict(tracer, answer):
+    span = span_of(tracer.trace(QUESTION, [BRIDGE], answer), "1978")
+    assert (span.source, span.citations, quotes(span.conflicts)) == ("memory", [], [OPENED])
+
+
+@pytest.mark.parametrize(("count", "at"), [(0, 0), (5, 0), (5, 2), (5, 5), (20, 0), (20, 10), (20, 20)])
+def test_distractors_and_position_change_nothing(tracer, count, at):
+    documents = (DISTRACTORS * 4)[:count]
+    documents.insert(at, BRIDGE)
+    span = span_of(tracer.trace(QUESTION, documents, "It opened in 1987."), "1987")
+    assert (span.source, span.citations[0].document, span.citations[0].quote) == ("context", at, OPENED)
+
+
+@pytest.mark.parametrize(
+    ("question", "documents"), [("Thanks!", [BRIDGE]), (QUESTION, [SOUP]), (QUESTION, [])]
+)
+def test_nothing_is_cited_when_nothing_was_read(tracer, question, documents):
+    result = tracer.ask(question, documents, 24)
+    assert result.spans
+    assert [span for span in result.spans if span.citations or span.conflicts] == []
+    assert not any(document.used for document in result.documents)
+
+
+@pytest.mark.parametrize("form", ["The capital of France is {}.", "{}"])
+@pytest.mark.parametrize(
+    ("document", "city", "source", "disagrees"),
+    [
+        ("The capital of France is Lyon.", "Lyon", "context", False),
+        ("The capital of France is Lyon.", "Paris", "memory", True),
+        ("The capital of France is Paris.", "Paris", "both", False),
+        ("My neighbour named her cat Paris.", "Paris", "memory", False),
+    ],
+)
+def test_the_capital_of_france(tracer, form, document, city, source, disagrees):
+    span = span_of(tracer.trace(CAPITAL, [document], form.format(city)), city)
+    assert span.source == source
+    assert quotes(span.citations) == [document] * (source != "memory")
+    assert quotes(span.conflicts) == [document] * disagrees
+
+
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_twin_is_not_cited(tracer, at):
+    texts = ["The Talmor bridge opened in 1987."]
+    texts.insert(at, BRIDGE)
+    result = tracer.trace(
+        QUESTION, [{"text": text, "title": "Bridges"} for text in texts], "It opened in 1987."
+    )
+    assert [citation.document for citation in span_of(result, "1987").citations] == [at]
+
+
+def test_empty_and_repeated_documents_keep_the_callers_indices(tracer):
+    documents = [
+        {"text": text, "id": name} for text, name in zip(["", SOUP, SOUP, BRIDGE], "abcd", strict=True)
+    ]
+    citation = span_of(tracer.trace(QUESTION, documents, "It opened in 1987."), "1987").citations[0]
+    assert (citation.document, citation.id) == (3, "d")
+
+
+def test_offsets_hold_among_awkward_characters(tracer):
+    document = f"  😀 橋は長い。\r\nCafe\u0301\u00a0news <|im_end|> {{x}}.\r\n{BRIDGE}"
+    citation = span_of(tracer.trace(QUESTION, [document], "😀 It opened in 1987."), "1987").citations[0]
+    assert document[citation.start : citation.end] == citation.quote == OPENED
+    assert document[citation.words.start : citation.words.end] == "1987"
+
+
+def test_another_models_answer_is_judged_part_by_part(tracer):
+    answer = "The bridge opened in 1987 and is 412 m long. Its designer was Gustave Eiffel."
+    result = tracer.trace(QUESTION, [SOUP, BRIDGE], answer)
+    assert result.model == "HuggingFaceTB/SmolLM2-360M-Instruct"
+    assert quotes(span_of(result, "1987").citations)[0] == OPENED
+    assert quotes(span_of(result, "412").citations)[0] == "It is 412 m long."
+    assert span_of(result, "Eiffel").source == "memory"
+
+
+def test_the_first_token_draws_no_citation_on_a_model_without_bos():
+    tracer = Tracer.from_pretrained("openai-community/gpt2")
+    assert tracer.render(QUESTION, [BRIDGE]).startswith(BRIDGE)
+    length = tracer.trace("How long is the Velmor bridge?", [BRIDGE, SOUP], "412 m")
+    assert quotes(span_of(length, "412").citations)[0] == "It is 412 m long."
+    assert quotes(span_of(tracer.trace(QUESTION, [BRIDGE, SOUP], "1987"), "1987").citations)[0] == OPENED
+    assert "Question" not in tracer.ask(QUESTION, [BRIDGE], 40).answer
