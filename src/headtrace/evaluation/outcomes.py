@@ -1,0 +1,93 @@
+"""What headtrace and each baseline say about one labelled row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from headtrace.answering.verdicts import build_result
+from headtrace.engine import Head
+from headtrace.mapping.evidence import PHRASE_VIEWS
+from headtrace.mapping.examples import labelled_phrases
+from headtrace.mapping.profile import Profile
+from headtrace.mapping.reader import Reading
+from headtrace.results import Citation, Source
+from headtrace.text.labelled import LabelledRow, Place
+from headtrace.text.words import contains_words, find_words
+
+
+@dataclass(frozen=True)
+class Outcome:
+    row: LabelledRow
+    stated: bool
+    known: bool | None  # the model's own answer without documents has it; None where it was not asked
+    source: Source | None  # None where no span covers the labelled words
+    scores: dict[str, float]  # by method: higher means read from the documents
+    cited_gold: dict[str, bool]  # by method: the first citation is the labelled sentence
+    conflict: Place | None  # the first conflict that headtrace listed
+    found_in: int  # how many sentences have the answer string
+
+    @property
+    def found_gold_conflict(self) -> bool:
+        return _holds(self.conflict, self.row.labels[0].place)
+
+
+def outcome_of(
+    row: LabelledRow, reading: Reading, heads: Sequence[Head], profile: Profile, recalled: str | None
+) -> Outcome:
+    """`reading` holds every one of `heads`; headtrace sees only those that its profile names."""
+    exchange, label = reading.exchange, row.labels[0]
+    target = row.answer[label.start : label.end]
+    observed = Reading(exchange, reading.evidence.of_heads([heads.index(head) for head in profile.heads]))
+    result = build_result(profile.summary.model, observed, profile.judge, profile.summary.thresholds)
+    covering = [span for span in result.spans if span.start < label.end and label.start < span.end]
+    span = max(covering, key=lambda one: min(one.end, label.end) - max(one.start, label.start), default=None)
+
+    places = [Place(one.document, one.start, one.end) for one in exchange.sentences]
+    found = [
+        at for at in places if contains_words(row.documents[at.document].text[at.start : at.end], target)
+    ]
+    phrases = labelled_phrases(exchange, label)
+    # The mean of all heads, from the rows that predict the labelled words.
+    attention = np.zeros(len(places))
+    if phrases:
+        attention = (
+            reading.evidence.attention[phrases, PHRASE_VIEWS.index("phrase")].astype(float).mean((0, 1))
+        )
+    words = [
+        at
+        for at, word in enumerate(find_words(row.answer))
+        if word.start < label.end and label.start < word.end
+    ]
+    surprise = -float(reading.evidence.words[words, 1, 1].mean()) if words else 0.0
+
+    return Outcome(
+        row=row,
+        stated=label.stated,
+        known=None if recalled is None else contains_words(recalled, target),
+        source=span.source if span else None,
+        scores={
+            "headtrace": span.p_context if span else 0.5,
+            "string search": float(bool(found)),
+            "all heads": float(attention.sum()),
+            "no documents": surprise,
+        },
+        cited_gold={
+            "headtrace": _holds(_first(span.citations) if span else None, label.place),
+            "string search": _holds(found[0] if found else None, label.place),
+            "all heads": _holds(places[int(attention.argmax())] if places else None, label.place),
+        },
+        conflict=_first(span.conflicts) if span else None,
+        found_in=len(found),
+    )
+
+
+def _first(citations: Sequence[Citation]) -> Place | None:
+    return next((Place(one.document, one.start, one.end) for one in citations), None)
+
+
+def _holds(sentence: Place | None, gold: Place | None) -> bool:
+    """Whether a sentence holds the gold words, or some of them where they cross a sentence's end."""
+    if sentence is None or gold is None:
+        return False
+    return sentence.document == gold.document and sentence.start < gold.end and gold.start < sentence.end

@@ -1,0 +1,85 @@
+"""Load labelled rows from files, whichever of the known kinds each is."""
+
+import hashlib
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from headtrace.errors import InputError
+from headtrace.evaluation import public_data
+from headtrace.evaluation.own_rows import OwnRow, own_rows
+from headtrace.evaluation.public_data import CounterFact, SquadArticle, SwapRow
+from headtrace.text.labelled import LabelledRow
+from headtrace.text.records import RawRow, read_records
+
+Split = Literal["all", "dev", "test"]
+Task = Literal["all", "verdicts", "citations"]
+Shape = TypeVar("Shape", bound=BaseModel)
+
+
+def load_rows(
+    paths: Sequence[Path], *, task: Task = "all", split: Split = "all", limit: int | None = None
+) -> list[LabelledRow]:
+    """At most `limit` rows of each kind. The same arguments always give the same rows."""
+    raw = [row for path in paths for row in read_records(path)]
+    kinds: dict[str, list[RawRow]] = {"paragraphs": [], "sub_context": [], "target_new": [], "": []}
+    for row in raw:
+        kinds[next((key for key in kinds if key in row.fields), "")].append(row)
+    articles = [one for one in _parsed(SquadArticle, kinds["paragraphs"]) if _in(split, one.title)]
+    swaps = [one for one in _parsed(SwapRow, kinds["sub_context"]) if _in(split, one.question)]
+    facts = [one for one in _parsed(CounterFact, kinds["target_new"]) if _in(split, one.subject)]
+
+    shuffled = []
+    if task != "citations":
+        passages = [paragraph.context for article in articles for paragraph in article.paragraphs]
+        passages += [row.org_context for row in public_data.usable_swaps(swaps)]
+        if facts and not passages:
+            raise InputError("CounterFact facts are placed among real passages. Add a SQuAD or NQ-Swap file.")
+        shuffled += [
+            public_data.squad_rows(articles, random.Random(0)),
+            public_data.swap_rows(swaps, random.Random(0)),
+            public_data.counterfact_rows(facts, passages, random.Random(0)),
+        ]
+    if task != "verdicts":
+        shuffled.append(public_data.citation_rows(articles, random.Random(0)))
+    for scenes in shuffled:
+        random.Random(0).shuffle(scenes)
+    own = [scene for scene in map(_own, kinds[""]) if _in(split, scene[0].group)]
+    rows = [row for scenes in [*shuffled, own] for row in [row for scene in scenes for row in scene][:limit]]
+    if not rows:
+        raise InputError(
+            f"No rows are left for task {task!r} and split {split!r}. Give more rows, or use 'all'."
+        )
+    return rows
+
+
+def _in(split: Split, group: str) -> bool:
+    """A third of the articles, questions or subjects are for development."""
+    is_dev = hashlib.sha256(group.encode(errors="replace")).digest()[0] % 3 == 0
+    return split == "all" or is_dev == (split == "dev")
+
+
+def _own(row: RawRow) -> list[LabelledRow]:
+    (parsed,) = _parsed(OwnRow, [row])
+    try:
+        return own_rows(parsed)
+    except InputError as error:
+        raise InputError(f"{row.where}: {error}") from None
+
+
+def _parsed(shape: type[Shape], rows: Sequence[RawRow]) -> list[Shape]:
+    parsed = []
+    for where, fields in rows:
+        try:
+            parsed.append(shape.model_validate(fields))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            needed = ", ".join(name for name, field in shape.model_fields.items() if field.is_required())
+            raise InputError(
+                f'{where}: "{".".join(map(str, fault["loc"]))}": {fault["msg"]}. Such a row needs {needed}; '
+                f"this one has {', '.join(fields) or 'nothing'}."
+            ) from None
+    return parsed
