@@ -1,0 +1,3 @@
+from headtrace.cli.main import main
+
+main()

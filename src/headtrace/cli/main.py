@@ -1,0 +1,47 @@
+"""The entry point: one message and exit code 2 for every expected failure."""
+
+import io
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from headtrace.cli.ask import ask
+from headtrace.cli.calibrate import calibrate
+from headtrace.cli.console import complain, show_warnings
+from headtrace.cli.evaluate import evaluate
+from headtrace.errors import HeadtraceError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command("ask")(ask)
+app.command("calibrate")(calibrate)
+app.command("eval")(evaluate)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"headtrace {version('headtrace')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Tell whether each part of a model's answer came from the documents or from memory."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the documents' characters
+    try:
+        with show_warnings():
+            app()
+    except HeadtraceError as error:
+        complain("Error", str(error))
+        sys.exit(2)

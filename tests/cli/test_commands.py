@@ -1,0 +1,128 @@
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
+
+from headtrace import read_documents
+from headtrace.cli.main import main
+
+
+@pytest.fixture
+def headtrace(monkeypatch, capsys, tmp_path):
+    """Run the command in a folder with two documents; give its exit code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bridge.txt").write_text(BRIDGE)
+    (tmp_path / "soup.md").write_text(SOUP)
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["headtrace", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return exit_.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def rows(tmp_path):
+    row = {"question": QUESTION, "documents": [SOUP, BRIDGE]}
+    labelled = [{**row, "answer": "1987"}, {**row, "answer": "1978", "source": "memory", "evidence": "1987"}]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, labelled)))
+    return "rows.jsonl"
+
+
+def test_help_imports_no_torch():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "headtrace", "--help"], capture_output=True, text=True
+    )
+    assert "calibrate" in done.stdout
+    assert "typer" in done.stderr
+    assert "torch" not in done.stderr
+
+
+@pytest.mark.parametrize("paths", [["soup.md", "bridge.txt"], ["soup.md", "--doc", "bridge.txt"]])
+def test_json_is_the_librarys_result_and_nothing_else(headtrace, tiny_folder, tiny_tracer, tmp_path, paths):
+    code, out, _ = headtrace(
+        "ask",
+        QUESTION,
+        "--doc",
+        *paths,
+        "--answer",
+        "In 1987.",
+        "--model",
+        tiny_folder,
+        "--json",
+        "--html",
+        "a.html",
+    )
+    expected = tiny_tracer.trace(QUESTION, read_documents(["soup.md", "bridge.txt"]), "In 1987.")
+    assert (code, json.loads(out)) == (0, expected.model_dump())
+    assert list(json.loads(out)) == ["model", "question", "answer", "spans", "documents"]
+    assert (tmp_path / "a.html").read_text(encoding="utf-8") == expected.to_html()
+
+
+def test_markup_and_escape_codes_stay_text(headtrace, tiny_folder):
+    _, out, _ = headtrace(
+        "ask", "[red]Why?\x1b[2J", "--doc", ".", "--answer", "[red]x\x1b[2J", "--model", tiny_folder
+    )
+    _, _, err = headtrace("ask", "Why?", "--doc", "[red]\x1b[2J")
+    assert all("[red]" in text and "\x1b" not in text for text in (out, err))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["ask", "Why?", "--doc", "absent.txt"], "Cannot read absent.txt"),
+        (["ask", "Why", "not?"], "Quote the question"),
+        (["ask", "Why?", "--doc", "bridge.txt", "--html", "bridge.txt"], "not overwritten"),
+        (["ask", "Why?", "--html", "absent/page.html"], "folder that exists"),
+        (["ask", "Why?", "--model", "."], "Cannot load the model"),
+        (["ask", "Why?", "--device", "abacus"], "Unknown device"),
+        (["eval", "bridge.txt"], "line 1 is not valid JSON"),
+        (["calibrate", "a", "--model", "b"], "Two models"),
+    ],
+)
+def test_an_expected_failure_is_one_message_and_exit_2(headtrace, arguments, message):
+    code, out, err = headtrace(*arguments)
+    assert (code, out) == (2, "")
+    assert err.startswith("Error: ")
+    assert message in err
+
+
+def test_the_suggested_command_makes_the_missing_profile(headtrace, rows):
+    tiny_module(seed=9).save_pretrained("new model")
+    tiny_tokenizer().save_pretrained("new model")
+    ask = [
+        "ask",
+        QUESTION,
+        "--doc",
+        "bridge.txt",
+        "--model",
+        "new model",
+        "--template",
+        "{documents}\\nQ: {question}",
+    ]
+    code, _, err = headtrace(*ask)
+    assert code == 2
+    command = shlex.split(err.partition("Make one with: headtrace ")[2].splitlines()[0])
+    code, out, err = headtrace(*command, "--scenes", 8, "--data", rows)
+    assert code == 0
+    assert "Reading: " in err
+    with open(out.partition("Profile: ")[2].strip() + "/profile.json") as file:  # noqa: PTH123
+        assert json.load(file)["calibration"]["own_rows"] == 3
+    assert headtrace(*ask, "--max-new-tokens", 3)[0] == 0
+
+
+def test_eval_puts_baselines_beside_each_figure(headtrace, tiny_folder, rows):
+    code, out, _ = headtrace("eval", rows, "--model", tiny_folder, "--json")
+    figures = {figure["measure"]: figure for figure in json.loads(out)["figures"]}
+    ranking = figures["Read or not: AUC"]
+    assert (code, ranking["rows"]) == (0, 3)
+    assert list(ranking["methods"]) == ["headtrace", "string search", "all heads", "no documents"]
+    assert ranking["methods"]["string search"]["value"] == 1
+    assert figures["First citation is gold"]["rows"] == 1
+    assert "not stated, not known" in headtrace("eval", rows, "--model", tiny_folder)[1]
