@@ -123,6 +123,24 @@ def test_another_models_answer_is_judged_part_by_part(tracer):
     assert span_of(result, "Eiffel").source == "memory"
 
 
+def test_an_added_negation_is_not_read(tracer):
+    document = "The drug is safe in pregnancy. It is taken twice a day."
+    result = tracer.trace("Is the drug safe in pregnancy?", [document], "The drug is not safe in pregnancy.")
+    assert span_of(result, "not safe").source in ("memory", "unsure")
+
+
+def test_each_wrong_number_gets_its_conflict(tracer):
+    answer = "It opened in 1978. It is 500 m long."
+    result = tracer.trace("When did the Velmor bridge open, and how long is it?", [BRIDGE], answer)
+    assert [quotes(span.conflicts) for span in result.spans] == [[OPENED], ["It is 412 m long."]]
+
+
+def test_words_read_from_a_title_are_read(tracer):
+    documents = [SOUP, {"title": "Velmor bridge", "text": "It opened in 1987. It is red."}]
+    span = span_of(tracer.trace("Which bridge opened in 1987?", documents, "The Velmor bridge."), "Velmor")
+    assert (span.source, span.citations[0].document) == ("context", 1)
+
+
 def test_the_first_token_draws_no_citation_on_a_model_without_bos():
     tracer = Tracer.from_pretrained("openai-community/gpt2")
     assert tracer.render(QUESTION, [BRIDGE]).startswith(BRIDGE)

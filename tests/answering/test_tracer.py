@@ -145,7 +145,8 @@ def test_calls_leave_no_tensors_behind_with_the_collector_off(tiny_tracer):
     assert b"torch" not in pickle.dumps(results)
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma2"])
+# Mistral has a sliding window, and Gemma 2 also a cap that sends every head down the explicit path.
+@pytest.mark.parametrize("family", ["llama", "mistral", "gemma2"])
 def test_the_largest_tensor_grows_linearly(family):
     class Largest(TorchDispatchMode):
         size = 0
@@ -157,9 +158,7 @@ def test_the_largest_tensor_grows_linearly(family):
             )
             return made
 
-    # Gemma 2's cap sends every head down the explicit path.
-    full = {"layer_types": ["full_attention"] * 3, "sliding_window": 16384} if family == "gemma2" else {}
-    module, tokenizer = tiny_module(family, max_position_embeddings=16384, **full), tiny_tokenizer()
+    module, tokenizer = tiny_module(family, max_position_embeddings=16384), tiny_tokenizer()
     calibrate(module, tokenizer, scenes=8)
     tracer, sizes = Tracer(module, tokenizer), []
     for tokens in (2000, 4000, 8000):

@@ -112,6 +112,7 @@ def test_the_suggested_command_makes_the_missing_profile(headtrace, rows):
     code, out, err = headtrace(*command, "--scenes", 8, "--data", rows)
     assert code == 0
     assert "Reading: " in err
+    assert "is weak" in err
     with open(out.partition("Profile: ")[2].strip() + "/profile.json") as file:  # noqa: PTH123
         assert json.load(file)["calibration"]["own_rows"] == 3
     assert headtrace(*ask, "--max-new-tokens", 3)[0] == 0

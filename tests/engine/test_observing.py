@@ -72,6 +72,16 @@ def test_the_lens_of_all_heads_adds_up_to_the_logits(model, prompt):
     assert_close(head_logits(bare, run.recording, [*ANSWER, 3]), shares[:, range(5), [*ANSWER, 3]], **CLOSE)
 
 
+def test_reading_in_chunks_changes_nothing(model, prompt, monkeypatch):
+    options = {"record": Record(rows="all", outputs=True), "edits": [Ablate("L0H1", rows=range(2, 9))]}
+    whole = model.run(prompt, ANSWER, **options)
+    monkeypatch.setattr("headtrace.engine.model._CHUNK", 4)
+    chunked = model.run(prompt, ANSWER, **options)
+    assert_close(chunked.logits, whole.logits, **CLOSE)
+    assert_close(chunked.recording.patterns, whole.recording.patterns, **CLOSE)
+    assert_close(head_logits(model, chunked.recording), head_logits(model, whole.recording), **CLOSE)
+
+
 def test_small_blocks_give_the_same_patterns(model, prompt, monkeypatch):
     whole = model.run(prompt, record=Record(rows="all")).recording.patterns
     monkeypatch.setattr(attention, "_BLOCK_SCORES", 150)

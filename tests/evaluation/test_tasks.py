@@ -42,6 +42,7 @@ def test_a_gold_answer_is_shown_with_and_without_its_source(tmp_path):
         ({"evidence": "absent"}, "in no document"),
         ({"question": ""}, "is empty"),
         ({"answer": "1850"}, "label is unknown"),
+        ({"answer": "12"}, "label is unknown"),
     ],
 )
 def test_a_bad_row_is_named_by_its_line(tmp_path, change, message):

@@ -1,5 +1,6 @@
 """From probabilities to the result that users see."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +26,7 @@ def build_result(model: str, reading: Reading, judge: Judge, thresholds: Thresho
         relevance = judge.relevance(features)
     else:
         judgements = [Judgement(0.0, 0.0, np.zeros(0), np.zeros(0)) for _ in exchange.phrases]
-    judgements = _with_one_claimant(judgements, thresholds)
+    judgements = _with_one_claimant(exchange.phrases, judgements, thresholds)
     spans = [_span(exchange, *pair, thresholds) for pair in zip(exchange.phrases, judgements, strict=True)]
     spans = _merged(exchange, spans)
     used = {one.document for span in spans if span.source != "unsure" for one in span.citations}
@@ -49,19 +50,23 @@ def _source(judgement: Judgement, thresholds: Thresholds) -> Source:
     return "both" if judgement.known >= thresholds.known else "context"
 
 
-def _with_one_claimant(judgements: list[Judgement], thresholds: Thresholds) -> list[Judgement]:
-    """A sentence disagrees with one phrase, not with every remembered word around it."""
+def _with_one_claimant(
+    phrases: Sequence[Phrase], judgements: list[Judgement], thresholds: Thresholds
+) -> list[Judgement]:
+    """Within a claim, a sentence disagrees with the numbers and one more phrase, not with every word."""
     conflicts = [one.conflict * (_source(one, thresholds) == "memory") for one in judgements]
-    strongest = np.max(conflicts, axis=0) if conflicts else 0
+    strongest: dict[tuple[int, int], np.ndarray] = {}
+    for phrase, own in zip(phrases, conflicts, strict=True):
+        strongest[phrase.claim] = np.maximum(own, strongest.get(phrase.claim, own))
     return [
-        replace(one, conflict=own * (own == strongest))
-        for one, own in zip(judgements, conflicts, strict=True)
+        replace(one, conflict=own if phrase.words[0].is_number else own * (own == strongest[phrase.claim]))
+        for phrase, one, own in zip(phrases, judgements, conflicts, strict=True)
     ]
 
 
 def _span(exchange: Exchange, phrase: Phrase, judgement: Judgement, thresholds: Thresholds) -> Span:
-    if phrase.is_yes_or_no and exchange.sentences:
-        # Nothing is copied into a bare yes or no, so the probes have no evidence either way.
+    if phrase.is_yes_or_no and exchange.sentences and judgement.read < thresholds.context_from:
+        # A yes or no is seldom copied, so finding no source is no evidence that it was remembered.
         judgement = Judgement(0.5, 0.0, np.zeros(0), np.zeros(0))
     source = _source(judgement, thresholds)
     ranked = np.argsort(-judgement.citation, kind="stable")[: 0 if source == "memory" else _MOST_CITATIONS]

@@ -9,12 +9,10 @@ from rich.text import Text
 from typer import Argument, Option
 
 from headtrace.cli import options
-from headtrace.cli.console import complain, progress_display
+from headtrace.cli.console import progress_display
 from headtrace.defaults import DEFAULT_MODEL, DEFAULT_SCENES
 from headtrace.errors import InputError
 from headtrace.results import printable
-
-_WEAK_AUC = 0.8
 
 
 def calibrate(
@@ -22,6 +20,7 @@ def calibrate(
     data: Annotated[
         list[Path] | None, Option(help="Add your own rows. Can be repeated.", metavar="ROWS")
     ] = None,
+    split: options.Split = "all",
     limit: Annotated[
         int | None, Option(min=1, help="Take at most this many rows of each kind from --data.")
     ] = None,
@@ -37,11 +36,12 @@ def calibrate(
         raise InputError(f"Two models are named: {name} and {model}. Give one.")
     from headtrace.evaluation.tasks import load_rows
 
-    rows = load_rows(data, limit=limit) if data else []
+    rows = load_rows(data, split=split, limit=limit) if data else []
 
     from headtrace.engine import Model
     from headtrace.mapping.calibration import write_profile
     from headtrace.mapping.profile import Profile
+    from headtrace.mapping.profile_store import warn_if_weak
     from headtrace.text.prompt_format import PromptFormat
 
     options.quiet_transformers()
@@ -61,5 +61,4 @@ def calibrate(
     console.print(f"\nRetrieval heads:  {' '.join(summary.retrieval_heads[:8])}")
     console.print(f"Contextual heads: {' '.join(summary.contextual_heads[:8])}")
     console.print(Text(printable(f"Profile: {folder}")), soft_wrap=True)
-    if (ranking := summary.held_out.get("source AUC")) is None or ranking.value < _WEAK_AUC:
-        complain("Note", "These scores are weak, so do not rely on this model's verdicts. Try more --scenes.")
+    warn_if_weak(summary, folder)

@@ -9,7 +9,7 @@ from rich.text import Text
 from typer import Argument, Option
 
 from headtrace.cli import options
-from headtrace.cli.console import progress_display
+from headtrace.cli.console import complain, progress_display
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.results import Source, printable
 
@@ -22,9 +22,7 @@ def evaluate(
     task: Annotated[
         Literal["all", "verdicts", "citations"], Option(help="Which rows to build from public data.")
     ] = "all",
-    split: Annotated[
-        Literal["all", "dev", "test"], Option(help="dev is a fixed third; test is the rest.")
-    ] = "all",
+    split: options.Split = "all",
     limit: Annotated[int | None, Option(min=1, help="Take at most this many rows of each kind.")] = None,
     as_json: options.AsJson = False,
     system: options.System = None,
@@ -48,6 +46,8 @@ def evaluate(
     loaded = Model.from_pretrained(model, device=device, dtype=dtype)
     prompt_format = PromptFormat(loaded.tokenizer, system, options.template_text(template))
     found = find_profile(loaded, prompt_format, profile)
+    if found.summary.calibration.get("own_rows"):
+        complain("Note", "This profile was fitted on --data rows too. Figures on those rows will flatter it.")
     with progress_display() as progress:
         measured = report.evaluate(loaded, prompt_format, found, labelled, progress)
     if as_json:

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel
 from typer import Option
@@ -24,6 +24,9 @@ Template = Annotated[
     ),
 ]
 ProfileFolder = Annotated[Path | None, Option(help="Use the profile in this folder.", metavar="FOLDER")]
+Split = Annotated[
+    Literal["all", "dev", "test"], Option(help="Which rows to take: dev is a fixed third, and test the rest.")
+]
 AsJson = Annotated[bool, Option("--json", help="Write JSON to standard output.")]
 
 

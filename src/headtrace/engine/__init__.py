@@ -14,13 +14,14 @@ from headtrace.engine.heads import Head
 from headtrace.engine.lens import head_logits
 from headtrace.engine.model import Model, Prefix, Run
 from headtrace.engine.recording import Record, Recording
-from headtrace.text.prompt import Prompt
+from headtrace.text.prompt import Named, Prompt
 
 __all__ = [
     "Ablate",
     "Edit",
     "Head",
     "Model",
+    "Named",
     "Patch",
     "Prefix",
     "Prompt",

@@ -47,6 +47,7 @@ class Anatomy:
     cache_argument: str
     keeps_logits: bool  # whether forward takes `logits_to_keep`
     window: int | None
+    sliding_window: int | None
 
 
 def refuse(module: nn.Module, reason: str) -> NoReturn:
@@ -89,7 +90,8 @@ def examine(module: Any) -> Anatomy:
     if not stock.isfinite().all():
         raise ModelError(f"{type(module).__name__} overflows in {module.dtype}. Use float32 or bfloat16.")
     drift = ((ours - stock).norm(dim=-1) / stock.norm(dim=-1)).median()
-    if not drift < (1e-3 if embeddings.element_size() >= 4 else 0.2):
+    # A GPU may do float32 products at lower precision.
+    if not drift < (0.2 if embeddings.element_size() < 4 else 1e-3 if device.type == "cpu" else 0.02):
         refuse(module, f"its attention is not plain causal attention (logits differ by {drift:.1%})")
     norms = [part for part in seen if _is_norm(part)]
     if not norms:
@@ -101,6 +103,7 @@ def examine(module: Any) -> Anatomy:
         cache_argument="cache" if "cache" in parameters else "past_key_values",
         keeps_logits="logits_to_keep" in parameters,
         window=getattr(module.config.get_text_config(), "max_position_embeddings", None),
+        sliding_window=getattr(module.config.get_text_config(), "sliding_window", None),
     )
 
 

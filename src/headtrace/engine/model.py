@@ -28,6 +28,7 @@ from headtrace.errors import InputError, PromptTooLongError
 from headtrace.text.prompt import Prompt
 
 Tokens = Prompt | Sequence[int]
+_CHUNK = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +151,16 @@ class Model:
 
     def _feed(self, ids: Sequence[int], cache: Any, call: Call, keep: int) -> Tensor:
         """Feed the next tokens; return the logits of the last `keep`."""
+        sliding = self._anatomy.sliding_window
+        if sliding and len(ids) > max(sliding, _CHUNK):
+            # Past a sliding window transformers builds a mask of rows x tokens, so keep the rows few.
+            cache = self._new_cache() if cache is None else cache
+            while len(ids) >= keep + _CHUNK:
+                self._forward(ids[:_CHUNK], cache, call, keep=1)
+                ids = ids[_CHUNK:]
+        return self._forward(ids, cache, call, keep)
+
+    def _forward(self, ids: Sequence[int], cache: Any, call: Call, keep: int) -> Tensor:
         embeddings = self.module.get_input_embeddings().weight
         if not 0 <= min(ids) <= max(ids) < len(embeddings):
             raise InputError(
@@ -204,8 +215,8 @@ class Model:
         for head in heads:
             if head.layer not in layers or not 0 <= head.index < layers[head.layer].heads:
                 raise InputError(
-                    f"{self.name} has no head {head}. Its heads run from {self.heads[0]} to {self.heads[-1]}; "
-                    "Model.heads lists them."
+                    f"{self.name} has no head {head}. Its heads run from {self.heads[0]} to "
+                    f"{self.heads[-1]}; Model.heads lists them."
                 )
         return heads
 

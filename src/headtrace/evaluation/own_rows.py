@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from headtrace.errors import InputError
 from headtrace.text.documents import Document, as_documents, check_text
 from headtrace.text.labelled import Label, LabelledRow, Place
+from headtrace.text.words import find_words
 
 
 class OwnRow(BaseModel):
@@ -29,15 +30,15 @@ class OwnRow(BaseModel):
 
 
 def own_rows(row: OwnRow) -> list[LabelledRow]:
-    """The row as labelled. One with no `source` is taken as a gold answer, and also shown without its source."""
+    """The row as labelled. One with no `source` is a gold answer, and is shown without its source too."""
     documents = as_documents(row.documents)
     span = row.span or row.answer
     for name in ("question", "answer"):
         if not check_text(getattr(row, name), f'"{name}"').strip():
             raise InputError(f'"{name}" is empty. Fill it in, or remove the row.')
-    if span not in row.answer:
-        raise InputError(f'"span" {span!r} is not part of "answer". Copy it exactly.')
-    start, stated = row.answer.index(span), row.source != "memory"
+    if not (in_answer := _occurrences(row.answer, span)):
+        raise InputError(f'"span" {span!r} is not part of "answer". Copy whole words from it.')
+    (start, end), stated = in_answer[0], row.source != "memory"
     quote = row.evidence or (span if stated else None)
     places = _places(documents, quote) if quote else []
     if row.evidence and not places:
@@ -48,7 +49,7 @@ def own_rows(row: OwnRow) -> list[LabelledRow]:
         )
 
     def labelled(shown: tuple[Document, ...], stated: bool, place: Place | None) -> LabelledRow:
-        label = Label(start, start + len(span), stated, place)
+        label = Label(start, end, stated, place)
         return LabelledRow(row.question, shown, row.answer, (label,), row.question, "own")
 
     rows = [labelled(documents, stated, places[0] if len(places) == 1 else None)]
@@ -60,8 +61,11 @@ def own_rows(row: OwnRow) -> list[LabelledRow]:
 
 
 def _places(documents: tuple[Document, ...], quote: str) -> list[Place]:
-    return [
-        Place(index, match.start(), match.end())
-        for index, document in enumerate(documents)
-        for match in re.finditer(re.escape(quote), document.text, re.IGNORECASE)
-    ]
+    return [Place(index, *at) for index, one in enumerate(documents) for at in _occurrences(one.text, quote)]
+
+
+def _occurrences(text: str, quote: str) -> list[tuple[int, int]]:
+    """Where `text` has the quote as whole words: "12" is not in "1912"."""
+    inside = {at for word in find_words(text) for at in range(word.start + 1, word.end)}
+    matches = re.finditer(re.escape(quote), text, re.IGNORECASE)
+    return [match.span() for match in matches if not inside & set(match.span())]

@@ -1,4 +1,4 @@
-"""Turn SQuAD, NQ-Swap and CounterFact files into labelled rows, by placing, swapping and withholding answers."""
+"""Make labelled rows from SQuAD, NQ-Swap and CounterFact, by placing, swapping and withholding answers."""
 
 import random
 import re

@@ -12,8 +12,10 @@ from headtrace.engine import Model, Recording, Run, head_logits
 from headtrace.text.exchange import Exchange
 from headtrace.text.phrases import Phrase
 from headtrace.text.prompt import Prompt
-from headtrace.text.prompt_format import document_span
+from headtrace.text.prompt_format import asking_rows, document_span, title_span
 from headtrace.text.words import Word, find_words
+
+_LENS_ROWS = 64
 
 # Attention on each sentence, from these rows:
 ASKING_VIEWS = (
@@ -60,12 +62,22 @@ def gather_evidence(
         attention[index] = pool.phrase_views(phrase)
     lens = torch.zeros(len(exchange.phrases), len(run.recording.heads))
     if exchange.phrases:
-        rows = range(len(prompt.ids) - 1, len(prompt.ids) - 1 + len(answer.ids))
-        shares = head_logits(model, run.recording, answer.ids, rows)
+        shares = _logit_shares(model, run.recording, len(prompt.ids) - 1, answer.ids)
         for index, phrase in enumerate(exchange.phrases):
             lens[index] = shares[:, [_word_tokens(answer, word)[0] for word in phrase.words]].mean(1)
     words = np.stack([_word_scores(answer, one) for one in (run, closed_book)], axis=1)
     return Evidence(pool.asking.numpy(), attention.numpy(), lens.numpy(), words)
+
+
+def _logit_shares(model: Model, recording: Recording, first_row: int, ids: Sequence[int]) -> Tensor:
+    """[heads, answer tokens], a block of rows at a time, since the lens holds [heads, rows, hidden]."""
+    shares = []
+    for start in range(0, len(ids), _LENS_ROWS):
+        block = ids[start : start + _LENS_ROWS]
+        shares.append(
+            head_logits(model, recording, block, range(first_row + start, first_row + start + len(block)))
+        )
+    return torch.cat(shares, dim=1)
 
 
 def _word_tokens(answer: Prompt, word: Word) -> range:
@@ -101,13 +113,12 @@ class _Pool:
         self._owner: dict[int, int] = {}  # token position -> sentence
         self._by_stem: dict[str, set[int]] = defaultdict(set)
         for index, sentence in enumerate(exchange.sentences):
-            shift = prompt.spans[document_span(sentence.document)][0]
-            for word in sentence.words:
-                tokens = [token for token in prompt.tokens(shift + word.start, shift + word.end) if token]
-                self._owner |= dict.fromkeys(tokens, index)
-                self._by_stem[word.stem].update(tokens)
+            self._add(index, sentence.words, prompt, document_span(sentence.document))
         self._columns = self._select(set(self._owner))
-        question = prompt.span("question")
+        # A title counts only where a phrase repeats its words.
+        for index, sentence in enumerate(exchange.sentences):
+            self._add(index, sentence.title, prompt, title_span(sentence.document))
+        question = asking_rows(prompt)
         self._ending = self._mean(range(question.stop - 1, self._prompt_length))
         self.asking = torch.stack(
             [self._sum(rows, self._columns) for rows in (self._mean(question), self._ending)]
@@ -135,6 +146,13 @@ class _Pool:
                 self._sum(self._ending, matched),
             ]
         )
+
+    def _add(self, sentence: int, words: Sequence[Word], prompt: Prompt, span: str) -> None:
+        for word in words:
+            shift = prompt.spans[span][0]
+            tokens = [token for token in prompt.tokens(shift + word.start, shift + word.end) if token]
+            self._owner |= dict.fromkeys(tokens, sentence)
+            self._by_stem[word.stem].update(tokens)
 
     def _mean(self, rows: range) -> Tensor:
         """[heads, tokens]: attention averaged over these absolute rows."""

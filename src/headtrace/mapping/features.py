@@ -60,7 +60,7 @@ class ReadingFeatures:
         return {name: np.asarray(value, dtype=float) for name, value in features.items()}
 
     def at_source(self, phrase: int, source: np.ndarray, mixes: Mixes) -> dict[str, np.ndarray]:
-        """Scalars: the phrase's own features, and each sentence's weighed by its chance to be the `source`."""
+        """Scalars: the phrase's own features, and the sentences' weighed by their chance as `source`."""
         worded = self._asked_words | self.phrase_words(phrase)
         features = self.phrase(phrase, mixes) | {name: source @ values for name, values in worded.items()}
         for view, level in zip(VIEWS, self.levels(phrase, source), strict=True):

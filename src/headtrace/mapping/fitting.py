@@ -1,4 +1,4 @@
-"""Fit the probes: which sentence is the source, was it read, is it known, what disagrees, what is relevant."""
+"""Fit the probes: which sentence, was it read, is it known, what disagrees, what is relevant."""
 
 from collections.abc import Mapping, Sequence
 

@@ -21,6 +21,7 @@ class Overlap:
         self._owners = np.array([sentence.document for sentence in self._sentences], dtype=int)
         self._stops = stop_words(guess_language(f"{exchange.question} {exchange.answer}"))
         self._titles = [set(self._terms(find_words(document.title or ""))) for document in exchange.documents]
+        self._titled = {index: one.title for index, one in enumerate(self._sentences) if one.title}
         self._holders: dict[str, list[int]] = defaultdict(list)  # term -> the sentences that have it
         for index, sentence in enumerate(self._sentences):
             for term in {word.stem for word in sentence.words} | set(self._terms(sentence.words)):
@@ -44,11 +45,14 @@ class Overlap:
 
     def words(self, phrase: Phrase) -> np.ndarray:
         """The share of the phrase's words in the sentence."""
-        return self._has([word.stem for word in phrase.words]).mean(0)
+        has = self._has([word.stem for word in phrase.words])
+        for index, title in self._titled.items():
+            has[:, index] |= [any(word.stem == other.stem for other in title) for word in phrase.words]
+        return has.mean(0)
 
     def lacks_number(self, phrase: Phrase) -> np.ndarray:
         """Whether the sentence lacks one of the phrase's numbers, as when only the day of a date is wrong."""
-        numbers = [word.stem for word in phrase.words if word.text[0].isdigit()]
+        numbers = [word.stem for word in phrase.words if word.is_number]
         return (~self._has(numbers)).any(0).astype(float)
 
     def lacks_name(self, phrase: Phrase) -> np.ndarray:
@@ -62,6 +66,8 @@ class Overlap:
         exact = np.zeros(len(self._sentences))
         for index in self._holders.get(phrase.words[0].stem, ()):
             exact[index] = wanted in _spaced(self._sentences[index].words)
+        for index, title in self._titled.items():
+            exact[index] = exact[index] or wanted in _spaced(title)
         return exact
 
     def quoted(self, phrase: Phrase) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Find the profile that fits a model and its prompt format."""
 
+import logging
 import shlex
 from pathlib import Path
 
@@ -7,10 +8,11 @@ from headtrace.batch.resumable import cache_folder
 from headtrace.engine import Model
 from headtrace.errors import ProfileError
 from headtrace.mapping.identity import Weights, identify
-from headtrace.mapping.profile import SUMMARY_FILE, Profile
+from headtrace.mapping.profile import SUMMARY_FILE, Profile, Summary
 from headtrace.text.prompt_format import PromptFormat
 
 SHIPPED = Path(__file__).parent / "profiles"
+_WEAK_AUC, _FEW_ROWS = 0.8, 200
 
 
 def user_folder(weights: Weights, format_digest: str) -> Path:
@@ -32,6 +34,7 @@ def find_profile(model: Model, prompt_format: PromptFormat, folder: Path | None 
         made_for = profile.summary
         if made_for.weights.matches(weights):
             if made_for.prompt_format == digest:
+                warn_if_weak(made_for, path)
                 return profile
             problem = (
                 f"The profile of {made_for.model} was made for another prompt format: the template, the chat "
@@ -40,6 +43,18 @@ def find_profile(model: Model, prompt_format: PromptFormat, folder: Path | None 
         elif folder or made_for.model == model.name:
             problem = f"The profile of {made_for.model} was made for other weights than those of this model."
     raise ProfileError(f"{problem} {advice}")
+
+
+def warn_if_weak(summary: Summary, folder: Path) -> None:
+    """A trial calibration stays in the cache and overrides a shipped profile, so it must not go unnoticed."""
+    score = summary.held_out.get("source AUC")
+    if score is None or score.value < _WEAK_AUC or score.rows < _FEW_ROWS:
+        logging.getLogger("headtrace").warning(
+            "The profile in %s is weak (held-out AUC %s), so do not rely on its verdicts. "
+            "Calibrate again with more scenes, or delete it.",
+            folder,
+            f"{score.value:.2f} on {score.rows} rows" if score else "unknown",
+        )
 
 
 def _calibrate_command(model: Model, prompt_format: PromptFormat) -> str:

@@ -10,7 +10,7 @@ from headtrace.mapping.evidence import Evidence, gather_evidence
 from headtrace.text.documents import Document
 from headtrace.text.exchange import Exchange
 from headtrace.text.prompt import Prompt, decode
-from headtrace.text.prompt_format import PromptFormat
+from headtrace.text.prompt_format import PromptFormat, asking_rows
 
 _log = logging.getLogger("headtrace")
 
@@ -78,7 +78,7 @@ class Reader:
         return Reading(exchange, gather_evidence(self.model, exchange, prompt, answer, run, closed_book))
 
     def _record(self, prompt: Prompt) -> Record:
-        return Record(self.heads, rows=slice(prompt.span("question").start, None), outputs=True)
+        return Record(self.heads, rows=slice(asking_rows(prompt).start, None), outputs=True)
 
     def _has_moved_on(self, tokens: Sequence[int]) -> bool:
         text = decode(self.model.tokenizer, tokens)
@@ -87,5 +87,5 @@ class Reader:
     def _shared_prefix(self, prompts: Sequence[Prompt]) -> Prefix | None:
         if len(prompts) < 2:
             return None
-        shared = os.path.commonprefix([prompt.ids[: prompt.span("question").start] for prompt in prompts])
+        shared = os.path.commonprefix([prompt.ids[: asking_rows(prompt).start] for prompt in prompts])
         return self.model.prefill(shared) if shared else None

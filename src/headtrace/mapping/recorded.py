@@ -57,7 +57,7 @@ def _inputs(prompt_format: PromptFormat, exchanges: Sequence[Exchange]) -> objec
         [ASKING_VIEWS, PHRASE_VIEWS, prompt_format.digest()],
         [prompt_format.prompt(one.question, one.documents).text for one in exchanges],
         [[one.answer, [astuple(phrase) for phrase in one.phrases]] for one in exchanges],
-        [[sentence.document, sentence.start, sentence.end] for sentence in exchanges[0].sentences],
+        [astuple(sentence) for sentence in exchanges[0].sentences],
     ]
 
 

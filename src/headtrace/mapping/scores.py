@@ -42,7 +42,7 @@ def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:
 
 
 def measure(metric: Callable[..., float], groups: Sequence[str], *columns: Sequence[object]) -> Score | None:
-    """`metric(*columns)`, or None where it is undefined. Rows of a group share text, so groups are resampled."""
+    """`metric(*columns)`, or None where it is undefined. A group shares text, so is resampled whole."""
     arrays = [np.array(column) for column in columns]
     if not len(groups) or np.isnan(value := metric(*arrays)):
         return None

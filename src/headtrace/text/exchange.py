@@ -15,6 +15,7 @@ class Sentence:
     start: int
     end: int
     words: tuple[Word, ...]
+    title: tuple[Word, ...]  # a document's first sentence stands for its title too
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,12 @@ class Exchange:
     @cached_property
     def sentences(self) -> tuple[Sentence, ...]:
         """The sentences of all documents, in order: what can be cited."""
-        return tuple(
-            Sentence(index, start, end, find_words(document.text, start, end))
-            for index, document in enumerate(self.documents)
-            for start, end in split_sentences(document.text)
-        )
+        sentences = []
+        for index, document in enumerate(self.documents):
+            for number, (start, end) in enumerate(split_sentences(document.text)):
+                title = find_words(document.title) if document.title and number == 0 else ()
+                sentences.append(Sentence(index, start, end, find_words(document.text, start, end), title))
+        return tuple(sentences)
 
     @cached_property
     def phrases(self) -> tuple[Phrase, ...]:

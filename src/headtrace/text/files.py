@@ -49,8 +49,8 @@ def decode_text(content: bytes, name: object) -> str:
         text = _as_windows_1252(content) if encoding == "utf-8" else ""
         if not text and b"\0" not in content:
             raise InputError(
-                f"{name} is not valid {encoding.upper()} (at byte {error.start}), and its encoding is unclear. "
-                "Save it as UTF-8."
+                f"{name} is not valid {encoding.upper()} (at byte {error.start}), and its encoding is "
+                "unclear. Save it as UTF-8."
             ) from None
     if "\0" in text or content.startswith(b"%PDF") or (not text and b"\0" in content):
         raise InputError(f"{name} is not a text file. Convert it to plain text or Markdown.")

@@ -8,29 +8,20 @@ from typing import Literal
 import regex
 
 from headtrace.text.sentences import split_sentences
+from headtrace.text.vocabulary import ALSO_NAMES, FRAMING, LINKS, NEGATIONS, WORDING, YES_OR_NO
 from headtrace.text.words import Word, find_words, guess_language, stop_words
 
-# Words that frame an answer without adding to it.
-_FRAMING = """
-    according answer answers based document documents text passage context information provided provide
-    provides given mentioned mentions mention stated states says said called known named located situated
-    written made built held found took take takes place approximately around roughly however therefore
-    include includes including may might must shall sorry sure thanks thank please hello help question
-    came come comes went goes get gets got gave give gives make makes wrote spoke speaks became becomes
-    began lies serves use uses refers every since like whenever something anything else although though
-    laut dokument antwort
-"""
-_FRAMING_WORDS = frozenset(_FRAMING.split())
-_POLAR = frozenset({"yes", "no", "ja", "nein", "oui", "non", "si", "true", "false", "是", "否"})
-_LINKS = frozenset({"of", "of the", "de", "de la", "del", "da", "di", "du", "van", "von", "van der"})
 _GLUE = regex.compile(
     r"[-‐–'’./:&_@·・]|://|[^\w\s，。、；：！？（）“”《》,;()\[\]—]{1,2}"
 )  # inside one word
-_SIGN = regex.compile(r"(?:(?<=^|\s)[-−+])?\p{Sc}?$")
+_SIGN = regex.compile(r"(?:(?<=^|\s)[-−+≤≥<>~≈])?\p{Sc}?$")
+_CHOICES = regex.compile(
+    r"(?:[:,] [^,:?]+)* (?:or|oder) [^,?]+"
+)  # from the first comma or colon of "A, B or C"
 _YEAR = regex.compile(r"(?:1\d|20)\d\d")
 _UNIT = regex.compile(r"%|°|\+\+|(?<=\p{Lu})#")
 
-_Role = Literal["new", "echo", "function"]
+_Role = Literal["new", "negation", "echo", "function"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +33,7 @@ class Phrase:
 
     @property
     def is_yes_or_no(self) -> bool:
-        return len(self.words) == 1 and self.words[0].form in _POLAR
+        return len(self.words) == 1 and self.words[0].form in YES_OR_NO
 
 
 @dataclass(frozen=True)
@@ -61,13 +52,17 @@ class _Chunk:
     def end(self) -> int:
         return self.words[-1].end
 
+    @property
+    def is_wording(self) -> bool:
+        return not self.is_name and len(self.words) == 1 and self.words[0].form in WORDING
+
 
 def find_phrases(question: str, answer: str) -> tuple[Phrase, ...]:
     """Ordered phrases of whole words that never overlap. An answer with any word has at least one."""
     stops = stop_words(guess_language(f"{question} {answer}"))
     claims = [(claim, find_words(answer, *claim)) for claim in split_sentences(answer)]
     # An answer that only repeats the question's words is judged on its yes or no, or else on those words.
-    for asked in (_asked(question), set()):
+    for asked in (_asked(question, stops), set()):
         phrases = [
             _phrase(answer, run, claim, stops)
             for claim, words in claims
@@ -75,17 +70,23 @@ def find_phrases(question: str, answer: str) -> tuple[Phrase, ...]:
         ]
         if phrases:
             return tuple(phrases)
-        if claims and (opening := claims[0][1][:1]) and opening[0].form in _POLAR:
+        if claims and (opening := claims[0][1][:1]) and opening[0].form in YES_OR_NO:
             return (Phrase(opening[0].start, opening[0].end, opening, claims[0][0]),)
     return tuple(Phrase(words[0].start, words[-1].end, words, claim) for claim, words in claims if words)
 
 
-def _asked(question: str) -> set[str]:
+def _asked(question: str, stops: frozenset[str]) -> set[str]:
     """Stems that an answer merely echoes. In "A or B?" the choices are not among them."""
     words = find_words(question)
-    choices = {i + step for i, word in enumerate(words) if word.form in ("or", "oder") for step in (-1, 1)}
-    stems = {word.stem for i, word in enumerate(words) if i not in choices and not word.is_unspaced}
-    return stems | {left.stem + right.stem for left, right in pairwise(words) if left.is_unspaced}
+    content = [word for word in words if word.text.casefold() not in stops and not word.is_unspaced]
+    if choices := _CHOICES.search(question):
+        first_choice = [word for word in content if word.end <= choices.start()][-1:]
+        # Before a comma it may be the question's own last word, as in "Which is bigger, A or B?".
+        first_choice = [word for word in first_choice if choices[0][0] == " " or not word.text.islower()]
+        offered = find_words(question, *choices.span())
+        content = [word for word in content if word not in (*first_choice, *offered)]
+    pairs = {left.stem + right.stem for left, right in pairwise(words) if left.is_unspaced}
+    return {word.stem for word in content} | pairs
 
 
 def _chunks(answer: str, words: Sequence[Word], asked: set[str], stops: frozenset[str]) -> list[_Chunk]:
@@ -97,30 +98,42 @@ def _chunks(answer: str, words: Sequence[Word], asked: set[str], stops: frozense
         if pair[0].is_unspaced and pair[0].stem + pair[1].stem in asked
         for w in pair
     }
+    chunks, groups = [], _written_as_one(answer, words)
+    for number, group in enumerate(groups):
+        text = answer[group[0].start : group[-1].end].replace("’", "'")
+        bare = regex.sub(r"'(?:s|m|d|ll|re|ve)$", "", text.casefold())
+        following = answer[group[-1].end : group[-1].end + 2]
+        capital = text[0].isupper() and not regex.match(r"I\b", text)
+        opens_name = (
+            bare in ALSO_NAMES and regex.match(r" [\d\p{Lu}--I]|\.?$", following, regex.V1) is not None
+        )
+        is_acronym = len(text) > 1 and text.isupper()
+        is_name = group[0].is_number or (capital and (number > 0 or is_acronym or opens_name))
+        meaningful = [word for word in group if word.text.casefold() not in stops] or group
+        role: _Role = "echo" if all(word in echoed for word in meaningful) else "new"
+        if not is_name and any(bare in listed for listed in (stops, FRAMING, YES_OR_NO, LINKS)):
+            role = "function"
+        # "no nuts" negates, and "No, it is" does not.
+        if (
+            not is_name
+            and (bare in NEGATIONS or bare.endswith("n't"))
+            and (bare != "no" or following[:1] == " ")
+        ):
+            role = "negation"
+        chunks.append(_Chunk(tuple(group), role, is_name or (capital and role in ("new", "echo"))))
+    return chunks
+
+
+def _written_as_one(answer: str, words: Sequence[Word]) -> list[list[Word]]:
     groups: list[list[Word]] = []
     for word in words:
         last = groups[-1][-1] if groups else None
-        if (
-            last
-            and not (word.is_unspaced or last.is_unspaced)
-            and _GLUE.fullmatch(answer[last.end : word.start])
-        ):
+        spaced = last is not None and not (word.is_unspaced or last.is_unspaced)
+        if last and spaced and _GLUE.fullmatch(answer[last.end : word.start]):
             groups[-1].append(word)
         else:
             groups.append([word])
-
-    chunks, plain = [], stops | _FRAMING_WORDS | _POLAR | _LINKS
-    for number, group in enumerate(groups):
-        text = answer[group[0].start : group[-1].end].replace("’", "'")
-        capital = text[0].isupper() and not regex.match(r"I\b", text)
-        is_name = text[0].isdigit() or (capital and (number > 0 or (len(text) > 1 and text.isupper())))
-        stem = regex.sub(r"'(?:s|m|d|ll|re|ve)$", "", text.casefold())
-        meaningful = [word for word in group if word.text.casefold() not in stops] or group
-        role: _Role = "echo" if all(word in echoed for word in meaningful) else "new"
-        if stem in plain and not is_name:
-            role = "function"
-        chunks.append(_Chunk(tuple(group), role, is_name or (capital and role != "function")))
-    return chunks
+    return groups
 
 
 def _runs(answer: str, chunks: list[_Chunk]) -> list[list[_Chunk]]:
@@ -133,17 +146,18 @@ def _runs(answer: str, chunks: list[_Chunk]) -> list[list[_Chunk]]:
             runs[-1].append(chunk)
         else:
             runs.append([chunk])
-    runs = [run for run in runs if any(chunk.role == "new" for chunk in run)]
-    # A lone verb or adverb beside other phrases is wording, as in "was completed in 1987".
-    return [run for run in runs if len(run) > 1 or not _is_wording(run[0])] or runs
+    runs = [run for run in runs if any(chunk.role != "echo" for chunk in run)]
+    return [run for run in runs if not all(chunk.is_wording for chunk in run)] or runs
 
 
 def _continues(answer: str, left: _Chunk, right: _Chunk) -> bool:
     gap = answer[left.end : right.start]
     both_names, both_new = left.is_name and right.is_name, left.role == right.role == "new"
-    if regex.fullmatch(r"[\p{Zs}·・]*", gap):
+    if left.role == "negation":
+        return regex.fullmatch(r"[\p{L} ]{0,12}", gap) is not None  # "not in Paris"
+    if regex.fullmatch(r"[\p{Zs}·・]*| ?°", gap):
         # A name is judged apart from the plain words around it, but a number keeps its unit.
-        is_amount = left.words[-1].form[0].isdigit() and not _YEAR.fullmatch(left.words[-1].text)
+        is_amount = left.words[-1].is_number and not _YEAR.fullmatch(left.words[-1].text)
         has_unit = is_amount and (right.role == "new" or len(right.words[0].form) < 3)
         unspaced = left.words[-1].is_unspaced or right.words[0].is_unspaced
         return both_names or has_unit or (both_new and (unspaced or not (left.is_name or right.is_name)))
@@ -151,26 +165,15 @@ def _continues(answer: str, left: _Chunk, right: _Chunk) -> bool:
         return True  # "J. K. Rowling", "Marks & Spencer"
     if gap == ", " and left.words[-1].form.isdigit() and len(left.words[-1].form) <= 2:
         return _YEAR.fullmatch(right.words[0].text) is not None  # "July 4, 1776"
-    return gap.strip() in _LINKS and (both_names or (both_new and not (left.is_name or right.is_name)))
-
-
-def _is_wording(chunk: _Chunk) -> bool:
-    word = chunk.words[0]
-    if word.is_unspaced:
-        return True
-    return (
-        not chunk.is_name
-        and len(chunk.words) == 1
-        and regex.search(r"...(?<!e)ed$|....ly$", word.form) is not None
-    )
+    return gap.strip() in LINKS and (both_names or (both_new and not (left.is_name or right.is_name)))
 
 
 def _phrase(answer: str, run: list[_Chunk], claim: tuple[int, int], stops: frozenset[str]) -> Phrase:
     start, end = run[0].start, run[-1].end
-    if answer[start].isdigit() and (sign := _SIGN.search(answer[max(claim[0], start - 3) : start])):
+    if run[0].words[0].is_number and (sign := _SIGN.search(answer[max(claim[0], start - 3) : start])):
         start -= len(sign[0])
     if unit := _UNIT.match(answer, end, claim[1]):
         end = unit.end()
     words = [word for chunk in run for word in chunk.words]
-    meaningful = [word for word in words if word.text not in stops and word.text != "s"]
+    meaningful = [word for word in words if word.text not in stops or word.form in NEGATIONS]
     return Phrase(start, end, tuple(meaningful or words), claim)

@@ -27,6 +27,18 @@ def document_span(index: int) -> str:
     return f"document {index}"
 
 
+def title_span(index: int) -> str:
+    return f"title {index}"
+
+
+def asking_rows(prompt: Prompt) -> range:
+    """The question's tokens or, if a template puts it before the documents, the tokens after those."""
+    question = prompt.span("question")
+    read = max((prompt.span(name).stop for name in prompt.spans if name.startswith("document ")), default=0)
+    length = len(prompt.ids)
+    return question if read <= question.start + 1 else range(min(read, length - 1), length)
+
+
 @dataclass(frozen=True)
 class PromptFormat:
     """A tokenizer's chat template, if it has one, around a system prompt and a template for the turn."""
@@ -83,10 +95,10 @@ class PromptFormat:
     def _turn(self, question: str, documents: Sequence[Document]) -> list[str | Named]:
         listed: list[str | Named] = []
         for index, document in enumerate(documents):
-            if document.text.strip():
+            if document.text.strip() or document.title:
                 listed.append(("\n\n" if listed else "") + ("Document: " if self.is_chat else ""))
                 if document.title:
-                    listed += [Named(f"title {index}", document.title), "\n"]
+                    listed += [Named(title_span(index), document.title), "\n"]
                 listed.append(Named(document_span(index), document.text))
         template = self.turn_template if listed else re.sub(r"\{documents\}\s*", "", self.turn_template)
         fields = {"{documents}": listed, "{question}": [Named("question", question)]}

@@ -65,7 +65,8 @@ def _json(text: str, path: Path) -> list[tuple[str, Any]]:
             value, end = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
             raise InputError(
-                f"{path}, line {error.lineno} is not valid JSON: {error.msg}. Give JSON, JSON Lines or Parquet."
+                f"{path}, line {error.lineno} is not valid JSON: {error.msg}. "
+                "Give JSON, JSON Lines or Parquet."
             ) from None
         except (RecursionError, ValueError):
             raise InputError(

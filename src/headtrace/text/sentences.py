@@ -10,13 +10,16 @@ from headtrace.text.prompt import Offsets
 from headtrace.text.words import guess_language
 
 _LINE = regex.compile(r"[^\r\n\u2028\u2029\f]*(?:\r\n|[\r\n\u2028\u2029\f]|\Z)")
-_MARKER = regex.compile(
-    r"\s*(?:#{1,6}|[-*+•]|\d{1,2}[.)](?! \p{Lu}\p{Ll}+ \d{4}))[ \t]+"
-)  # not "3. Mai 1987"
+_BULLET = regex.compile(r"\s*(?:#{1,6}|[-*+•])[ \t]+")
+_NUMBERED = regex.compile(r"\s*(\d{1,3})[.)][ \t]+(?=\S)")
 _WHOLE_LINE = regex.compile(r"\s*(?:#{1,6}[ \t]|\||```|[-=_*]{3,}\s*$)")  # headings, table rows, rules
 _WRAP_WIDTH = 55  # a shorter line before a capital was ended on purpose, not wrapped
 # sentencex keeps a closing quotation joined to the sentence after it.
 _AFTER_QUOTE = regex.compile(r"""(?<=\p{Ll}[.!?]["”]\s+)(?=\p{Lu})""")
+# Past this length, a "sentence" is probably a list, a log, or text after a stray quotation mark.
+_LONGEST = 600
+_PLAIN_BREAK = regex.compile(r"(?<=[\r\n]|\p{Ll}{2}[.!?] (?=\p{Lu}))")
+_FIELD = regex.compile(r"[\w-]+: ")  # a line such as "port: 80"
 _HAS_WORD = regex.compile(r"[\p{L}\p{N}]")
 
 
@@ -29,7 +32,13 @@ def split_sentences(text: str) -> list[Offsets]:
         block = regex.sub(r"\s", " ", text[start:end])
         cuts = {found["start_index"] for found in sentencex.get_sentence_boundaries(language, block)}
         cuts |= {match.start() for match in _AFTER_QUOTE.finditer(block)}
-        for low, high in pairwise(sorted(cuts | {0, len(block)})):
+        cuts |= {0, len(block)}
+        for low, high in pairwise(sorted(cuts)):
+            if high - low > _LONGEST:
+                cuts |= {
+                    low + match.start() for match in _PLAIN_BREAK.finditer(text[start + low : start + high])
+                }
+        for low, high in pairwise(sorted(cuts)):
             piece = block[low:high]
             if _HAS_WORD.search(piece):
                 sentences.append((start + high - len(piece.lstrip()), start + low + len(piece.rstrip())))
@@ -38,11 +47,16 @@ def split_sentences(text: str) -> list[Offsets]:
 
 def _blocks(text: str) -> Iterator[Offsets]:
     """Runs of lines that a sentence may cross."""
-    start, previous = 0, ""
+    start, previous, items = 0, "", {0}
     for match in _LINE.finditer(text):
         line = match[0].strip()
-        marker = _MARKER.match(match[0])
+        marker = _BULLET.match(match[0])
+        # A number marks a list item only where it carries on a count. Otherwise it is part of the text.
+        if (numbered := _NUMBERED.match(match[0])) and int(numbered[1]) - 1 in items and "\n" in text:
+            marker = numbered
+            items.add(int(numbered[1]))
         wrapped = line and previous and (line[0].islower() or len(previous) >= _WRAP_WIDTH)
+        wrapped = wrapped and not (_FIELD.match(line) and _FIELD.match(previous))
         if marker or not wrapped or _WHOLE_LINE.match(line) or _WHOLE_LINE.match(previous):
             yield start, match.start()
             start = match.start() + (marker.end() if marker else 0)

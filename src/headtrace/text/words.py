@@ -9,12 +9,12 @@ import regex
 # Scripts written without spaces: each character counts as a word.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{_UNSPACED}]]"
-_WORD = regex.compile(
-    rf"[[{_UNSPACED}]&&[\p{{L}}\p{{N}}]]\p{{M}}*|{_LETTER}(?:{_LETTER}|\p{{M}}|(?<=\d)[.,](?=\d))*", regex.V1
-)
+_SIGN = r"(?:(?<=^|[\s(])(?:[-−]\.?|\.)(?=\d))?"  # -5 and .5 are not 5
+_SPACED_WORD = rf"{_SIGN}{_LETTER}(?:{_LETTER}|\p{{M}}|(?<=\d)[.,](?=\d))*"
+_WORD = regex.compile(rf"[[{_UNSPACED}]&&[\p{{L}}\p{{N}}]]\p{{M}}*|{_SPACED_WORD}", regex.V1)
 _IS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
 _SUFFIX = regex.compile(r"(?<=\p{L}{3})(?:ing|ed|es|s|e)$|(?<=^\p{L}[iys]e)d$")
-_STEM_LENGTH = 6
+_STEM_LENGTH = 7
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
 _NUMBERS = {word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())}
 _STOP_LISTS = {
@@ -22,7 +22,7 @@ _STOP_LISTS = {
     "nl": "DUTCH", "sv": "SWEDISH", "ru": "RUSSIAN",
 }  # fmt: skip
 # The published Chinese list has many characters that are also parts of ordinary words.
-_UNSPACED_STOPS = "的了是在和与及或也就都而被把这那其之于为从由他她它吗呢谁哪什么はがのをにでとすしたまかへも"
+_UNSPACED_STOPS = "的了是在和与及或也就而被把这那其之于为从由他她它吗呢谁哪什么はがのをにでとすしたまかへも"
 
 
 class Word(NamedTuple):
@@ -31,6 +31,10 @@ class Word(NamedTuple):
     text: str
     form: str  # without case, accents or thousands separators
     stem: str  # also without its ending, so that "opened" matches "open"
+
+    @property
+    def is_number(self) -> bool:
+        return self.text.lstrip("-−.")[0].isdigit()
 
     @property
     def is_unspaced(self) -> bool:
@@ -45,7 +49,8 @@ def find_words(text: str, start: int = 0, end: int | None = None) -> tuple[Word,
 @lru_cache(maxsize=2**16)
 def _forms(word: str) -> tuple[str, str]:
     form = regex.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", word.casefold()))
-    form = regex.sub(r"(?<=\d),(?=\d{3})|(?<=\d)(?:st|nd|rd|th)$", "", _NUMBERS.get(form, form))
+    form = regex.sub(r"^(-?)\.", r"\g<1>0.", form.replace("−", "-"))
+    form = regex.sub(r"(?<=[1-9]\d*),(?=\d{3})|(?<=\d)(?:st|nd|rd|th)$", "", _NUMBERS.get(form, form))
     # Numbers and codes match whole or not at all.
     return form, form if regex.search(r"\d", form) else _SUFFIX.sub("", form)[:_STEM_LENGTH]
 
