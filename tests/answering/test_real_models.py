@@ -1,9 +1,11 @@
 """Verdicts of real models with their shipped profiles."""
 
+from pathlib import Path
+
 import pytest
 from tiny import BRIDGE, QUESTION, SOUP
 
-from headtrace import Tracer
+from headtrace import Tracer, read_documents
 
 pytestmark = pytest.mark.real_model
 
@@ -133,6 +135,14 @@ def test_each_wrong_number_gets_its_conflict(tracer):
     answer = "It opened in 1978. It is 500 m long."
     result = tracer.trace("When did the Velmor bridge open, and how long is it?", [BRIDGE], answer)
     assert [quotes(span.conflicts) for span in result.spans] == [[OPENED], ["It is 412 m long."]]
+
+
+def test_a_rewording_is_no_conflict_and_a_wrong_year_is(tracer):
+    documents = read_documents(Path(__file__).parents[2] / "examples" / "documents")
+    answer = "The bridge opened in 1978. It crosses the Arle estuary."
+    result = tracer.trace("Tell me about the Velmor bridge.", documents, answer)
+    conflicts = {span.text: quotes(span.conflicts) for span in result.spans if span.conflicts}
+    assert conflicts == {"1978": ["The bridge opened in 1987."]}
 
 
 def test_words_read_from_a_title_are_read(tracer):

@@ -28,6 +28,7 @@ def build_result(model: str, reading: Reading, judge: Judge, thresholds: Thresho
         judgements = [Judgement(0.0, 0.0, np.zeros(0), np.zeros(0)) for _ in exchange.phrases]
     judgements = _with_one_claimant(exchange.phrases, judgements, thresholds)
     spans = [_span(exchange, *pair, thresholds) for pair in zip(exchange.phrases, judgements, strict=True)]
+    _drop_rewordings(exchange.phrases, spans)
     spans = _merged(exchange, spans)
     used = {one.document for span in spans if span.source != "unsure" for one in span.citations}
     documents = [
@@ -85,6 +86,17 @@ def _span(exchange: Exchange, phrase: Phrase, judgement: Judgement, thresholds: 
             if judgement.conflict[at] >= thresholds.conflict
         ],
     )
+
+
+def _drop_rewordings(phrases: Sequence[Phrase], spans: list[Span]) -> None:
+    """A lone plain word on the way to something read from a sentence rewords it, as "runs" for "leaves"."""
+    cited_later: set[tuple[object, ...]] = set()
+    for phrase, span in zip(reversed(phrases), reversed(spans), strict=True):
+        if span.text.isalpha() and span.text.islower():
+            span.conflicts = [
+                one for one in span.conflicts if (phrase.claim, one.document, one.start) not in cited_later
+            ]
+        cited_later |= {(phrase.claim, one.document, one.start) for one in span.citations}
 
 
 def _citation(exchange: Exchange, index: int, score: float, phrase: Phrase | None) -> Citation:

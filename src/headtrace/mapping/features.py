@@ -45,7 +45,7 @@ class ReadingFeatures:
         features = {
             "lens": np.arcsinh(lens),
             "opens_answer": float(positions[0] == 0),
-            "length": np.log(len(positions)),
+            "closed_total": -np.log1p(-scores[:, 1, 1].sum()),
         }
         for book, (first, whole, behind) in zip(("open", "closed"), scores.transpose(1, 2, 0), strict=True):
             features |= {
@@ -82,15 +82,18 @@ class ReadingFeatures:
     def phrase_words(self, phrase: int) -> dict[str, np.ndarray]:
         if phrase not in self._worded:
             own, overlap = self.exchange.phrases[phrase], self._overlap
-            claim, words = overlap.claim(own), overlap.words(own)
+            # The same words with the opposite sense count as a wrong detail, not as a match.
+            claim, opposed = overlap.claim(own), overlap.opposed(own)
             about = np.maximum(overlap.share(claim), self._asked_words["asked"])
             about_document = np.maximum(overlap.share(claim, "document"), self._asked_words["asked_document"])
             self._worded[phrase] = {
-                "words": words,
-                "exact": overlap.exact(own),
-                "lacks_number": overlap.lacks_number(own),
+                "words": overlap.words(own) * (1 - opposed),
+                "exact": overlap.exact(own) * (1 - opposed),
+                "lacks_detail": np.maximum(overlap.lacks_number(own), opposed),
                 "lacks_name": overlap.lacks_name(own),
                 "quoted": overlap.quoted(own),
+                "lead_in": overlap.lead_in(own),
+                "like_number": overlap.like_number(own),
                 "claimed": overlap.share(claim),
                 "claimed_previous": overlap.share(claim, "previous"),
                 "claimed_document": overlap.share(claim, "document"),
@@ -116,7 +119,7 @@ class ReadingFeatures:
 
 def _attention(views: tuple[str, ...], attention: np.ndarray, mixes: Mixes) -> dict[str, np.ndarray]:
     """For each view, how much attention a sentence gets, and how far it is behind the one that gets most."""
-    features = {}
+    features: dict[str, np.ndarray] = {}
     for view, by_head in zip(views, attention, strict=True):
         heads = np.flatnonzero(mixes[view])
         level = np.log(mixes[view][heads] @ by_head[heads].astype(float) + _FLOOR)

@@ -23,7 +23,8 @@ def _signs(up: Sequence[str], down: Sequence[str] = (), either: Sequence[str] = 
 _ASKED = ("asked", "asked_previous", "asked_document")
 _CLAIMED = ("claimed", "claimed_previous", "claimed_document", "about", "about_document")
 _MATCHED = ("words", "exact", "quoted", "claimed_near", "asked_near")
-_LACKS = ("lacks_number", "lacks_name")
+_RIVAL = ("about_behind", "lead_in", "like_number")
+_LACKS = ("lacks_detail", "lacks_name")
 _OPEN, _CLOSED = (
     [f"{book}_{part}" for part in ("first", "mean", "least", "behind", "greedy")]
     for book in ("open", "closed")
@@ -45,9 +46,10 @@ _SOURCE = _signs(
     ],
     [*_LACKS, *_CLOSED],
 )
-_KNOWN = _signs(_CLOSED, either=["opens_answer", "length"])
+# A model seldom opens with the bare answer, however well it knows it.
+_KNOWN = _signs([*_CLOSED, "closed_total"], either=["opens_answer"])
 _CONFLICT = _signs(
-    [*_SENTENCE_VIEWS, *(f"{view}_behind" for view in _SENTENCE_VIEWS), *_ASKED, *_CLAIMED, "about_behind"],
+    [*_SENTENCE_VIEWS, *(f"{view}_behind" for view in _SENTENCE_VIEWS), *_ASKED, *_CLAIMED, *_RIVAL],
     ["gain", "open_behind"],
     ["size"],
 )

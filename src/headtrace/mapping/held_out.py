@@ -1,6 +1,7 @@
 """Score the whole fit, choice of heads included, on each part of the rows in turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,12 +47,13 @@ def held_out_scores(
     everywhere, sourced = np.ones(len(judged), dtype=bool), stated & (gold >= 0)
 
     scores = {}
-    for name, metric, rows, ours, baseline in [
+    figures: list[tuple[str, Callable[..., float], np.ndarray, tuple[Any, ...], tuple[Any, ...]]] = [
         ("source AUC", auc, everywhere, (stated, read), (stated, found)),
         ("source AUC, answer in the documents", auc, found, (stated, read), (stated, found)),
         ("balanced accuracy", balanced_accuracy, everywhere, (stated, right), (stated, found == stated)),
         ("first citation", np.mean, sourced, (cited,), (searched,)),
-    ]:
+    ]
+    for name, metric, rows, ours, baseline in figures:
         if score := measure(metric, groups[rows], *(column[rows] for column in ours)):
             score.baseline = round(float(metric(*(column[rows] for column in baseline))), 4)
             scores[name] = score

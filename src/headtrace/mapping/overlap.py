@@ -7,9 +7,11 @@ import numpy as np
 
 from headtrace.text.exchange import Exchange
 from headtrace.text.phrases import Phrase
+from headtrace.text.vocabulary import NEGATIONS
 from headtrace.text.words import Word, find_words, guess_language, stop_words
 
 _NEAR = 8  # words on either side of a match
+_LEAD_IN = 4  # words
 _LONGEST_RUN = 12  # words; a longer quotation is no more telling
 
 
@@ -27,6 +29,7 @@ class Overlap:
             for term in {word.stem for word in sentence.words} | set(self._terms(sentence.words)):
                 self._holders[term].append(index)
         self.answer_words = find_words(exchange.answer)
+        self._asks_negation = any(map(_negates, find_words(exchange.question)))
         self.question = self._terms(find_words(exchange.question))
 
     def claim(self, phrase: Phrase) -> list[str]:
@@ -49,6 +52,22 @@ class Overlap:
         for index, title in self._titled.items():
             has[:, index] |= [any(word.stem == other.stem for other in title) for word in phrase.words]
         return has.mean(0)
+
+    def opposed(self, phrase: Phrase) -> np.ndarray:
+        """Whether just one of the two negates the phrase's words, as "not safe" against "is safe"."""
+        opposed = np.zeros(len(self._sentences))
+        if any(map(_negates, phrase.words)):
+            return np.array([not any(map(_negates, one.words)) for one in self._sentences], dtype=float)
+        start, end = phrase.claim
+        if self._asks_negation or any(
+            _negates(word) for word in self.answer_words if start <= word.start < end
+        ):
+            return opposed
+        for index in self._holders.get(phrase.words[0].stem, ()):
+            words = self._sentences[index].words
+            places = [at for at, word in enumerate(words) if word.stem == phrase.words[0].stem]
+            opposed[index] = all(_ends_in_negation(words[max(0, at - 2) : at]) for at in places)
+        return opposed
 
     def lacks_number(self, phrase: Phrase) -> np.ndarray:
         """Whether the sentence lacks one of the phrase's numbers, as when only the day of a date is wrong."""
@@ -82,6 +101,24 @@ class Overlap:
                 before = _common(self.answer_words[:first][::-1], words[:at][::-1])
                 quoted[index] = max(quoted[index], min(before + after - own, _LONGEST_RUN))
         return np.log1p(quoted) / np.log1p(_LONGEST_RUN)
+
+    def lead_in(self, phrase: Phrase) -> np.ndarray:
+        """How many of the words that lead up to the phrase stand in a row in the sentence, 0 to 1."""
+        before = [word for word in self.answer_words if phrase.claim[0] <= word.start < phrase.start][::-1]
+        runs = np.zeros(len(self._sentences))
+        for index in self._holders.get(before[0].stem, ()) if before else ():
+            words = self._sentences[index].words[::-1]
+            runs[index] = max(_common(before, words[at : at + _LEAD_IN]) for at in range(len(words)))
+        return np.maximum(runs - 1, 0) / (_LEAD_IN - 1)
+
+    def like_number(self, phrase: Phrase) -> np.ndarray:
+        """Whether the sentence has another number as long as one of the phrase's."""
+        own = {word.form for word in phrase.words if word.is_number}
+        lengths = set(map(len, own))
+        alike = [
+            term for term in self._holders if term.isdigit() and len(term) in lengths and term not in own
+        ]
+        return self._has(alike).any(0).astype(float)
 
     def near(self, phrase: Phrase, terms: Sequence[str]) -> np.ndarray:
         """The share of `terms` close to where the sentence has the phrase's words."""
@@ -125,6 +162,17 @@ class Overlap:
         """A term that many sentences share says less about any one of them."""
         weights = np.array([max(1, len(self._holders.get(term, ()))) ** -0.5 for term in terms])
         return weights / max(weights.sum(), 1e-9)
+
+
+def _negates(word: Word) -> bool:
+    return word.text == "t" or (word.form in NEGATIONS and word.text != "No")  # "isn't", but not "No. 5"
+
+
+def _ends_in_negation(words: Sequence[Word]) -> bool:
+    """As "not" and "not in" do, and "not until" does not."""
+    if words and words[-1].form in ("a", "an", "the", "in", "on", "at", "by", "be"):
+        words = words[:-1]
+    return bool(words) and _negates(words[-1])
 
 
 def _spaced(words: Iterable[Word]) -> str:

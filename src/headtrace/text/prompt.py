@@ -142,7 +142,12 @@ def _spelled_out(
     if tokenizer not in _plain_tokenizers:
         # A private copy with no added tokens: the caller's tokenizer may be in use by other threads.
         backend = tokenizer.backend_tokenizer
-        bare = {"added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
+        bare: dict[str, Any] = {
+            "added_tokens": [],
+            "post_processor": None,
+            "truncation": None,
+            "padding": None,
+        }
         _plain_tokenizers[tokenizer] = type(backend).from_str(json.dumps(json.loads(backend.to_str()) | bare))
     encoded = _plain_tokenizers[tokenizer].encode(text[start:end], add_special_tokens=False)
     if end - start > 1 and any(token in controls for token in encoded.ids):

@@ -101,7 +101,10 @@ class PromptFormat:
                     listed += [Named(title_span(index), document.title), "\n"]
                 listed.append(Named(document_span(index), document.text))
         template = self.turn_template if listed else re.sub(r"\{documents\}\s*", "", self.turn_template)
-        fields = {"{documents}": listed, "{question}": [Named("question", question)]}
+        fields: dict[str, list[str | Named]] = {
+            "{documents}": listed,
+            "{question}": [Named("question", question)],
+        }
         pieces = re.split(r"(\{documents\}|\{question\})", template)
         return [part for piece in pieces for part in fields.get(piece, [piece])]
 
@@ -111,7 +114,10 @@ class PromptFormat:
             frame = self._chat_frame(with_system=bool(system))
         else:
             frame = f"{_SYSTEM_SLOT}\n\n{_USER_SLOT}" if system else _USER_SLOT
-        slots = {_SYSTEM_SLOT: [Named("system", system or "")], _USER_SLOT: turn}
+        slots: dict[str, list[str | Named]] = {
+            _SYSTEM_SLOT: [Named("system", system or "")],
+            _USER_SLOT: turn,
+        }
         pieces = re.split(f"({_SYSTEM_SLOT}|{_USER_SLOT})", frame)
         return [part for piece in pieces for part in slots.get(piece, [piece])]
 
