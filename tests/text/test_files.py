@@ -58,6 +58,12 @@ def test_a_folder_gives_its_text_files_and_says_what_it_left_out(tmp_path, caplo
     assert "c.pdf" in caplog.text
 
 
+def test_an_empty_file_is_kept_and_reported(tmp_path, caplog):
+    (tmp_path / "a.txt").touch()
+    assert [document.text for document in read_documents([tmp_path])] == [""]
+    assert "a.txt is empty" in caplog.text
+
+
 def test_files_with_one_name_get_different_ids(tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()

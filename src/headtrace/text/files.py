@@ -82,10 +82,14 @@ def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
             name = file.relative_to(path).as_posix() if is_folder else file.name
             found.setdefault(Path(os.path.realpath(file)), (file, name))
     names = [name for _, name in found.values()]
-    return [
+    documents = [
         Document(read_text(file), id=_readable(name if names.count(name) == 1 else file.as_posix()))
         for file, name in found.values()
     ]
+    for document in documents:
+        if not document.text.strip():
+            _log.warning("%s is empty.", document.id)
+    return documents
 
 
 def _readable(name: str) -> str:
