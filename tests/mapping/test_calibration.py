@@ -111,7 +111,8 @@ def test_the_reference_models_have_profiles():
         "openai-community/gpt2",
         *(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")),
     }
-    assert all(score.value > score.baseline for summary in summaries for score in summary.held_out.values())
+    rankings = [summary.held_out["source AUC"] for summary in summaries]
+    assert all(score.low > score.baseline for score in rankings)
 
 
 @pytest.mark.real_model
