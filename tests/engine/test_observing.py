@@ -75,7 +75,7 @@ def test_the_lens_of_all_heads_adds_up_to_the_logits(model, prompt):
 def test_reading_in_chunks_changes_nothing(model, prompt, monkeypatch):
     options = {"record": Record(rows="all", outputs=True), "edits": [Ablate("L0H1", rows=range(2, 9))]}
     whole = model.run(prompt, ANSWER, **options)
-    monkeypatch.setattr("headtrace.engine.model._CHUNK", 4)
+    monkeypatch.setattr("headtrace.engine.feeding._CHUNK", 4)
     chunked = model.run(prompt, ANSWER, **options)
     assert_close(chunked.logits, whole.logits, **CLOSE)
     assert_close(chunked.recording.patterns, whole.recording.patterns, **CLOSE)

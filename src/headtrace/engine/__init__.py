@@ -11,15 +11,17 @@ from headtrace.engine.edits import (
     SplitSoftmax,
 )
 from headtrace.engine.heads import Head
-from headtrace.engine.lens import head_logits
-from headtrace.engine.model import Model, Prefix, Run
-from headtrace.engine.recording import Record, Recording
+from headtrace.engine.jobs import Job, Prefix, Run
+from headtrace.engine.lens import head_logits, stream_logits
+from headtrace.engine.model import Model
+from headtrace.engine.recording import Record, Recording, Stream
 from headtrace.text.prompt import Named, Prompt
 
 __all__ = [
     "Ablate",
     "Edit",
     "Head",
+    "Job",
     "Model",
     "Named",
     "Patch",
@@ -33,5 +35,7 @@ __all__ = [
     "ShiftQuery",
     "Site",
     "SplitSoftmax",
+    "Stream",
     "head_logits",
+    "stream_logits",
 ]

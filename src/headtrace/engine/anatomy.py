@@ -24,6 +24,7 @@ class Layer:
     """The parts of one attention layer."""
 
     heads: int
+    block: nn.Module  # attention and the MLP, from residual stream to residual stream
     projection: nn.Module
     norm_after: nn.Module | None  # Gemma 2, Gemma 3 and OLMo 2 normalise the attention output
     residual_scale: float
@@ -76,7 +77,7 @@ def examine(module: Any) -> Anatomy:
         if not stock.isfinite().all():  # eager q.k can overflow float16
             with attention_set_to(module, "sdpa"):
                 stock = module(ids, use_cache=False).logits[0].float()
-        with attention_set_to(module, NAME), calling(call), ExitStack() as hooks:
+        with attention_set_to(module, NAME), calling([call]), ExitStack() as hooks:
             for name, part in module.named_modules():
                 if _is_norm(part) or name.rpartition(".")[2] in _PROJECTIONS:
                     hooks.enter_context(part.register_forward_hook(_remember(seen)))
@@ -141,5 +142,7 @@ def _layers(
             ),
             None,
         )
-        layers[number] = Layer(heads, projection, norm_after, getattr(block, "residual_multiplier", 1.0))
+        layers[number] = Layer(
+            heads, block, projection, norm_after, getattr(block, "residual_multiplier", 1.0)
+        )
     return layers

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -54,45 +55,67 @@ def attention(
 ) -> tuple[Tensor, None]:
     """transformers' attention interface: [batch, heads, rows, width] in, [batch, rows, heads, width] out."""
     # With no call of ours in this thread, the owner is using the model: give plain attention.
-    call = CURRENT.get() or Call(positions=range(key.shape[2] - query.shape[2], key.shape[2]))
+    ours = CURRENT.get()
+    calls = ours or [Call(positions=range(key.shape[2] - query.shape[2], key.shape[2]))] * len(query)
     layer: Any = getattr(module, "layer_idx", None)
     every_head = range(query.shape[1])
     softcap, sinks, scaling = kwargs.pop("softcap", None), kwargs.pop("s_aux", None), kwargs.get("scaling")
-    if call.callers is not None:
-        call.callers.append((module, query.shape[1]))
-    if call.active(layer, "query"):
-        query = call.apply(layer, "query", query[0], every_head, call.positions, range(0))[None]
+    if (callers := calls[0].callers) is not None:
+        callers.append((module, query.shape[1]))
+    if shifted := [(item, call) for item, call in enumerate(calls) if call.active(layer, "query")]:
+        query = query.clone()
+        for item, call in shifted:
+            own = query[item, :, -len(call.positions) :]
+            own.copy_(call.apply(layer, "query", own, every_head, call.positions, range(0)))
 
     def inputs(item: int) -> _Inputs:
-        mask = None if attention_mask is None else attention_mask[item % len(attention_mask)]
+        positions = calls[item].positions
+        rows, columns = slice(-len(positions), None), slice(-positions.stop, None)  # without the padding
+        mask = None
+        if attention_mask is not None:
+            mask = attention_mask[item % len(attention_mask), :, rows, : key.shape[2]][..., columns]
         scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-        return _Inputs(
-            layer, query[item], key[item], value[item], mask, scale, softcap, sinks, call.positions
-        )
+        keys, values = key[item, :, columns], value[item, :, columns]
+        return _Inputs(layer, query[item, :, rows], keys, values, mask, scale, softcap, sinks, positions)
 
-    if softcap is not None or sinks is not None or call.callers is not None:
-        # The fused kernel knows neither caps nor sinks.
-        z = query.new_empty(len(query), query.shape[2], query.shape[1], value.shape[-1])
-        for item in range(len(query)):
-            _write(z[item], inputs(item), every_head, call.positions, call)
+    # The fused kernel knows neither caps nor sinks.
+    explicit = softcap is not None or sinks is not None or callers is not None
+    if explicit:
+        z = query.new_zeros(len(query), query.shape[2], query.shape[1], value.shape[-1])
+    elif len(ours) > 1 and query.shape[2] == 1 and attention_mask is not None:
+        z = _padded_step(query, key, value, attention_mask, scaling)
     else:
         z, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
-        if edits := call.active(layer, "scores") + call.active(layer, "weights"):
+
+    for item, call in enumerate(calls):
+        if explicit and call.positions:
+            _write(z[item], inputs(item), every_head, call.positions, call)
+        elif edits := call.active(layer, "scores") + call.active(layer, "weights"):
             heads = sorted({head.index for edit in edits for head in edit.heads})
             hull = range(min(edit.rows.start for edit in edits), max(edit.rows.stop for edit in edits))
-            _write(z[0], inputs(0), heads, overlap(hull, call.positions), call)
-
-    # Recording never writes to z, so it cannot change what the model says.
-    recorder = call.recorder
-    if recorder and recorder.record.patterns and layer in recorder.indices and call.recorded_rows():
-        recorded = inputs(0)
-        for rows, weights in _weights(recorded, recorder.indices[layer], call.recorded_rows(), call):
-            recorder.add_pattern(layer, rows, recorded.columns, weights)
+            _write(z[item], inputs(item), heads, overlap(hull, call.positions), call)
+        # Recording never writes to z, so it cannot change what the model says.
+        recorder = call.recorder
+        if recorder and recorder.record.patterns and layer in recorder.indices and call.recorded_rows():
+            recorded = inputs(item)
+            for rows, weights in _weights(recorded, recorder.indices[layer], call.recorded_rows(), call):
+                recorder.add_pattern(layer, rows, recorded.columns, weights)
     return z, None
+
+
+def _padded_step(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float | None) -> Tensor:
+    """One row per sequence. Given a mask, transformers would copy the whole cache for each shared head."""
+    batch, heads, _, width = query.shape
+    by_key = (batch, key.shape[1], heads // key.shape[1], -1)  # the heads that share a key become its rows
+    mask = mask[..., : key.shape[2]].to(query.device)
+    mask = mask if mask.shape[1] == 1 else mask.expand(batch, -1, -1, -1).reshape(by_key)
+    z = scaled_dot_product_attention(query.reshape(by_key), key, value, mask, scale=scaling or width**-0.5)
+    return z.reshape(batch, 1, heads, -1)
 
 
 def _write(z: Tensor, inputs: _Inputs, heads: Sequence[int], rows: range, call: Call) -> None:
     """Compute these heads and rows explicitly, into z: [rows, heads, width]."""
+    z = z[-len(inputs.rows) :]
     value = inputs.shared(inputs.value, heads)
     for block, weights in _weights(inputs, heads, rows, call):
         z[within(block, inputs.rows), list(heads)] = (weights @ value).transpose(0, 1).to(z.dtype)
@@ -126,7 +149,7 @@ def _masked(scores: Tensor, inputs: _Inputs, heads: list[int], block: range) -> 
         rows = torch.arange(block.start, block.stop, device=scores.device)
         mask = torch.arange(inputs.columns.start, inputs.columns.stop, device=scores.device) <= rows[:, None]
     else:
-        mask = inputs.mask[:, within(block, inputs.rows), : scores.shape[-1]].to(scores.device)
+        mask = inputs.mask[:, within(block, inputs.rows)].to(scores.device)
         mask = mask if len(mask) == 1 else mask[heads]
     if mask.dtype != torch.bool:
         return scores + mask

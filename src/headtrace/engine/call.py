@@ -24,11 +24,11 @@ class PlacedEdit:
 
 @dataclass
 class Call:
-    """What the attention function and the hooks must do in the forward pass now running."""
+    """What the attention function and the hooks must do for one sequence of the pass now running."""
 
     recorder: Recorder | None = None
     edits: dict[tuple[int, str], list[PlacedEdit]] = field(default_factory=dict)  # by (layer, stage)
-    positions: range = range(0)  # of the tokens being fed
+    positions: range = range(0)  # of the tokens being fed; any padding comes before them
     # Set while a model is being checked: compute every head explicitly, and note who called.
     callers: list[tuple[nn.Module, int]] | None = None
 
@@ -62,12 +62,13 @@ class Call:
         return edited
 
 
-CURRENT: ContextVar[Call | None] = ContextVar("headtrace_call", default=None)
+# One call for each sequence of the batch.
+CURRENT: ContextVar[Sequence[Call]] = ContextVar("headtrace_calls", default=())
 
 
 @contextmanager
-def calling(call: Call | None) -> Iterator[None]:
-    token = CURRENT.set(call)
+def calling(calls: Sequence[Call]) -> Iterator[None]:
+    token = CURRENT.set(calls)
     try:
         yield
     finally:

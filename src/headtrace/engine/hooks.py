@@ -1,48 +1,83 @@
-"""Read and edit head outputs where they enter the output projection, since some families gate them first."""
+"""Hooks on the residual stream and on head outputs.
+
+Head outputs are read and edited where they enter the output projection, since some families gate them first.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from headtrace.engine.anatomy import Anatomy
 from headtrace.engine.call import CURRENT
 from headtrace.engine.norms import norm_scale
+from headtrace.engine.recording import Recorder
 from headtrace.engine.rows import within
 
 
 @contextmanager
 def hooks_on(anatomy: Anatomy) -> Iterator[None]:
     with ExitStack() as stack:
-        stack.enter_context(anatomy.final_norm.register_forward_pre_hook(partial(_before_norm, None)))
+        keep = stack.enter_context
+        keep(anatomy.final_norm.register_forward_pre_hook(partial(_before_norm, None)))
         for number, layer in anatomy.layers.items():
-            hook = partial(_before_projection, number, layer.heads)
-            stack.enter_context(layer.projection.register_forward_pre_hook(hook))
+            keep(layer.projection.register_forward_pre_hook(partial(_before_projection, number, layer.heads)))
             if layer.norm_after is not None:
-                stack.enter_context(layer.norm_after.register_forward_pre_hook(partial(_before_norm, number)))
+                keep(layer.norm_after.register_forward_pre_hook(partial(_before_norm, number)))
+            writer = layer.norm_after or layer.projection
+            keep(writer.register_forward_hook(partial(_after_attention, number, layer.residual_scale)))
+            keep(layer.block.register_forward_hook(partial(_after_block, number), with_kwargs=True))
         yield
+
+
+def _own_rows(hidden: Tensor, item: int) -> Tensor:
+    """[rows, width]: one sequence's rows of a batch, without its padding."""
+    calls = CURRENT.get()
+    return hidden.reshape(len(calls), -1, hidden.shape[-1])[item, -len(calls[item].positions) :]
+
+
+def _recorded(hidden: Tensor, *wanted: str) -> Iterator[tuple[Recorder, Tensor]]:
+    """The recorded rows of each sequence whose record asks for any of `wanted`."""
+    for item, call in enumerate(CURRENT.get()):
+        recorder, rows = call.recorder, call.recorded_rows()
+        if recorder and rows and any(getattr(recorder.record, name) for name in wanted):
+            yield recorder, _own_rows(hidden, item)[within(rows, call.positions)]
 
 
 def _before_projection(
     layer: int, heads: int, _: nn.Module, inputs: tuple[Tensor, ...]
 ) -> tuple[Tensor, ...] | None:
-    call = CURRENT.get()
-    if call is None:
-        return None
-    recorder, edited = call.recorder, call.active(layer, "output")
-    recorded = recorder and recorder.record.outputs and layer in recorder.indices and call.recorded_rows()
-    if not (edited or recorded):
-        return None
-    z = inputs[0].reshape(len(call.positions), heads, -1).transpose(0, 1)  # [heads, rows, width]
-    z = call.apply(layer, "output", z, range(heads), call.positions, range(0))
-    if recorder and recorded:
-        recorder.add_output(layer, z[recorder.indices[layer], within(recorded, call.positions)])
-    return (z.transpose(0, 1).reshape(inputs[0].shape), *inputs[1:]) if edited else None
+    hidden = inputs[0]
+    if edited := [(item, call) for item, call in enumerate(CURRENT.get()) if call.active(layer, "output")]:
+        hidden = hidden.clone(memory_format=torch.contiguous_format)
+        for item, call in edited:
+            z = _own_rows(hidden, item).unflatten(1, (heads, -1)).transpose(0, 1)  # [heads, rows, width]
+            z.copy_(call.apply(layer, "output", z, range(heads), call.positions, range(0)))
+    for recorder, rows in _recorded(hidden, "outputs"):
+        if layer in recorder.indices:
+            recorder.add_output(
+                layer, rows.unflatten(1, (heads, -1)).transpose(0, 1)[recorder.indices[layer]]
+            )
+    return (hidden, *inputs[1:]) if edited else None
 
 
 def _before_norm(layer: int | None, norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-    call = CURRENT.get()
-    if call and call.recorder and call.recorder.record.outputs and (rows := call.recorded_rows()):
-        hidden = inputs[0].reshape(len(call.positions), -1)[within(rows, call.positions)]
-        call.recorder.add_scale(layer, norm_scale(norm, hidden))
+    for recorder, rows in _recorded(inputs[0], "outputs", "stream"):
+        recorder.add_scale(layer, norm_scale(norm, rows))
+
+
+def _after_attention(layer: int, scale: float, _: nn.Module, __: object, output: Tensor) -> None:
+    for recorder, rows in _recorded(output, "stream"):
+        recorder.add_stream("attention", layer, rows * scale)
+
+
+def _after_block(
+    layer: int, _: nn.Module, inputs: tuple[Tensor, ...], named: dict[str, Any], output: Any
+) -> None:
+    before = inputs[0] if inputs else named["hidden_states"]
+    for part, hidden in (("before", before), ("after", output if torch.is_tensor(output) else output[0])):
+        for recorder, rows in _recorded(hidden, "stream"):
+            recorder.add_stream(part, layer, rows)

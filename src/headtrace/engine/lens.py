@@ -1,4 +1,4 @@
-"""The per-head logit lens: what each head adds directly to a token's logit."""
+"""The logit lens: what a head, a block or the whole residual stream adds directly to a token's logit."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from headtrace.engine.heads import Head
 from headtrace.engine.model import Model
 from headtrace.engine.norms import frozen_norm
 from headtrace.engine.placement import parameter_of
-from headtrace.engine.recording import Recording
+from headtrace.engine.recording import Recording, Stream
 from headtrace.engine.rows import within
 from headtrace.errors import InputError
 
@@ -41,10 +41,27 @@ def head_logits(
     writes = frozen_norm(model._anatomy.final_norm, writes, recording._norm_scales[None][at])
     if tokens is None:
         return (writes @ unembedding.float().T).cpu()
+    return torch.einsum("hrd,r...d->hr...", writes, _directions(unembedding, tokens, rows)).cpu()
+
+
+@torch.inference_mode()
+def stream_logits(model: Model, recording: Recording, tokens: Sequence[int] | Tensor) -> Stream:
+    """The residual stream and each block's share of it, through the frozen final norm and the unembedding.
+
+    `tokens` gives one id or k ids per recorded row, for tensors of [layers, rows] or [layers, rows, k].
+    The unembedding is centred, so a logit is relative to the mean over the vocabulary. Biases are left out.
+    """
+    parts, unembedding = recording.stream, parameter_of(model.module.get_output_embeddings())
+    directions = _directions(unembedding, tokens, recording.rows) - unembedding.mean(0, dtype=torch.float32)
+    normed = (frozen_norm(model._anatomy.final_norm, part, recording._norm_scales[None]) for part in parts)
+    return Stream(*(torch.einsum("lrd,r...d->lr...", part, directions.cpu()) for part in normed))
+
+
+def _directions(unembedding: Tensor, tokens: Sequence[int] | Tensor, rows: range) -> Tensor:
     ids = torch.as_tensor(tokens, dtype=torch.long, device=unembedding.device)
     if ids.ndim == 0 or len(ids) != len(rows):
         raise InputError(f"The lens needs tokens for each of {len(rows)} rows, but got {tuple(ids.shape)}.")
-    return torch.einsum("hrd,r...d->hr...", writes, unembedding[ids].float()).cpu()
+    return unembedding[ids].float()
 
 
 def _written(model: Model, recording: Recording, head: Head, z: Tensor, at: slice) -> Tensor:

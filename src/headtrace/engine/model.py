@@ -1,62 +1,27 @@
 """Run a Hugging Face causal model with its heads observed or edited."""
 
-import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache
 
 from headtrace.engine.anatomy import examine
 from headtrace.engine.attachment import attached
-from headtrace.engine.call import Call, calling
-from headtrace.engine.cpu import fast_linear
+from headtrace.engine.call import Call
 from headtrace.engine.edits import STAGES, Edit, stages_of
+from headtrace.engine.feeding import Feeder
 from headtrace.engine.heads import Head, HeadsLike, as_heads
 from headtrace.engine.hooks import hooks_on
+from headtrace.engine.jobs import Job, Prefix, Run, Tokens, token_ids
 from headtrace.engine.loading import load
-from headtrace.engine.placement import working_device
-from headtrace.engine.recording import Record, Recorder, Recording
+from headtrace.engine.recording import Record, Recorder
 from headtrace.engine.rows import resolve_rows
 from headtrace.engine.sampling import token_chooser
 from headtrace.errors import InputError, PromptTooLongError
-from headtrace.text.prompt import Prompt
-
-Tokens = Prompt | Sequence[int]
-_CHUNK = 1024
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """One pass over a prompt and its answer.
-
-    `logits` is [len(answer) + 1, vocabulary], in float32 on the CPU: row i predicts `answer[i]`, and the
-    last row predicts what follows. A generated answer leaves out the token that ended the turn.
-    """
-
-    answer: tuple[int, ...]
-    logits: Tensor
-    recording: Recording | None
-
-    def log_probs(self) -> Tensor:
-        """[len(answer)]: the log-probability of each answer token."""
-        logits = self.logits[:-1]
-        chosen = logits.gather(1, torch.tensor(self.answer, dtype=torch.long)[:, None])[:, 0]
-        return chosen - logits.logsumexp(-1)
-
-
-@dataclass(frozen=True, eq=False)
-class Prefix:
-    """The unedited keys and values of some first tokens, for any run of the same model to start from."""
-
-    ids: tuple[int, ...]
-    _cache: Any
-    _module: Any
 
 
 class Model:
@@ -95,13 +60,7 @@ class Model:
         prefix: Prefix | None = None,
     ) -> Run:
         """Read the prompt and a given answer in one pass."""
-        ids, answer = _ids(prompt), tuple(map(int, answer))
-        self._check_fit(len(ids), len(answer))
-        call = self._plan(len(ids), len(ids) + len(answer), edits, record)
-        cache = self._resume(prefix, ids, call) if prefix else None
-        with self._running(call):
-            logits = self._feed((ids + answer)[call.positions.stop :], cache, call, keep=len(answer) + 1)
-        return _finish(answer, logits, call)
+        return self.run_batch([Job(prompt, answer, edits=edits, record=record)], prefix=prefix)[0]
 
     def generate(
         self,
@@ -117,85 +76,111 @@ class Model:
         stop: Callable[[Sequence[int]], bool] | None = None,
     ) -> Run:
         """Decode until the turn ends, the budget is spent, or `stop(tokens so far)` rejects the newest."""
-        ids = _ids(prompt)
+        choose, job = token_chooser(temperature, top_p, seed), Job(prompt, edits=edits, record=record)
+        return self.generate_batch(
+            [job], max_new_tokens, prefix=prefix, stop=stop, choose=lambda logits, _: [choose(logits[0])]
+        )[0]
+
+    def prefill(self, *prompts: Tokens) -> Prefix:
+        """Read some first tokens once, to pass as `prefix`. For a batch, give one for all or each job's."""
+        sequences = tuple(map(token_ids, prompts))
+        if not sequences:
+            raise InputError("There is nothing to prefill. Give at least one prompt.")
+        self._check_fit(max(map(len, sequences)), 0)
+        feeder = self._feeder([Call() for _ in sequences], sequences, None, cached=True)
+        with self._running():
+            feeder.start(sequences, keep=0)
+        return Prefix(sequences, feeder.cache, self.module)
+
+    def run_batch(self, jobs: Sequence[Job], *, prefix: Prefix | None = None) -> list[Run]:
+        """`run` for several sequences at once. They are padded to the longest, so batch like with like."""
+        if not jobs:
+            return []
+        prompts, answers = (
+            [token_ids(job.prompt) for job in jobs],
+            [tuple(map(int, job.answer)) for job in jobs],
+        )
+        calls = [
+            self._plan(job, len(one), len(said))
+            for job, one, said in zip(jobs, prompts, answers, strict=True)
+        ]
+        feeder = self._feeder(calls, prompts, prefix, cached=False)
+        with self._running():
+            sequences = [one + said for one, said in zip(prompts, answers, strict=True)]
+            logits = feeder.start(sequences, keep=max(map(len, answers)) + 1)
+        return [
+            _finish(answer, own[-len(answer) - 1 :], call)
+            for answer, own, call in zip(answers, logits, calls, strict=True)
+        ]
+
+    def generate_batch(
+        self,
+        jobs: Sequence[Job],
+        max_new_tokens: int = 128,
+        *,
+        prefix: Prefix | None = None,
+        stop: Callable[[Sequence[int]], bool] | None = None,
+        choose: Callable[[Tensor, Sequence[int]], Sequence[int]] | None = None,
+    ) -> list[Run]:
+        """`generate` for several sequences at once, greedily unless `choose` is given.
+
+        `choose(logits, running)` gets a row of logits for each job still running, and those jobs' indices.
+        It returns their next tokens. Runs keep the model's own logits, whatever it does with them.
+        """
         if isinstance(max_new_tokens, bool) or not isinstance(max_new_tokens, int) or max_new_tokens < 1:
             raise InputError(f"max_new_tokens is {max_new_tokens!r}. Give a whole number, 1 or more.")
-        self._check_fit(len(ids), max_new_tokens)
-        choose, end_tokens = token_chooser(temperature, top_p, seed), self.end_tokens
-        call = self._plan(len(ids), len(ids) + max_new_tokens, edits, record)
-        cache = self._resume(prefix, ids, call) if prefix else self._new_cache()
-        answer: list[int] = []
-        with self._running(call):
-            logits = [self._feed(ids[call.positions.stop :], cache, call, keep=1)]
-            while len(answer) < max_new_tokens:
-                token = choose(logits[-1][0])
-                if token in end_tokens or (stop and stop([*answer, token])):
+        if any(len(job.answer) for job in jobs):
+            raise InputError("A job to generate from has an answer. Add it to the prompt, or use run_batch.")
+        if not jobs:
+            return []
+        prompts, end_tokens = [token_ids(job.prompt) for job in jobs], self.end_tokens
+        calls = [self._plan(job, len(one), max_new_tokens) for job, one in zip(jobs, prompts, strict=True)]
+        feeder = self._feeder(calls, prompts, prefix, cached=True)
+        answers: list[list[int]] = [[] for _ in jobs]
+        seen: list[list[Tensor]] = [[] for _ in jobs]
+        running = list(range(len(jobs)))
+        with self._running():
+            logits = feeder.start(prompts, keep=1)[:, 0]
+            for step in range(max_new_tokens + 1):
+                for job, row in zip(running, logits, strict=True):
+                    seen[job].append(row)
+                if step == max_new_tokens:
                     break
-                answer.append(token)
+                tokens = choose(logits, running) if choose else logits.argmax(-1).tolist()
+                going = [
+                    slot
+                    for slot, (job, token) in enumerate(zip(running, tokens, strict=True))
+                    if token not in end_tokens and not (stop and stop([*answers[job], token]))
+                ]
+                if not going:
+                    break
+                for slot in going:
+                    answers[running[slot]].append(tokens[slot])
+                running = [running[slot] for slot in going]
                 # Even the last token is fed, so that the recording equals that of `run` on this answer.
-                logits.append(self._feed([token], cache, call, keep=1))
-        return _finish(tuple(answer), torch.cat(logits), call)
-
-    def prefill(self, tokens: Tokens) -> Prefix:
-        """Read some first tokens once, to pass as `prefix` to runs whose prompts start with them."""
-        ids, call, cache = _ids(tokens), Call(), self._new_cache()
-        self._check_fit(len(ids), 0)
-        with self._running(call):
-            self._feed(ids, cache, call, keep=1)
-        return Prefix(ids, cache, self.module)
+                logits = feeder.step(going, [tokens[slot] for slot in going])
+        return [
+            _finish(tuple(answer), torch.stack(rows), call)
+            for answer, rows, call in zip(answers, seen, calls, strict=True)
+        ]
 
     @contextmanager
-    def _running(self, call: Call | None) -> Iterator[None]:
-        with attached(self.module, partial(hooks_on, self._anatomy)), calling(call), torch.inference_mode():
+    def _running(self) -> Iterator[None]:
+        with attached(self.module, partial(hooks_on, self._anatomy)), torch.inference_mode():
             yield
 
-    def _feed(self, ids: Sequence[int], cache: Any, call: Call, keep: int) -> Tensor:
-        """Feed the next tokens; return the logits of the last `keep`."""
-        sliding = self._anatomy.sliding_window
-        if sliding and len(ids) > max(sliding, _CHUNK):
-            # Past a sliding window transformers builds a mask of rows x tokens, so keep the rows few.
-            cache = self._new_cache() if cache is None else cache
-            while len(ids) >= keep + _CHUNK:
-                self._forward(ids[:_CHUNK], cache, call, keep=1)
-                ids = ids[_CHUNK:]
-        return self._forward(ids, cache, call, keep)
+    def _feeder(
+        self, calls: list[Call], prompts: Sequence[tuple[int, ...]], prefix: Prefix | None, cached: bool
+    ) -> Feeder:
+        feeder = Feeder(self.module, self._anatomy, calls, cached)
+        if prefix:
+            feeder.resume(prefix, prompts)
+        return feeder
 
-    def _forward(self, ids: Sequence[int], cache: Any, call: Call, keep: int) -> Tensor:
-        embeddings = self.module.get_input_embeddings().weight
-        if not 0 <= min(ids) <= max(ids) < len(embeddings):
-            raise InputError(
-                f"Token ids run from {min(ids)} to {max(ids)}, but {self.name} has {len(embeddings)} tokens. "
-                "Use the model's own tokenizer."
-            )
-        call.positions = range(call.positions.stop, call.positions.stop + len(ids))
-        arguments = {self._anatomy.cache_argument: cache, "use_cache": cache is not None}
-        if self._anatomy.keeps_logits:
-            arguments["logits_to_keep"] = keep
-        device = working_device(self.module.get_input_embeddings())
-        with fast_linear(len(ids), device):
-            output = self.module(input_ids=torch.tensor([ids], device=device), **arguments)
-        return output.logits[0, -keep:].to(torch.float32, copy=True)
-
-    def _new_cache(self) -> Any:
-        return DynamicCache(config=self.module.config)
-
-    def _resume(self, prefix: Prefix, ids: tuple[int, ...], call: Call) -> Any:
-        length = len(prefix.ids)
-        if prefix._module is not self.module or length >= len(ids) or ids[:length] != prefix.ids:
-            raise InputError("The prefix must come from this model, and the prompt must continue it.")
-        starts = [placed.rows.start for edits in call.edits.values() for placed in edits]
-        if min([length, *starts, call.recorder.rows.start if call.recorder else length]) < length:
-            raise InputError(
-                f"An edit or recording covers rows inside the prefix of {length} tokens, which is not run "
-                "again. Give later rows, or leave the prefix out."
-            )
-        call.positions = range(length)
-        with torch.inference_mode():
-            return copy.deepcopy(prefix._cache)
-
-    def _plan(self, prompt_length: int, length: int, edits: Sequence[Edit], record: Record | None) -> Call:
-        call = Call()
-        for edit in edits:
+    def _plan(self, job: Job, prompt_length: int, answer_length: int) -> Call:
+        self._check_fit(prompt_length, answer_length)
+        call, length, record = Call(), prompt_length + answer_length, job.record
+        for edit in job.edits:
             name = type(edit).__name__
             if not stages_of(edit):
                 raise InputError(f"{name} would do nothing. Override one of: {', '.join(STAGES)}.")
@@ -237,15 +222,6 @@ class Model:
             if (ends := getattr(holder, "eos_token_id", None)) is not None:
                 return {ends} if isinstance(ends, int) else set(ends)
         return set()
-
-
-def _ids(tokens: Tokens) -> tuple[int, ...]:
-    if isinstance(tokens, str):
-        raise InputError("The engine takes tokens, not a string. Use Prompt.build(tokenizer, text).")
-    ids = tokens.ids if isinstance(tokens, Prompt) else tuple(map(int, tokens))
-    if not ids:
-        raise InputError("The prompt is empty. Give at least one token.")
-    return ids
 
 
 def _finish(answer: tuple[int, ...], logits: Tensor, call: Call) -> Run:

@@ -1,7 +1,9 @@
 """What to record during a run, and what was recorded."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +22,15 @@ class Record:
     rows: Rows = "answer"
     patterns: bool = True
     outputs: bool = False
+    stream: bool = False  # the residual stream, in every attention layer whichever heads are named
+
+
+class Stream(NamedTuple):
+    """The residual stream after each attention layer, and what that layer's two parts added to it."""
+
+    residual: Tensor  # each is [layers, rows, ...]
+    attention: Tensor
+    mlp: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +41,7 @@ class Recording:
     rows: range
     _patterns: Tensor | None
     _outputs: Tensor | None
+    _stream: Stream | None
     # [rows]: what each norm divided by. By layer for norms after attention; None is the final norm.
     _norm_scales: dict[int | None, Tensor]
 
@@ -47,12 +59,34 @@ class Recording:
             raise InputError("Head outputs were not recorded. Run with Record(outputs=True).")
         return self._outputs
 
+    @property
+    def stream(self) -> Stream:
+        """Three tensors of [layers, rows, hidden]."""
+        if self._stream is None:
+            raise InputError("The residual stream was not recorded. Run with Record(stream=True).")
+        return self._stream
+
     def pattern(self, head: Head | str) -> Tensor:
         """One head's attention weights, [rows, tokens]."""
         (wanted,) = as_heads([head])
         if wanted not in self.heads:
             raise InputError(f"Head {wanted} was not recorded. Name it in Record(heads).")
         return self.patterns[self.heads.index(wanted)]
+
+
+def join_rows(recordings: Sequence[Recording], last_only: bool = False) -> Recording:
+    """Recordings of the same heads, end to end and without patterns, so that a lens reads them at once."""
+    first, at = recordings[0], slice(-1 if last_only else None, None)
+    outputs, stream = None, None
+    if first._outputs is not None:
+        outputs = torch.cat([one.outputs[:, at] for one in recordings], 1)
+    if first._stream is not None:
+        parts = zip(*(one.stream for one in recordings), strict=True)
+        stream = Stream(*(torch.cat([piece[:, at] for piece in pieces], 1) for pieces in parts))
+    scales = {key: torch.cat([one._norm_scales[key][at] for one in recordings]) for key in first._norm_scales}
+    return Recording(
+        first.heads, range(sum(len(one.rows[at]) for one in recordings)), None, outputs, stream, scales
+    )
 
 
 class Recorder:
@@ -70,6 +104,7 @@ class Recorder:
         self._patterns: list[tuple[int, range, range, Tensor]] = []
         self._outputs: dict[int, list[Tensor]] = defaultdict(list)
         self._scales: dict[int | None, list[Tensor]] = defaultdict(list)
+        self._stream: dict[str, dict[int, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
 
     # Pieces stay on their device until the run ends, so that a GPU is not synchronised per layer.
     def add_pattern(self, layer: int, rows: range, columns: range, weights: Tensor) -> None:
@@ -81,6 +116,9 @@ class Recorder:
     def add_scale(self, layer: int | None, scale: Tensor) -> None:
         self._scales[layer].append(scale)
 
+    def add_stream(self, part: str, layer: int, rows: Tensor) -> None:
+        self._stream[part][layer].append(rows.to(torch.float32, copy=True))
+
     def finish(self, length: int) -> Recording:
         rows = range(self.rows.start, min(self.rows.stop, length))
         if not rows:
@@ -88,7 +126,16 @@ class Recorder:
         patterns = self._join_patterns(rows, length) if self.record.patterns else None
         outputs = self._join_outputs() if self.record.outputs else None
         scales = {layer: torch.cat(pieces).cpu() for layer, pieces in self._scales.items()}
-        return Recording(self.heads, rows, patterns, outputs, scales)
+        stream = self._join_stream() if self.record.stream else None
+        return Recording(self.heads, rows, patterns, outputs, stream, scales)
+
+    def _join_stream(self) -> Stream:
+        before, attention, after = (
+            torch.stack([torch.cat(pieces).cpu() for _, pieces in sorted(self._stream[part].items())])
+            for part in ("before", "attention", "after")
+        )
+        # By difference, which holds for parallel blocks and for mixtures of experts too.
+        return Stream(after, attention, after - before - attention)
 
     def _join_patterns(self, rows: range, length: int) -> Tensor:
         patterns = torch.zeros(len(self.heads), len(rows), length, dtype=torch.float32, device="cpu")

@@ -18,8 +18,8 @@ WORDING = _words("""
     came come comes went goes get gets got gave give gives make makes made wrote written spoke speaks became
     becomes began lies serves served use uses used refers referred built held found took take takes place
     completed founded established created developed produced designed invented discovered published released
-    launched started opened happened occurred originated considered described composed painted performed played
-    plays directed owned headquartered constructed introduced formed received reported listed scheduled
+    launched started opened happened occurred originated considered described composed painted performed
+    played plays directed owned headquartered constructed introduced formed received reported listed scheduled
     flows sent turned
     need measures costs contains consists starred featured lived worked
     actually currently originally officially primarily mainly typically generally commonly specifically

@@ -1,0 +1,101 @@
+"""Feed a batch of sequences through a model. They are padded on the left, so that all end together."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from headtrace.engine.anatomy import Anatomy
+from headtrace.engine.call import Call, calling
+from headtrace.engine.cpu import fast_linear
+from headtrace.engine.jobs import Prefix
+from headtrace.engine.placement import working_device
+from headtrace.errors import InputError
+
+_CHUNK = 1024
+
+
+class Feeder:
+    """The cache and padding of one run. It keeps each call's `positions` up to date."""
+
+    def __init__(self, module: Any, anatomy: Anatomy, calls: list[Call], cached: bool) -> None:
+        self._module, self._anatomy, self._calls = module, anatomy, calls
+        self._device = working_device(module.get_input_embeddings())
+        self._pads: list[int] = []
+        self._fed = 0  # columns so far, padding included
+        self.cache: Any = DynamicCache(config=module.config) if cached else None
+
+    def resume(self, prefix: Prefix, prompts: Sequence[tuple[int, ...]]) -> None:
+        """Start from a copy of the prefix's cache. A prefix of one sequence serves every prompt."""
+        shared = len(prefix.sequences) == 1 < len(prompts)
+        sequences = prefix.sequences * len(prompts) if shared else prefix.sequences
+        continued = len(prompts) == len(sequences) and all(
+            len(read) < len(ids) and ids[: len(read)] == read
+            for read, ids in zip(sequences, prompts, strict=True)
+        )
+        if prefix._module is not self._module or not continued:
+            raise InputError("The prefix must come from this model, and the prompt must continue it.")
+        for call, read in zip(self._calls, sequences, strict=True):
+            starts = [placed.rows.start for edits in call.edits.values() for placed in edits]
+            if any(
+                start < len(read) for start in starts + ([call.recorder.rows.start] if call.recorder else [])
+            ):
+                raise InputError(
+                    f"An edit or recording covers rows inside the prefix of {len(read)} tokens, which is not "
+                    "run again. Give later rows, or leave the prefix out."
+                )
+        self._fed = max(map(len, sequences))
+        self._pads = [self._fed - len(read) for read in sequences]
+        with torch.inference_mode():
+            self.cache = copy.deepcopy(prefix._cache)
+            if shared:
+                self.cache.reorder_cache(torch.zeros(len(prompts), dtype=torch.long, device=self._device))
+
+    def start(self, sequences: Sequence[tuple[int, ...]], keep: int) -> Tensor:
+        """Feed what no prefix held. Return the last `keep` rows of logits: [batch, keep, vocabulary]."""
+        width = max(map(len, sequences))
+        pads = [width - len(one) for one in sequences]
+        if self._fed and pads != self._pads:
+            raise InputError("Every job of a batch must add as many tokens to its prefix. Prefill others.")
+        self._pads = pads
+        ids = torch.tensor([(one[0],) * pad + one for one, pad in zip(sequences, pads, strict=True)])
+        ids, sliding = ids[:, self._fed :], self._anatomy.sliding_window
+        if sliding and ids.shape[1] > max(sliding, _CHUNK):
+            # Past a sliding window transformers builds a mask of rows x tokens, so keep the rows few.
+            self.cache = DynamicCache(config=self._module.config) if self.cache is None else self.cache
+            while ids.shape[1] >= max(keep, 1) + _CHUNK:
+                self._forward(ids[:, :_CHUNK], keep=0)
+                ids = ids[:, _CHUNK:]
+        return self._forward(ids, keep)
+
+    def step(self, going: Sequence[int], tokens: Sequence[int]) -> Tensor:
+        """Feed one token to each of these sequences, and drop the rest. Return [going, vocabulary]."""
+        if len(going) < len(self._calls):
+            self._calls, self._pads = [self._calls[at] for at in going], [self._pads[at] for at in going]
+            self.cache.reorder_cache(torch.tensor(going, device=self._device))
+        return self._forward(torch.tensor(tokens)[:, None], keep=1)[:, 0]
+
+    def _forward(self, ids: Tensor, keep: int) -> Tensor:
+        vocabulary = len(self._module.get_input_embeddings().weight)
+        if not 0 <= ids.min() <= ids.max() < vocabulary:
+            raise InputError(
+                f"Token ids run from {ids.min()} to {ids.max()}, but the model has {vocabulary} tokens. "
+                "Use the model's own tokenizer."
+            )
+        start, self._fed = self._fed, self._fed + ids.shape[1]
+        for call, pad in zip(self._calls, self._pads, strict=True):
+            call.positions = range(max(start - pad, 0), max(self._fed - pad, 0))
+        arguments = {self._anatomy.cache_argument: self.cache, "use_cache": self.cache is not None}
+        if any(self._pads):
+            positions = (torch.arange(self._fed) - torch.tensor(self._pads)[:, None]).to(self._device)
+            arguments["attention_mask"] = (positions >= 0).long()
+            arguments["position_ids"] = positions[:, start:].clamp(min=0)
+        if self._anatomy.keeps_logits:
+            # To transformers a count of 0 means every row, but an empty index means none.
+            arguments["logits_to_keep"] = keep or torch.zeros(0, dtype=torch.long, device=self._device)
+        with calling(self._calls), fast_linear(ids.numel(), self._device):
+            logits = self._module(input_ids=ids.to(self._device), **arguments).logits
+        return logits[:, logits.shape[1] - keep :].to(torch.float32, copy=True)
