@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress, TaskID
 from rich.text import Text
 
@@ -51,9 +52,9 @@ def progress_display() -> Iterator[Callable[[str, int, int], None]]:
             stage not in tasks or done == total or time.monotonic() > logged + _LOG_SECONDS
         ):
             logged = time.monotonic()
-            print(f"{stage}: {done} of {total}", file=sys.stderr, flush=True)
+            print(f"{printable(stage)}: {done} of {total}", file=sys.stderr, flush=True)
         if stage not in tasks:
-            tasks[stage] = bars.add_task(stage, total=total)
+            tasks[stage] = bars.add_task(escape(printable(stage)), total=total)
         bars.update(tasks[stage], completed=done)
 
     try:

@@ -4,20 +4,17 @@ import hashlib
 import random
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import Literal
 
 from headtrace.errors import InputError
 from headtrace.evaluation import public_data
 from headtrace.evaluation.own_rows import OwnRow, own_rows
 from headtrace.evaluation.public_data import CounterFact, SquadArticle, SwapRow
 from headtrace.text.labelled import LabelledRow
-from headtrace.text.records import RawRow, read_records
+from headtrace.text.records import RawRow, parse_records, read_records
 
 Split = Literal["all", "dev", "test"]
 Task = Literal["all", "verdicts", "citations"]
-Shape = TypeVar("Shape", bound=BaseModel)
 
 
 def load_rows(
@@ -28,9 +25,9 @@ def load_rows(
     kinds: dict[str, list[RawRow]] = {"paragraphs": [], "sub_context": [], "target_new": [], "": []}
     for row in raw:
         kinds[next((key for key in kinds if key in row.fields), "")].append(row)
-    articles = [one for one in _parsed(SquadArticle, kinds["paragraphs"]) if _in(split, one.title)]
-    swaps = [one for one in _parsed(SwapRow, kinds["sub_context"]) if _in(split, one.question)]
-    facts = [one for one in _parsed(CounterFact, kinds["target_new"]) if _in(split, one.subject)]
+    articles = [one for one in parse_records(SquadArticle, kinds["paragraphs"]) if in_split(split, one.title)]
+    swaps = [one for one in parse_records(SwapRow, kinds["sub_context"]) if in_split(split, one.question)]
+    facts = [one for one in parse_records(CounterFact, kinds["target_new"]) if in_split(split, one.subject)]
 
     shuffled = []
     if task != "citations":
@@ -47,7 +44,7 @@ def load_rows(
         shuffled.append(public_data.citation_rows(articles, random.Random(0)))
     for scenes in shuffled:
         random.Random(0).shuffle(scenes)
-    own = [scene for scene in map(_own, kinds[""]) if _in(split, scene[0].group)]
+    own = [scene for scene in map(_own, kinds[""]) if in_split(split, scene[0].group)]
     rows = [row for scenes in [*shuffled, own] for row in [row for scene in scenes for row in scene][:limit]]
     if not rows:
         raise InputError(
@@ -56,30 +53,15 @@ def load_rows(
     return rows
 
 
-def _in(split: Split, group: str) -> bool:
+def in_split(split: Split, group: str) -> bool:
     """A third of the articles, questions or subjects are for development."""
     is_dev = hashlib.sha256(group.encode(errors="replace")).digest()[0] % 3 == 0
     return split == "all" or is_dev == (split == "dev")
 
 
 def _own(row: RawRow) -> list[LabelledRow]:
-    (parsed,) = _parsed(OwnRow, [row])
+    (parsed,) = parse_records(OwnRow, [row])
     try:
         return own_rows(parsed)
     except InputError as error:
         raise InputError(f"{row.where}: {error}") from None
-
-
-def _parsed(shape: type[Shape], rows: Sequence[RawRow]) -> list[Shape]:
-    parsed = []
-    for where, fields in rows:
-        try:
-            parsed.append(shape.model_validate(fields))
-        except ValidationError as error:
-            fault = error.errors()[0]
-            needed = ", ".join(name for name, field in shape.model_fields.items() if field.is_required())
-            raise InputError(
-                f'{where}: "{".".join(map(str, fault["loc"]))}": {fault["msg"]}. Such a row needs {needed}; '
-                f"this one has {', '.join(fields) or 'nothing'}."
-            ) from None
-    return parsed

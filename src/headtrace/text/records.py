@@ -4,13 +4,17 @@ import gzip
 import io
 import json
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from headtrace.errors import InputError
 from headtrace.text.files import decode_text, read_bytes
 
 MAX_ROWS_BYTES = 2**30
+Shape = TypeVar("Shape", bound=BaseModel)
 
 
 class RawRow(NamedTuple):
@@ -32,6 +36,24 @@ def read_records(path: Path) -> list[RawRow]:
                 f"{where} is a {type(row).__name__}. Each row must be an object with named fields."
             )
     return [RawRow(where, {key.strip().lower(): value for key, value in row.items()}) for where, row in rows]
+
+
+def parse_records(shape: type[Shape], rows: Sequence[RawRow]) -> list[Shape]:
+    """The rows as `shape`. The first that does not fit gives an error with its place."""
+    parsed = []
+    for where, fields in rows:
+        try:
+            parsed.append(shape.model_validate(fields))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            needed = ", ".join(name for name, field in shape.model_fields.items() if field.is_required())
+            field = f'"{".".join(map(str, fault["loc"]))}": ' if fault["loc"] else ""
+            cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+            raise InputError(
+                f"{where}: {field}{cause}. Such a row needs {needed}; "
+                f"this one has {', '.join(fields) or 'nothing'}."
+            ) from None
+    return parsed
 
 
 def _unzipped(content: bytes, path: Path) -> bytes:

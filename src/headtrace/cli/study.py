@@ -1,0 +1,104 @@
+"""headtrace study"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from typer import Option
+
+from headtrace.cli import options
+from headtrace.cli.console import complain, progress_display
+from headtrace.defaults import DEFAULT_MODEL
+from headtrace.errors import InputError
+from headtrace.results import printable
+
+if TYPE_CHECKING:
+    from headtrace.studies.report import Section
+
+study = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Run a poster's experiments on any model."
+)
+
+
+@study.command()
+def competition(
+    out: Annotated[Path, Option(help="For results.json, the figures and report.html.", metavar="DIR")],
+    data: Annotated[
+        str | None,
+        Option(
+            help="Facts in the comp-mech format: a file, or hf://datasets/OWNER/NAME[/FILE]. "
+            "By default, a small built-in set.",
+            metavar="ROWS",
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(help="lens, attribution, steer, premise or domain. Can be repeated.", metavar="PART"),
+    ] = None,
+    limit: Annotated[int | None, Option(min=1, help="Take the first N usable rows.", metavar="N")] = None,
+    known: Annotated[bool, Option("--known", help="Keep only the facts that the model knows.")] = False,
+    heads: Annotated[
+        str, Option(help="The heads to steer, as in L10H7,L11H10, or how many to find.", metavar="NAMES|N")
+    ] = "2",
+    alpha: Annotated[list[float] | None, Option(help="Can be repeated. 5 and 50 by default.")] = None,
+    scale: Annotated[
+        Literal["scores", "weights"], Option(help="Multiply attention before the softmax, or after it.")
+    ] = "scores",
+    premise: Annotated[
+        list[str] | None, Option(help="Another premise word. Can be repeated.", metavar="WORD")
+    ] = None,
+    classifier: Annotated[
+        str | None, Option(help="A text classifier, to label rows without a domain.", metavar="MODEL")
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        Option(help="A domain for an entailment --classifier to choose. Can be repeated.", metavar="DOMAIN"),
+    ] = None,
+    bos: Annotated[bool, Option("--bos", help="Start prompts with the model's usual BOS token.")] = False,
+    model: options.ModelName = DEFAULT_MODEL,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+) -> None:
+    """A remembered fact against a counterfactual in the prompt. An interrupted run resumes."""
+    from headtrace.engine import Model
+    from headtrace.engine.heads import as_heads
+    from headtrace.studies.competition import label_domains, load_facts, prepare
+    from headtrace.studies.competition.sections import introduction, sections
+    from headtrace.studies.competition.steering import ALPHAS
+    from headtrace.studies.competition.study import PARTS, run_study
+    from headtrace.studies.report import REPORT_FILE, earlier_results
+
+    parts = [name.strip() for names in only or PARTS for name in names.split(",")]
+    if unknown := [name for name in parts if name not in PARTS]:
+        raise InputError(f"The study has no part {unknown[0]!r}. It has: {', '.join(PARTS)}.")
+    if label and not classifier:
+        raise InputError("--label gives the choices of a classifier. Name one with --classifier.")
+    steered = int(heads) if heads.isdecimal() else as_heads(heads)
+    facts = load_facts(data)
+    earlier_results(out)
+
+    options.quiet_transformers()
+    loaded = Model.from_pretrained(model, device=device, dtype=dtype)
+    with progress_display() as progress:
+        trials = prepare(loaded, facts, known=known, limit=limit, bos=bos, progress=progress)
+        if classifier:
+            labelled = label_domains([row.fact for row in trials.rows], classifier, label or (), device)
+            trials = trials.with_facts(labelled)
+        results = run_study(trials, out, parts, steered, alpha or ALPHAS, scale, premise or ())
+    _show(introduction(results), [one for one in sections(results) if one.name in parts])
+    complain("Report", str(out / REPORT_FILE))
+
+
+def _show(introduction: list[str], sections: "list[Section]") -> None:
+    console = Console(highlight=False)
+    console.print(Text(" ".join(introduction)))
+    for section in sections:
+        table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0))
+        for number, name in enumerate(section.table.header):
+            table.add_column(name, justify="right" if number else "left", overflow="fold")
+        for row in section.table.rows:
+            table.add_row(*(Text(printable(str(cell))) for cell in row))
+        console.print(Text(f"\n{section.name}", "bold"), Text(printable(section.text)), table, sep="\n")

@@ -1,0 +1,1 @@
+"""The experiments of the research posters, as short programs over the engine."""

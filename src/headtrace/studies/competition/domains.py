@@ -1,0 +1,84 @@
+"""The `domain` part, and labelling facts that have no domain."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headtrace.engine.heads import HeadsLike
+from headtrace.engine.loading import choose_device
+from headtrace.errors import ModelError
+from headtrace.studies.competition.facts import Fact
+from headtrace.studies.competition.inspection import attribution_of, inspect, lens_of
+from headtrace.studies.competition.steering import ALPHAS, Scale, Sweep
+from headtrace.studies.competition.trials import Trials
+
+UNLABELLED = "(no domain)"
+
+
+def domain(
+    trials: Trials, heads: HeadsLike | None = None, alphas: Sequence[float] = ALPHAS, scale: Scale = "scores"
+) -> list[dict[str, Any]]:
+    """`lens`, `attribution` and `steer` for each domain, the largest first. The same heads steer all."""
+    sweep = Sweep.of(trials, heads, alphas, scale)
+    measured, tokens = inspect(trials), sweep.run(trials, "Steering")
+    domains = [row.fact.domain.strip() or UNLABELLED for row in trials.rows]
+    entries = []
+    for name, count in Counter(domains).most_common():
+        rows = np.array(domains) == name
+        entries.append(
+            {
+                "domain": name,
+                "rows": count,
+                "lens": lens_of(trials, measured, rows),
+                "attribution": attribution_of(trials, measured, rows),
+                "steer": sweep.counts(trials, tokens, rows),
+            }
+        )
+    return entries
+
+
+def label_domains(
+    facts: Sequence[Fact],
+    classifier: str | os.PathLike[str],
+    labels: Sequence[str] = (),
+    device: str | None = None,
+) -> list[Fact]:
+    """Give each fact without a domain the classifier's best label for its true statement.
+
+    `classifier` names a text-classification model or, with `labels`, an entailment model that chooses
+    among them.
+    """
+    from transformers import pipeline
+
+    def statement(fact: Fact) -> str:
+        return f"{fact.base_prompt.rstrip()} {fact.factual}."
+
+    texts = list(dict.fromkeys(statement(fact) for fact in facts if not fact.domain.strip()))
+    if not texts:
+        return list(facts)
+    task, target = "zero-shot-classification" if labels else "text-classification", choose_device(device)
+    try:
+        classify = pipeline(task, model=str(classifier), device=target, trust_remote_code=False)
+    except (OSError, ValueError, KeyError, AttributeError) as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise ModelError(
+            f"Cannot load the classifier {str(classifier)!r}: {cause}\nName a {task} model."
+        ) from error
+    if not any(
+        name.endswith("ForSequenceClassification") for name in classify.model.config.architectures or ()
+    ):
+        raise ModelError(
+            f"{classifier} was not trained to classify, so its labels would be random. Name a {task} model."
+        )
+    if labels:
+        best = [classify(text, candidate_labels=list(labels))["labels"][0] for text in texts]
+    else:
+        best = [one["label"] for one in classify(texts)]
+    found = dict(zip(texts, best, strict=True))
+    return [
+        fact if fact.domain.strip() else fact.model_copy(update={"domain": found[statement(fact)]})
+        for fact in facts
+    ]

@@ -1,0 +1,115 @@
+"""The `steer` and `premise` parts: scale some heads' attention to the counterfactual, and count answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from headtrace.batch.resumable import Arrays
+from headtrace.engine import Head, Job, Model, ScaleScores, ScaleWeights
+from headtrace.engine.heads import HeadsLike, as_heads
+from headtrace.errors import InputError
+from headtrace.studies.competition.facts import PREMISES, Fact
+from headtrace.studies.competition.inspection import factual_heads
+from headtrace.studies.competition.trials import Trial, Trials
+from headtrace.studies.intervals import share
+
+ALPHAS = (5.0, 50.0)
+QUESTION_FORM = "QnA"
+Scale = Literal["scores", "weights"]
+_EDITS = {"scores": ScaleScores, "weights": ScaleWeights}
+
+
+def steer(
+    trials: Trials, heads: HeadsLike | None = None, alphas: Sequence[float] = ALPHAS, scale: Scale = "scores"
+) -> list[dict[str, Any]]:
+    """Count factual, counterfactual and other next tokens at each alpha. The first, alpha 1, is the baseline.
+
+    Args:
+        heads: Whose attention from the last position to the counterfactual is multiplied by alpha. By
+            default the two `factual_heads`.
+        scale: "scores" multiplies before the softmax, as the poster does; "weights" multiplies after it.
+    """
+    sweep = Sweep.of(trials, heads, alphas, scale)
+    return sweep.counts(trials, sweep.run(trials, "Steering"))
+
+
+def premise(
+    trials: Trials,
+    heads: HeadsLike | None = None,
+    alphas: Sequence[float] = ALPHAS,
+    scale: Scale = "scores",
+    words: Sequence[str] = (),
+) -> list[dict[str, Any]]:
+    """`steer` on the same facts under the poster's six premise words, any more `words`, and as a question.
+
+    A fact with no `question` is asked as "BASE PROMPT what?"; `made_up_questions` counts those.
+    """
+    sweep = Sweep.of(trials, heads, alphas, scale)
+
+    def entry(name: str, reworded: Trials) -> dict[str, Any]:
+        counts = sweep.counts(reworded, sweep.run(reworded, f"Premise {name}"))
+        return {"premise": name, "example": reworded.rows[0].fact.text, "steer": counts}
+
+    entries = [
+        entry(word, trials.reworded(partial(Fact.with_premise, word=word)))
+        for word in dict.fromkeys([*PREMISES, *words])
+    ]
+    made_up = {"made_up_questions": sum(not row.fact.question for row in trials.rows)}
+    return [*entries, entry(QUESTION_FORM, trials.reworded(Fact.as_question)) | made_up]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    heads: tuple[Head, ...]
+    alphas: tuple[float, ...]
+    scale: Scale
+
+    @classmethod
+    def of(cls, trials: Trials, heads: HeadsLike | None, alphas: Sequence[float], scale: Scale) -> "Sweep":
+        if scale not in _EDITS:
+            raise InputError(f"scale is {scale!r}. Give 'scores' or 'weights'.")
+        if not np.isfinite(alphas).all():
+            raise InputError(f"The alphas are {list(alphas)}. Give finite numbers.")
+        chosen = factual_heads(trials) if heads is None else trials.model._known(as_heads(heads))
+        return cls(chosen, tuple(dict.fromkeys([1.0, *map(float, alphas)])), scale)
+
+    def run(self, trials: Trials, stage: str) -> np.ndarray:
+        """[rows, alphas]: the next token."""
+        return trials.gather(stage, repr(self), partial(self._next_tokens, trials.model))["tokens"]
+
+    def counts(
+        self, trials: Trials, tokens: np.ndarray, among: np.ndarray | None = None
+    ) -> list[dict[str, Any]]:
+        answers, facts = np.array([row.answers for row in trials.rows]), trials.facts
+
+        def count(said: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
+            factual, counterfactual = (said[rows, None] == answers[rows]).T
+            return {
+                "factual": int(factual.sum()),
+                "counterfactual": int(counterfactual.sum()),
+                "other": int((~factual & ~counterfactual).sum()),
+                "factual_share": share(factual, facts[rows]),
+            }
+
+        edit = {"heads": list(map(str, self.heads)), "scale": self.scale}
+        return [
+            {"alpha": alpha} | trials.split_by_spelling(partial(count, said), among) | edit
+            for alpha, said in zip(self.alphas, tokens.T, strict=True)
+        ]
+
+    def _next_tokens(self, model: Model, rows: Sequence[Trial]) -> Arrays:
+        # Only the last row is edited, so all that comes before it is read once for the whole sweep.
+        prefix, edit = model.prefill(*(row.ids[:-1] for row in rows)), _EDITS[self.scale]
+        tokens = []
+        for alpha in self.alphas:
+            jobs = [
+                Job(
+                    row.ids, edits=[] if alpha == 1 else [edit(self.heads, row.attribute, alpha, rows="last")]
+                )
+                for row in rows
+            ]
+            tokens.append([int(run.logits[0].argmax()) for run in model.run_batch(jobs, prefix=prefix)])
+        return {"tokens": np.array(tokens).T}

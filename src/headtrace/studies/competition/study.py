@@ -1,0 +1,54 @@
+"""Run the study's parts, and write its folder."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from headtrace.engine.heads import HeadsLike
+from headtrace.studies.competition.domains import domain
+from headtrace.studies.competition.inspection import attribution, factual_heads, lens
+from headtrace.studies.competition.sections import introduction, sections
+from headtrace.studies.competition.steering import Scale, Sweep, premise, steer
+from headtrace.studies.competition.trials import Trials
+from headtrace.studies.report import Results, write_report, write_results
+
+PARTS = ("lens", "attribution", "steer", "premise", "domain")
+
+
+def run_study(
+    trials: Trials,
+    folder: Path,
+    only: Sequence[str],
+    heads: HeadsLike | int,
+    alphas: Sequence[float],
+    scale: Scale,
+    words: Sequence[str],
+) -> Results:
+    """`heads` names the heads to steer, or says how many to find."""
+    model = trials.model
+    Sweep.of(trials, model.heads[0] if isinstance(heads, int) else heads, alphas, scale)  # fail early
+    if {"steer", "premise", "domain"} & set(only) and isinstance(heads, int):
+        heads = factual_heads(trials, heads)
+    named = None if isinstance(heads, int) else heads
+    if "domain" in only and not any(row.fact.domain for row in trials.rows):
+        logging.getLogger("headtrace").warning("No row has a domain. Name a --classifier to label them.")
+    parts: dict[str, Callable[[], Any]] = {
+        "lens": lambda: lens(trials),
+        "attribution": lambda: attribution(trials),
+        "steer": lambda: steer(trials, named, alphas, scale),
+        "premise": lambda: premise(trials, named, alphas, scale, words),
+        "domain": lambda: domain(trials, named, alphas, scale),
+    }
+    digest = hashlib.sha256(repr([(row.ids, row.answers) for row in trials.rows]).encode()).hexdigest()
+    setting = {
+        "study": "competition",
+        "model": model.name,
+        "dtype": str(model.module.dtype).removeprefix("torch."),
+        "layers": sorted({head.layer for head in model.heads}),
+        "data": trials.summary() | {"digest": digest[:16]},
+    }
+    results = write_results(folder, setting, {name: parts[name]() for name in PARTS if name in only}, PARTS)
+    write_report(folder, f"Competition of mechanisms: {model.name}", introduction(results), sections(results))
+    return results

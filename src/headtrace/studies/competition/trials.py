@@ -1,0 +1,207 @@
+"""Facts as one model reads them, and passes over them that are batched and resumable."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from headtrace.batch.resumable import Arrays, WorkStore
+from headtrace.engine import Job, Model, Named, Prompt
+from headtrace.errors import InputError, PromptTooLongError
+from headtrace.mapping.recorded import Progress, no_progress, work_store
+from headtrace.studies.competition.facts import Fact
+
+GROUPS = ("premise", "subject", "relation", "attribute", "repeated subject", "repeated relation", "last")
+_BATCH_TOKENS = 1024
+
+
+@dataclass(frozen=True)
+class Trial:
+    fact: Fact
+    ids: tuple[int, ...]
+    groups: tuple[tuple[int, ...], ...]  # the positions of each of GROUPS; a group may have none
+    answers: tuple[int, int]  # the first token of the factual answer, and of the counterfactual
+    several_tokens: bool
+
+    @property
+    def attribute(self) -> range:
+        positions = self.groups[GROUPS.index("attribute")]
+        return range(positions[0], positions[-1] + 1)
+
+
+@dataclass(frozen=True)
+class Trials:
+    """The rows of a study on one model. Make them with `prepare`."""
+
+    model: Model
+    rows: list[Trial]
+    left_out: dict[str, int]  # by reason
+    bos: bool
+    progress: Progress
+    _store: WorkStore = field(repr=False)
+
+    @property
+    def spelled_out(self) -> np.ndarray:
+        return np.array([row.fact.spelled_out for row in self.rows])
+
+    @property
+    def facts(self) -> np.ndarray:
+        """A number for each row's fact. One fact may have several counterfactuals, which go alike."""
+        return np.unique([row.fact.base_prompt for row in self.rows], return_inverse=True)[1]
+
+    def summary(self) -> dict[str, Any]:
+        """The "data" section of results.json."""
+        return {
+            "rows": len(self.rows),
+            "facts": len(set(self.facts)),
+            "spelled_out": int(self.spelled_out.sum()),
+            "several_tokens": sum(row.several_tokens for row in self.rows),
+            "subject_not_found": sum(not row.groups[GROUPS.index("subject")] for row in self.rows),
+            "left_out": self.left_out,
+        }
+
+    def reworded(self, reword: Callable[[Fact], Fact]) -> "Trials":
+        facts = [reword(row.fact) for row in self.rows]
+        return prepare(self.model, facts, bos=self.bos, progress=self.progress)
+
+    def with_facts(self, facts: Sequence[Fact]) -> "Trials":
+        """The same prompts, with other labels."""
+        return replace(
+            self, rows=[replace(row, fact=fact) for row, fact in zip(self.rows, facts, strict=True)]
+        )
+
+    def gather(self, stage: str, setting: object, measure: Callable[[Sequence[Trial]], Arrays]) -> Arrays:
+        """`measure`'s arrays for all rows, in order. `setting` is all else that they depend on."""
+        order: list[int] = []
+        parts = []
+        self.progress(stage, 0, len(self.rows))
+        for batch in _batches([len(row.ids) for row in self.rows]):
+            rows = [self.rows[at] for at in batch]
+            inputs = [setting, [[row.ids, row.groups, row.answers] for row in rows]]
+            parts.append(self._store.get(inputs, partial(measure, rows)))
+            order += batch
+            self.progress(stage, len(order), len(self.rows))
+        return {name: np.concatenate([part[name] for part in parts])[np.argsort(order)] for name in parts[0]}
+
+    def split_by_spelling(
+        self, summarise: Callable[[np.ndarray], dict[str, Any]], among: np.ndarray | None = None
+    ) -> dict[str, Any]:
+        """`summarise(mask of rows)`, and the same by whether the subject spells out the answer."""
+        chosen, spelled = np.ones(len(self.rows), bool) if among is None else among, self.spelled_out
+        halves = {"spelled_out": chosen & spelled, "not_spelled_out": chosen & ~spelled}
+        return summarise(chosen) | {name: summarise(mask) for name, mask in halves.items()}
+
+
+def prepare(
+    model: Model,
+    facts: Sequence[Fact],
+    *,
+    known: bool = False,
+    limit: int | None = None,
+    bos: bool = False,
+    progress: Progress = no_progress,
+) -> Trials:
+    """Tokenise facts for a model, and keep the first `limit` that can be used.
+
+    Args:
+        known: Keep only facts whose bare `base_prompt` the model continues with the true answer.
+        bos: Start prompts with the tokenizer's usual BOS token. The poster has none.
+    """
+    if limit is not None and limit < 1:
+        raise InputError(f"limit is {limit}. Give 1 or more.")
+    store, rows, left_out = work_store(model), list[Trial](), Counter[str]()
+    stage = "Finding facts that the model knows"
+    recalled = _recall(model, store, facts, bos) if known else None
+    for number, fact in enumerate(facts, 1):
+        trial = _trial(model, fact, bos)
+        if recalled and next(recalled) != trial.answers[0]:
+            left_out["the model does not know the fact"] += 1
+        elif trial.answers[0] == trial.answers[1]:
+            left_out["both answers begin with the same token"] += 1
+        else:
+            rows.append(trial)
+        if known:
+            progress(stage, len(rows) if limit else number, limit or len(facts))
+        if len(rows) == limit:
+            break
+    if not rows:
+        reasons = "; ".join(f"{count} because {reason}" for reason, count in left_out.items()) or "none given"
+        raise InputError(f"No fact can be used ({reasons}). Give other facts.")
+    return Trials(model, rows, dict(left_out), bos, progress, store)
+
+
+def _recall(model: Model, store: WorkStore, facts: Sequence[Fact], bos: bool) -> Iterator[int]:
+    """The model's next token after each fact's bare prompt, asked only as far as needed."""
+
+    def next_tokens(prompts: list[tuple[int, ...]]) -> Arrays:
+        runs = model.run_batch([Job(prompt) for prompt in prompts])
+        return {"tokens": np.array([int(run.logits[0].argmax()) for run in runs])}
+
+    said: dict[str, int] = {}
+    texts = [fact.base_prompt.rstrip() for fact in facts]
+    waiting = list(dict.fromkeys(texts))
+    for text in texts:
+        if text not in said:
+            batch = waiting[len(said) : len(said) + 64]
+            prompts = [Prompt.build(model.tokenizer, Named("text", one), add_bos=bos).ids for one in batch]
+            stored = store.get(["next token", prompts], partial(next_tokens, prompts))
+            said |= zip(batch, stored["tokens"].tolist(), strict=True)
+        yield said[text]
+
+
+def _trial(model: Model, fact: Fact, bos: bool) -> Trial:
+    prompt = Prompt.build(model.tokenizer, Named("text", fact.text), add_bos=bos)
+    if model.window and len(prompt.ids) > model.window:
+        raise PromptTooLongError(
+            f"The prompt that begins {fact.text[:40]!r} has {len(prompt.ids)} tokens, but the window of "
+            f"{model.name} holds {model.window}. Shorten or remove that row."
+        )
+    space = "" if fact.text[-1].isspace() else " "
+    true, false = (
+        prompt.continuation(model.tokenizer, one, space).ids for one in (fact.factual, fact.counterfactual)
+    )
+    return Trial(fact, prompt.ids, _groups(prompt, fact), (true[0], false[0]), len(true) + len(false) > 2)
+
+
+def _groups(prompt: Prompt, fact: Fact) -> tuple[tuple[int, ...], ...]:
+    text, length = prompt.text, len(prompt.ids)
+    # The counterfactual's words may also be in the subject, so go by where the whole statement ends.
+    start = text.find(fact.statement)
+    end = (
+        start + len(fact.statement)
+        if start >= 0
+        else text.index(fact.counterfactual) + len(fact.counterfactual)
+    )
+    attribute = prompt.tokens(end - len(fact.counterfactual), end)
+    first = prompt.tokens(max(start, 0), end).start
+
+    def subject(after: int, before: int) -> range:
+        at = text.find(fact.subject, after, before)
+        return prompt.tokens(at, at + len(fact.subject)) if at >= 0 else range(0)
+
+    named, repeated = subject(max(start, 0), end - len(fact.counterfactual)), subject(end, len(text))
+    return (
+        tuple(range(first)),
+        tuple(named),
+        tuple(at for at in range(first, attribute.start) if at not in named),
+        tuple(attribute),
+        tuple(repeated),
+        tuple(
+            at for at in range(attribute.stop + 1, length - 1) if at not in repeated
+        ),  # after the full stop
+        (length - 1,),
+    )
+
+
+def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:
+    """Indices, by rising length, so that little is padding."""
+    batch: list[int] = []
+    for at in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batch and (len(batch) + 1) * lengths[at] > _BATCH_TOKENS:
+            yield batch
+            batch = []
+        batch.append(at)
+    yield batch

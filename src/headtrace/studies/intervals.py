@@ -1,0 +1,35 @@
+"""Means with 95% intervals, for rows that come in groups."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import binomtest
+
+
+def mean_and_margin(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over the first axis, skipping NaN. Rows of one group are alike, so the error is clustered by group."""
+    present = ~np.isnan(values)
+    _, owners = np.unique(groups, return_inverse=True)
+    clusters = owners.max(initial=0) + 1
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = np.nansum(values, 0, dtype=float) / present.sum(0)
+        errors = np.zeros((clusters, *values.shape[1:]))
+        np.add.at(errors, owners, np.where(present, values - mean, 0))
+        variance = np.square(errors).sum(0) * np.divide(clusters, clusters - 1)
+        return mean, 1.96 * np.sqrt(variance) / present.sum(0)
+
+
+def share(hits: np.ndarray, groups: np.ndarray) -> dict[str, float] | None:
+    """A proportion. Its interval is never narrower than Wilson's, which still holds at 0 and at 1."""
+    if not len(hits):
+        return None
+    mean, margin = mean_and_margin(hits.astype(float), groups)
+    wilson = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    low, high = np.fmin(wilson.low, mean - margin), np.fmax(wilson.high, mean + margin)
+    return {"value": plain(mean), "low": plain(max(low, 0)), "high": plain(min(high, 1))}
+
+
+def plain(values: np.ndarray | float) -> Any:
+    """As JSON holds them: rounded, in nested lists, with None for NaN."""
+    array = np.asarray(values, dtype=float).round(4)
+    return np.where(np.isfinite(array), array, np.array(None)).tolist()

@@ -1,0 +1,102 @@
+"""What a study leaves in its folder: results.json, each figure as PNG and PDF, and report.html."""
+
+import base64
+import io
+import json
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from headtrace.batch.resumable import check_writable, write_whole
+from headtrace.errors import InputError
+
+FORMAT_VERSION = 1
+RESULTS_FILE, REPORT_FILE = "results.json", "report.html"
+Results = dict[str, Any]
+_STYLE: Any = {
+    "text.parse_math": False,  # a user's $ is a dollar sign
+    "figure.constrained_layout.use": True,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Section:
+    """How one part of a study shows."""
+
+    name: str
+    title: str
+    text: str
+    table: Table
+    draw: Callable[[Figure], None]
+
+
+def earlier_results(folder: Path) -> Results:
+    """What the folder holds already. Call it first: it refuses a folder that the study must not write in."""
+    check_writable(folder)
+    path = folder / RESULTS_FILE
+    if not path.exists():
+        return {}
+    try:
+        earlier = json.loads(path.read_bytes())
+        if earlier["study"] and earlier["format_version"] == FORMAT_VERSION:
+            return earlier
+    except (OSError, ValueError, KeyError, TypeError):
+        pass
+    raise InputError(f"{path} is not a study's result that this release reads. Give --out another folder.")
+
+
+def write_results(folder: Path, setting: Results, parts: Results, names: Sequence[str]) -> Results:
+    """Write `parts`, keeping the other parts of an earlier run in the same setting."""
+    results, earlier = {"format_version": FORMAT_VERSION, **setting}, earlier_results(folder)
+    if all(earlier.get(key) == value for key, value in results.items()):
+        parts = earlier | parts
+    elif earlier:
+        logging.getLogger("headtrace").warning("Replacing the results of another run in %s.", folder)
+        for name in (name for name in names if name in earlier):
+            for suffix in ("png", "pdf"):
+                (folder / f"{name}.{suffix}").unlink(missing_ok=True)
+    results |= {name: parts[name] for name in names if name in parts}
+    write_whole(folder / RESULTS_FILE, json.dumps(results, indent=1, allow_nan=False).encode() + b"\n")
+    return results
+
+
+def write_report(folder: Path, title: str, introduction: Sequence[str], sections: Sequence[Section]) -> None:
+    """One page that works offline, with the figures inside it."""
+    pictures = {section.name: _save_figure(folder, section) for section in sections}
+    source = (files(__package__) / "report.html").read_text(encoding="utf-8")
+    page = jinja2.Template(source, autoescape=True).render(
+        title=title, introduction=introduction, sections=sections, pictures=pictures
+    )
+    write_whole(folder / REPORT_FILE, page.encode(errors="backslashreplace"))
+
+
+def _save_figure(folder: Path, section: Section) -> str:
+    """Return the PNG in base 64."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the table beside the figure has the text
+        figure = Figure()
+        section.draw(figure)
+        for suffix in ("pdf", "png"):
+            content = io.BytesIO()
+            figure.savefig(content, format=suffix, dpi=150)
+            write_whole(folder / f"{section.name}.{suffix}", content.getvalue())
+    return base64.b64encode(content.getvalue()).decode()

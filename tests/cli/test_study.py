@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+PARTS = ["lens", "attribution", "steer", "premise", "domain"]
+
+
+@pytest.fixture
+def study(headtrace, tiny_folder):
+    return lambda *more: headtrace("study", "competition", "--out", "out", "--model", tiny_folder, *more)
+
+
+def results(folder):
+    return json.loads((folder / "out" / "results.json").read_text())
+
+
+def test_every_part_has_its_section_and_figure_and_text_stays_text(study, tmp_path):
+    hostile = "<script>[red]$\\frac{$\x1b[31m"
+    fact = {"base_prompt": "Oslo is in", "target_true": " the", "target_new": " a", "domain": hostile}
+    (tmp_path / "facts.json").write_text(json.dumps([fact]))
+    code, out, err = study("--data", "facts.json", "--premise", hostile, "--alpha", 3, "--alpha", 0.5)
+    assert code == 0
+    assert "\x1b" not in out + err
+    assert list(results(tmp_path))[-5:] == PARTS
+    assert [one["alpha"] for one in results(tmp_path)["steer"]] == [1, 3, 0.5]
+    for part in PARTS:
+        assert (tmp_path / "out" / f"{part}.pdf").read_bytes().startswith(b"%PDF")
+        assert (tmp_path / "out" / f"{part}.png").read_bytes().startswith(b"\x89PNG")
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert (page.count("<img"), "<script>" in page, "&lt;script&gt;" in page) == (5, False, True)
+
+
+def test_parts_add_up_in_one_folder_until_the_rows_change(study, tmp_path):
+    study("--limit", 4, "--only", "steer", "--heads", "L1H0")
+    study("--limit", 4, "--only", "lens")
+    assert [part for part in PARTS if part in results(tmp_path)] == ["lens", "steer"]
+    _, _, err = study("--limit", 3, "--only", "steer", "--heads", 1)
+    assert "Replacing" in err
+    assert "lens" not in results(tmp_path)
+    assert not (tmp_path / "out" / "lens.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--only", "lense"], "no part 'lense'"),
+        (["--heads", "L99H99"], "no head L99H99"),
+        (["--heads", "0"], "Cannot choose 0 heads"),
+        (["--alpha", "nan"], "finite"),
+        (["--data", "missing.json"], "missing.json"),
+        (["--label", "Cars"], "--classifier"),
+    ],
+)
+def test_mistakes_are_named(study, arguments, message):
+    code, _, err = study("--limit", 2, *arguments)
+    assert (code, message in err) == (2, True)
+
+
+def test_a_results_file_of_the_users_is_not_overwritten(study, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "results.json").write_text("[1]")
+    assert (study()[0], results(tmp_path)) == (2, [1])

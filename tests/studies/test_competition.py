@@ -1,0 +1,196 @@
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from tiny import tiny_module, tiny_tokenizer
+from transformers import AutoConfig, AutoModelForSequenceClassification
+
+from headtrace import InputError, ModelError
+from headtrace.engine import Model, ScaleScores
+from headtrace.studies.competition import (
+    Fact,
+    attribution,
+    domain,
+    factual_heads,
+    label_domains,
+    lens,
+    load_facts,
+    premise,
+    prepare,
+    steer,
+)
+from headtrace.studies.competition.trials import GROUPS
+from headtrace.studies.intervals import mean_and_margin, share
+
+NOKIA = {
+    "base_prompt": "The Nokia N80 was made by",
+    "subject": "Nokia N80",
+    "target_true": " Nokia",
+    "target_new": " the",
+}
+OUTCOMES = ("factual", "counterfactual", "other")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Model(tiny_module(), tiny_tokenizer(chat=None, bos=True))
+
+
+@pytest.fixture(scope="module")
+def trials(model):
+    return prepare(model, load_facts()[::4])
+
+
+def test_position_groups_go_by_place_and_not_by_spelling(model):
+    fact = Fact(**NOKIA | {"base_prompt": "Of the Nokia N80, the maker is"})
+    (row,) = prepare(model, [fact]).rows
+    said = [model.tokenizer.decode([row.ids[at] for at in group]) for group in row.groups]
+    assert dict(zip(GROUPS, said, strict=True)) == {
+        "premise": "Redefine:",
+        "subject": " Nokia N80",
+        "relation": " Of the, the maker is",
+        "attribute": " the",
+        "repeated subject": " Nokia N80",
+        "repeated relation": " Of the, the maker",
+        "last": " is",
+    }
+    assert row.attribute.start == max(row.groups[2]) + 1
+    assert prepare(model, [fact], bos=True).rows[0].ids == (model.tokenizer.bos_token_id, *row.ids)
+
+
+def test_awkward_rows_are_counted(model):
+    rows = [NOKIA, NOKIA | {"target_new": " Nokiaphone"}, NOKIA | {"subject": "Finland"}]
+    summary = prepare(model, [Fact(**row) for row in rows]).summary()
+    assert summary["left_out"] == {"both answers begin with the same token": 1}
+    assert [summary[key] for key in ("rows", "several_tokens", "subject_not_found", "spelled_out")] == [
+        2,
+        2,
+        1,
+        1,
+    ]
+
+
+def test_known_keeps_the_facts_that_the_model_completes(model):
+    def completion(base):
+        return model.tokenizer.decode(model.generate(model.tokenizer.encode(base)[1:], 1).answer)
+
+    base = next(one for one in (f"Fact {n} is" for n in range(99)) if completion(one)[0] == " ")
+    known = Fact(base_prompt=base, target_true=completion(base), target_new="zzz")
+    trials = prepare(model, [Fact(**NOKIA), known], known=True)
+    assert ([row.fact for row in trials.rows], sum(trials.left_out.values())) == ([known], 1)
+
+
+def test_the_sweep_counts_what_single_runs_say_and_reads_each_prefix_once(model, trials):
+    heads = "L1H0,L1H1,L2H2"
+
+    def said(row, alpha):
+        edit = ScaleScores(heads, row.attribute, alpha, rows="last")
+        return int(model.run(row.ids, edits=[edit]).logits[0].argmax())
+
+    # A random model gives neither answer, so take what it says as the answers.
+    rows = [replace(row, answers=(said(row, 1), said(row, 40))) for row in trials.rows]
+    flipped = sum(row.answers[0] != row.answers[1] for row in rows)
+    assert flipped
+    fed = []
+    with model.module.get_input_embeddings().register_forward_hook(
+        lambda *call: fed.append(call[1][0].shape)
+    ):
+        sweep = steer(replace(trials, rows=rows), heads, [40, 1, 7])
+    assert [one["alpha"] for one in sweep] == [1, 40, 7]
+    assert (sweep[0]["factual"], sweep[1]["factual"]) == (len(rows), len(rows) - flipped)
+    assert sweep[1]["counterfactual"] == len(rows)
+    assert sum(batch for batch, width in fed if width > 1) == len(rows)
+
+
+def test_every_count_and_split_adds_up(trials):
+    entries = premise(trials, "L1H0", [5], words=["Imagine"])
+    assert [one["premise"] for one in entries][-3:] == ["Verify", "Imagine", "QnA"]
+    assert entries[-1]["example"].endswith("? Answer:")
+    domains = domain(trials, "L1H0", [5])
+    assert sum(one["rows"] for one in domains) == len(trials.rows)
+    for entry in entries + domains:
+        for counts in entry["steer"]:
+            assert sum(counts[name] for name in OUTCOMES) == entry.get("rows", len(trials.rows))
+            assert counts["other"] == counts["spelled_out"]["other"] + counts["not_spelled_out"]["other"]
+
+
+def test_the_lens_and_the_attribution_agree_with_the_logits(model, trials):
+    logits = torch.stack([model.run(row.ids).logits[0, list(row.answers)] for row in trials.rows]).mean(0)
+    read, shares = lens(trials), attribution(trials)
+    difference = np.subtract(*(np.array(read[name])[:, -1] for name in OUTCOMES[:2]))
+    assert difference[-1] == pytest.approx(float(logits[0] - logits[1]), abs=1e-3)
+    assert np.diff(difference) == pytest.approx(np.add(shares["attention"], shares["mlp"])[1:], abs=1e-3)
+    assert str(factual_heads(trials, 1)[0]) == max(shares["heads"], key=shares["heads"].get)
+
+
+def test_rows_of_one_fact_do_not_narrow_an_interval():
+    values = np.random.default_rng(0).normal(size=50)
+    _, margin = mean_and_margin(values, np.arange(50))
+    assert margin == pytest.approx(1.96 * values.std(ddof=1) / np.sqrt(50))
+    assert mean_and_margin(values.repeat(9), np.arange(50).repeat(9))[1] == pytest.approx(margin)
+    assert share(np.zeros(10, bool), np.arange(10))["high"] > 0.25
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"base_prompt": "x"}, "row 2.*target_true"),
+        (NOKIA | {"target_new": " "}, "row 2: target_new is empty"),
+        (NOKIA | {"prompt": "Something else"}, "row 2: prompt does not state"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, row, message):
+    (tmp_path / "facts.json").write_text(json.dumps([NOKIA, row]))
+    with pytest.raises(InputError, match=message):
+        load_facts(tmp_path / "facts.json")
+
+
+def test_facts_from_the_hub(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or tmp_path)
+    (tmp_path / "a.json").write_text(json.dumps([NOKIA]))
+    assert load_facts("owner/facts") == [Fact(**NOKIA)]
+    (tmp_path / "b.json").write_text(json.dumps([NOKIA] * 2))
+    assert len(load_facts("hf://datasets/owner/facts/b.json")) == 2
+    with pytest.raises(InputError, match=r"a\.json, b\.json"):
+        load_facts("owner/facts")
+    assert asked == ["owner/facts"] * 3
+
+
+def test_a_classifier_labels_only_rows_without_a_domain(tmp_path, tiny_folder):
+    sizes = {"vocab_size": 1000, "n_embd": 8, "n_layer": 1, "n_head": 1, "pad_token_id": 2}
+    config = AutoConfig.for_model(
+        "gpt2", id2label={0: "Phones", 1: "entailment"}, label2id={"Phones": 0, "entailment": 1}, **sizes
+    )
+    AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path)
+    tiny_tokenizer().save_pretrained(tmp_path)
+    facts = [Fact(**NOKIA, domain="Mine"), Fact(**NOKIA)]
+    kept, labelled = label_domains(facts, tmp_path, device="cpu")
+    assert (kept, labelled.domain in ("Phones", "entailment")) == (facts[0], True)
+    assert label_domains(facts, tmp_path, ["Cars", "Food"], "cpu")[1].domain in ("Cars", "Food")
+    with pytest.raises(ModelError, match="not trained to classify"):
+        label_domains(facts, tiny_folder, device="cpu")
+
+
+@pytest.mark.real_model
+def test_gpt2_has_the_posters_heads_and_they_restore_facts():
+    trials = prepare(Model.from_pretrained("openai-community/gpt2", device="cpu"), load_facts()[::2])
+    assert set(map(str, factual_heads(trials))) == {"L10H7", "L11H10"}
+    baseline, steered = steer(trials, alphas=[5])
+    assert steered["factual"] >= baseline["factual"] + 5
+
+
+@pytest.mark.real_model
+def test_gpt2_gives_the_published_counts_of_small_domains(shared_data):
+    with (shared_data / "competition" / "published" / "domains-alpha5.csv").open() as file:
+        published = {
+            row["domain"]: (float(row["mem_win"]), float(row["cp_win"])) for row in csv.DictReader(file)
+        }
+    facts = load_facts(shared_data / "competition" / "gpt2-redefine.json")
+    model = Model.from_pretrained("openai-community/gpt2", device="cpu")
+    for name in ("Science", "Travel_and_Transportation"):
+        _, steered = steer(prepare(model, [one for one in facts if one.domain == name]), "L10H7,L11H10", [5])
+        assert (steered["factual"], steered["counterfactual"]) == published[name]
