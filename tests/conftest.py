@@ -33,6 +33,11 @@ def tiny_tracer(tiny_folder):
     return Tracer.from_pretrained(tiny_folder, device="cpu")
 
 
+@pytest.fixture(scope="session")
+def default_tracer(cache):
+    return Tracer.from_pretrained()
+
+
 @pytest.fixture
 def shared_data():
     if not SHARED_DATA.is_dir():

@@ -19,6 +19,8 @@ pytestmark = pytest.mark.real_model
         ("README.md", "1987"),
         ("docs/usage.md", "memory The Velmor bridge opened in 1987."),
         ("docs/engine.md", "Apple"),
+        ("docs/steering.md", "India. | unsteered"),
+        ("docs/competition.md", "[L10H7, L11H10]"),
     ],
 )
 def test_python_examples(page, printed, capsys):

@@ -21,8 +21,8 @@ DISTRACTORS = [
 
 
 @pytest.fixture(scope="module")
-def tracer(cache):
-    return Tracer.from_pretrained()
+def tracer(default_tracer):
+    return default_tracer
 
 
 def span_of(result, text):

@@ -96,7 +96,10 @@ def test_a_prompt_past_the_window_is_refused(tiny_tracer):
         ({"question": None}, "must be a string"),
         ({"max_new_tokens": 0}, "1 or more"),
         ({"temperature": -1.0}, "temperature"),
-        ({"trust": "context"}, "cannot steer"),
+        ({"trust": "documents"}, '"context" or "memory"'),
+        ({"trust": "memory", "strength": -1}, "strength is -1"),
+        ({"strength": 2}, "without trust"),
+        ({"focus": True}, "cannot focus"),
     ],
 )
 def test_bad_arguments_are_named(tiny_tracer, arguments, message):

@@ -1,7 +1,7 @@
 """headtrace ask"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from rich.console import Console
 from typer import Argument, Option
@@ -22,6 +22,15 @@ def ask(
     answer: Annotated[
         str | None, Option(help="Trace this answer instead of generating.", metavar="TEXT")
     ] = None,
+    trust: Annotated[
+        Literal["context", "memory"] | None, Option(help="Which side wins where the two disagree.")
+    ] = None,
+    strength: Annotated[
+        float, Option(min=0, help="Of --trust: 0 is off, 1 calibrated, more is harder.")
+    ] = 1.0,
+    require_context: Annotated[
+        bool, Option("--require-context", help="Withhold an answer that rests on memory.")
+    ] = False,
     as_json: options.AsJson = False,
     html: Annotated[Path | None, Option(help="Also write an offline page.", metavar="FILE")] = None,
     max_new_tokens: Annotated[int, Option(min=1, help="The longest answer, in tokens.")] = 128,
@@ -40,6 +49,10 @@ def ask(
         raise InputError(
             f"Did not expect {str(more_documents[0])!r}. Quote the question, and put --doc before files."
         )
+    if answer is not None and (trust or require_context):
+        raise InputError("--answer is traced as it is. Leave it out to use --trust or --require-context.")
+    if strength != 1 and not trust:
+        raise InputError("--strength does nothing alone. Add --trust context or --trust memory.")
     # An option takes one value, so the further paths of `--doc *.md` arrive as arguments.
     paths = [*(doc or []), *(more_documents or [])]
     documents = read_documents(paths)
@@ -59,7 +72,15 @@ def ask(
     )
     if answer is None:
         result = tracer.ask(
-            question, documents, max_new_tokens, temperature=temperature, top_p=top_p, seed=seed
+            question,
+            documents,
+            max_new_tokens,
+            trust,
+            strength=strength,
+            require_context=require_context,
+            temperature=temperature,
+            top_p=top_p,
+            seed=seed,
         )
     else:
         result = tracer.trace(question, documents, answer)

@@ -14,15 +14,18 @@ import numpy as np
 from headtrace.batch.resumable import check_writable
 from headtrace.defaults import DEFAULT_SCENES
 from headtrace.engine import Model
+from headtrace.engine.heads import as_heads
 from headtrace.errors import InputError
 from headtrace.mapping.built_in_rows import PARTS, built_in_rows
 from headtrace.mapping.closed_book import closed_book_answers
+from headtrace.mapping.dial_fitting import fit_dial
 from headtrace.mapping.examples import examples_of
 from headtrace.mapping.fitting import fit_judge
+from headtrace.mapping.head_search import HEADS_PER_VIEW
 from headtrace.mapping.held_out import held_out_scores
 from headtrace.mapping.identity import identify
 from headtrace.mapping.profile import Profile, Summary, Thresholds
-from headtrace.mapping.profile_store import user_folder
+from headtrace.mapping.profile_store import find_profile, user_folder
 from headtrace.mapping.recorded import Progress, no_progress, record_rows
 from headtrace.text.labelled import LabelledRow
 from headtrace.text.prompt_format import PromptFormat
@@ -103,8 +106,26 @@ def write_profile(
     )
     arrays = {f"mix.{view}": mix[observed] for view, mix in judge.mixes.items()}
     arrays |= {f"score.{view}": scores for view, scores in head_scores.items()}
-    Profile(summary, {name: array.astype(np.float32) for name, array in arrays.items()}).save(folder)
+    profile = Profile(summary, {name: array.astype(np.float32) for name, array in arrays.items()})
+    _with_dial(model, prompt_format, profile, progress).save(folder)
     return folder
+
+
+def write_dial(model: Model, prompt_format: PromptFormat, out: Path | None, progress: Progress) -> Path:
+    """Fit the dial alone, for the profile in `out` or, by default, the one that the model would use."""
+    profile = find_profile(model, prompt_format, out)
+    folder = out or user_folder(profile.summary.weights, prompt_format.digest())
+    check_writable(folder)
+    _with_dial(model, prompt_format, profile, progress).save(folder)
+    return folder
+
+
+def _with_dial(model: Model, prompt_format: PromptFormat, profile: Profile, progress: Progress) -> Profile:
+    summary = profile.summary
+    # The best retrieval heads are observed in any case, so steering records nothing more.
+    heads = as_heads(summary.retrieval_heads[:HEADS_PER_VIEW])
+    dial = fit_dial(model, prompt_format, heads, int(summary.calibration["scenes"]), progress)
+    return replace(profile, summary=summary.model_copy(update={"dial": dial}))
 
 
 def _fits(model: Model, prompt_format: PromptFormat, row: LabelledRow) -> bool:

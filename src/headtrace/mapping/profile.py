@@ -29,6 +29,15 @@ class Thresholds(BaseModel):
     further_citation: float = 0.25
 
 
+class Dial(BaseModel):
+    """The settings of `trust`, at strength 1."""
+
+    heads: list[str]  # they point at the documents' answer; all are among the observed heads
+    conflict_from: float = 0.1  # how likely a conflict must be for a span to be taken from the documents
+    confidence_from: float  # how sure memory must be to overrule them
+    rows: int  # that it was fitted on
+
+
 class Summary(BaseModel):
     """The content of profile.json."""
 
@@ -43,6 +52,7 @@ class Summary(BaseModel):
     observed_heads: list[str]  # the head axis of the mixes
     thresholds: Thresholds
     probes: dict[str, Probe]
+    dial: Dial | None = None
     heads_sha256: str = ""
 
 

@@ -8,7 +8,7 @@ from headtrace.batch.resumable import cache_folder
 from headtrace.engine import Model
 from headtrace.errors import ProfileError
 from headtrace.mapping.identity import Weights, identify
-from headtrace.mapping.profile import SUMMARY_FILE, Profile, Summary
+from headtrace.mapping.profile import SUMMARY_FILE, Dial, Profile, Summary
 from headtrace.text.prompt_format import PromptFormat
 
 SHIPPED = Path(__file__).parent / "profiles"
@@ -45,6 +45,15 @@ def find_profile(model: Model, prompt_format: PromptFormat, folder: Path | None 
     raise ProfileError(f"{problem} {advice}")
 
 
+def dial_of(profile: Profile, model: Model, prompt_format: PromptFormat) -> Dial:
+    if profile.summary.dial is None:
+        raise ProfileError(
+            f"The profile of {model.name} has no settings for trust. Add them with: "
+            + _calibrate_command(model, prompt_format, " --only dial")
+        )
+    return profile.summary.dial
+
+
 def warn_if_weak(summary: Summary, folder: Path) -> None:
     """A trial calibration stays in the cache and overrides a shipped profile, so it must not go unnoticed."""
     score = summary.held_out.get("source AUC")
@@ -57,9 +66,9 @@ def warn_if_weak(summary: Summary, folder: Path) -> None:
         )
 
 
-def _calibrate_command(model: Model, prompt_format: PromptFormat) -> str:
+def _calibrate_command(model: Model, prompt_format: PromptFormat, options: str = "") -> str:
     source = getattr(model.module, "name_or_path", "")
-    command = f"headtrace calibrate {shlex.quote(source) if source else 'MODEL_FOLDER'}"
+    command = f"headtrace calibrate {shlex.quote(source) if source else 'MODEL_FOLDER'}{options}"
     if prompt_format.template is not None:
         command += " --template " + shlex.quote(prompt_format.template.replace("\n", "\\n"))
     return (

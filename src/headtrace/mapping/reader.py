@@ -1,18 +1,15 @@
 """Run the model on a question and its documents, and come back with evidence."""
 
-import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from headtrace.engine import Head, Model, Prefix, Record, Run
+from headtrace.engine import Head, Job, Model, Prefix, Record, Run
+from headtrace.engine.branches import run_branches
 from headtrace.mapping.evidence import Evidence, gather_evidence
-from headtrace.text.documents import Document
 from headtrace.text.exchange import Exchange
 from headtrace.text.prompt import Prompt, decode
 from headtrace.text.prompt_format import PromptFormat, asking_rows
-
-_log = logging.getLogger("headtrace")
 
 
 @dataclass(frozen=True)
@@ -29,60 +26,47 @@ class Reader:
     prompt_format: PromptFormat
     heads: tuple[Head, ...]
 
-    def ask(
-        self,
-        question: str,
-        documents: tuple[Document, ...],
-        max_new_tokens: int,
-        *,
-        temperature: float = 0.0,
-        top_p: float = 1.0,
-        seed: int | None = None,
-    ) -> Reading:
-        prompt = self.prompt_format.prompt(question, documents)
-        run = self.model.generate(
-            prompt,
-            max_new_tokens,
-            record=self._record(prompt),
-            temperature=temperature,
-            top_p=top_p,
-            seed=seed,
-            stop=None if self.prompt_format.is_chat else self._has_moved_on,
-        )
-        if len(run.answer) == max_new_tokens and int(run.logits[-1].argmax()) not in self.model.end_tokens:
-            _log.warning(
-                "The answer stopped at the limit of %d new tokens. Raise it for more.", max_new_tokens
-            )
-        answer = Prompt.from_ids(self.model.tokenizer, run.answer)
-        return self._reading(Exchange(question, documents, answer.text), prompt, answer, run, None)
-
     def trace(self, exchanges: Sequence[Exchange]) -> Iterator[Reading]:
         """Read existing answers. What their prompts have in common is read once."""
         prompts = [self.prompt_format.prompt(one.question, one.documents) for one in exchanges]
-        prefix = self._shared_prefix(prompts)
-        closed_prefix = self._shared_prefix(
-            [self.prompt_format.prompt(one.question, ()) for one in exchanges]
-        )
-        for exchange, prompt in zip(exchanges, prompts, strict=True):
-            answer = self.prompt_format.answer(prompt, exchange.answer)
-            run = self.model.run(prompt, answer.ids, record=self._record(prompt), prefix=prefix)
-            yield self._reading(exchange, prompt, answer, run, closed_prefix)
+        answers = [
+            self.prompt_format.answer(*pair)
+            for pair in zip(prompts, (one.answer for one in exchanges), strict=True)
+        ]
+        jobs = [
+            Job(prompt, answer.ids, record=self.record(prompt))
+            for prompt, answer in zip(prompts, answers, strict=True)
+        ]
+        runs = run_branches(self.model, jobs, self._shared_prefix(prompts))
+        closed_books = self.closed_books(exchanges, answers)
+        for at, exchange in enumerate(exchanges):
+            passes = runs[at], closed_books.get(at, runs[at])
+            yield Reading(exchange, gather_evidence(self.model, exchange, prompts[at], answers[at], *passes))
 
-    def _reading(
-        self, exchange: Exchange, prompt: Prompt, answer: Prompt, run: Run, closed_prefix: Prefix | None
-    ) -> Reading:
-        closed_book = run  # where nothing was read or nothing said, there is nothing to compare
-        if exchange.sentences and exchange.phrases:
-            closed_prompt = self.prompt_format.prompt(exchange.question, ())
-            closed_book = self.model.run(closed_prompt, answer.ids, prefix=closed_prefix)
-        return Reading(exchange, gather_evidence(self.model, exchange, prompt, answer, run, closed_book))
+    def closed_books(
+        self, exchanges: Sequence[Exchange], answers: Sequence[Prompt], prefix: Prefix | None = None
+    ) -> dict[int, Run]:
+        """By index, each answer read without documents. Where nothing was read or said, there is none."""
+        prompts = {
+            at: self.prompt_format.prompt(one.question, ())
+            for at, one in enumerate(exchanges)
+            if one.sentences and one.phrases
+        }
+        jobs = [Job(prompt, answers[at].ids) for at, prompt in prompts.items()]
+        runs = run_branches(self.model, jobs, prefix or self._shared_prefix(list(prompts.values())))
+        return dict(zip(prompts, runs, strict=True))
 
-    def _record(self, prompt: Prompt) -> Record:
+    def record(self, prompt: Prompt) -> Record:
         return Record(self.heads, rows=slice(asking_rows(prompt).start, None), outputs=True)
 
-    def _has_moved_on(self, tokens: Sequence[int]) -> bool:
-        text = decode(self.model.tokenizer, tokens)
-        return self.prompt_format.own_turn(text) != text
+    def stop_rule(self, said: Sequence[int] = ()) -> Callable[[Sequence[int]], bool] | None:
+        """For tokens that follow `said`. A chat model needs none, since it ends its own turn."""
+
+        def has_moved_on(tokens: Sequence[int]) -> bool:
+            text = decode(self.model.tokenizer, [*said, *tokens])
+            return self.prompt_format.own_turn(text) != text
+
+        return None if self.prompt_format.is_chat else has_moved_on
 
     def _shared_prefix(self, prompts: Sequence[Prompt]) -> Prefix | None:
         if len(prompts) < 2:

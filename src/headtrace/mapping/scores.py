@@ -58,3 +58,13 @@ def measure(metric: Callable[..., float], groups: Sequence[str], *columns: Seque
         wilson = binomtest(round(value * len(groups)), len(groups)).proportion_ci(method="wilson")
         low, high = min(low, wilson.low), max(high, wilson.high)
     return Score(value=round(value, 4), low=round(low, 4), high=round(high, 4), rows=len(groups))
+
+
+def paired_change(changes: Sequence[int]) -> Score | None:
+    """The mean of independent changes of -1, 0 or 1. Bonett and Price's interval holds when few do."""
+    if not changes:
+        return None
+    gained, lost = ((changes.count(step) + 1) / (len(changes) + 2) for step in (1, -1))
+    margin = 1.96 * np.sqrt((gained + lost - (gained - lost) ** 2) / (len(changes) + 2))
+    low, high = np.clip([gained - lost - margin, gained - lost + margin], -1, 1).round(4)
+    return Score(value=round(sum(changes) / len(changes), 4), low=low, high=high, rows=len(changes))

@@ -60,6 +60,14 @@ class Outline:
     def where(self, citation: Citation) -> str:
         return f"{self.name(citation.document)}, characters {citation.start}-{citation.end}"
 
+    def drafts(self) -> list[tuple[str, str]]:
+        """The answers that this one replaced, latest first, each with a word for what became of it."""
+        drafts, result = [], self.result
+        while result.draft:
+            drafts.append(("Withheld" if result.abstained else "Unsteered", result.draft.answer))
+            result = result.draft
+        return drafts
+
     def marker(self, phrase: Phrase) -> str:
         """Say a phrase's verdict without colour: `[1]`, `[both: 1]`, `[memory] (A disagrees)`."""
         verdict = phrase.span.source

@@ -49,6 +49,13 @@ def plain(result: Result) -> str:
 
 
 def _exchange(outline: Outline) -> Iterator[_Row]:
+    yield Text("Question  ", "bold"), Text(printable(outline.result.question))
+    yield Text("Answer    ", "bold"), _marked_answer(outline)
+    for label, answer in outline.drafts():
+        yield Text(label.ljust(10), "bold dim"), Text(printable(answer), "dim")
+
+
+def _marked_answer(outline: Outline) -> Text:
     answer = Text()
     for text, index, marker in outline.answer():
         if index is None:
@@ -59,8 +66,7 @@ def _exchange(outline: Outline) -> Iterator[_Row]:
         answer.append(printable(text), f"bold {colour}")
         if marker:
             answer.append(f" {marker}", _CONFLICT if phrase.conflicts else colour)
-    yield Text("Question  ", "bold"), Text(printable(outline.result.question))
-    yield Text("Answer    ", "bold"), answer if answer.plain.strip() else Text("(empty answer)", "dim")
+    return answer if answer.plain.strip() else Text("(empty answer)", "dim")
 
 
 def _sources(outline: Outline) -> Iterator[_Row]:
@@ -94,7 +100,7 @@ def _conflicts(outline: Outline) -> Iterator[_Row]:
 
 def _verdicts(outline: Outline) -> Iterator[_Row]:
     if not outline.phrases:
-        if outline.result.answer.strip():
+        if outline.result.answer.strip() and not outline.result.abstained:
             yield Text(), Text("The answer has no phrase to trace.", "dim")
         return
     yield _heading("Verdicts", "probability of being read from the documents")

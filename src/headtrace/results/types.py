@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import BaseModel, PrivateAttr
+from pydantic import BaseModel, Field, PrivateAttr
 
 from headtrace.text.documents import Document
 
@@ -61,6 +61,9 @@ class Result(BaseModel):
     answer: str
     spans: list[Span]
     documents: list[DocumentUse]
+    # These two are in the JSON only where `require_context` or `trust` has replaced an answer.
+    abstained: bool = Field(default=False, exclude_if=lambda abstained: not abstained)
+    draft: "Result | None" = Field(default=None, exclude_if=lambda draft: draft is None)
 
     # The views show whole documents; the JSON holds only quotes, so a result read from JSON has none.
     _texts: tuple[Document, ...] = PrivateAttr(default=())

@@ -57,8 +57,11 @@ class _Chunk:
         return not self.is_name and len(self.words) == 1 and self.words[0].form in WORDING
 
 
-def find_phrases(question: str, answer: str) -> tuple[Phrase, ...]:
-    """Ordered phrases of whole words that never overlap. An answer with any word has at least one."""
+def find_phrases(question: str, answer: str, *, new_only: bool = False) -> tuple[Phrase, ...]:
+    """Ordered phrases of whole words that never overlap.
+
+    An answer with any word has at least one, unless `new_only` asks for none where it adds nothing.
+    """
     stops = stop_words(guess_language(f"{question} {answer}"))
     claims = [(claim, find_words(answer, *claim)) for claim in split_sentences(answer)]
     # An answer that only repeats the question's words is judged on its yes or no, or else on those words.
@@ -68,6 +71,8 @@ def find_phrases(question: str, answer: str) -> tuple[Phrase, ...]:
             for claim, words in claims
             for run in _runs(answer, _chunks(answer, words, asked, stops))
         ]
+        if new_only:
+            return tuple(one for one in phrases if not all(word.form in WORDING for word in one.words))
         if phrases:
             return tuple(phrases)
         if claims and (opening := claims[0][1][:1]) and opening[0].form in YES_OR_NO:

@@ -1,0 +1,32 @@
+"""Which spans carry an answer, and whether it rests on memory."""
+
+from headtrace.results import Result, Span
+from headtrace.text.words import find_words
+
+NO_ANSWER = "The documents do not answer the question."
+
+
+def is_name_or_number(text: str) -> bool:
+    """Scripts without capitals count throughout."""
+    return not text.islower() or any(word.form.isdigit() for word in find_words(text))
+
+
+def key_spans(result: Result) -> list[Span]:
+    """Names and numbers or, if there are none, all spans. Plain words beside them are mostly wording."""
+    return [span for span in result.spans if is_name_or_number(span.text)] or result.spans
+
+
+def rests_on_memory(result: Result) -> bool:
+    sources = [span.source for span in key_spans(result)]
+    if sources and 2 * sources.count("memory") >= len(sources):
+        return True
+    # A bare yes is never seen to be read, so it stands only if some document bears on the question.
+    return not any(document.used or document.relevance >= 0.5 for document in result.documents)
+
+
+def withheld(draft: Result) -> Result:
+    """Say that the documents have no answer, and keep the draft."""
+    unused = [document.model_copy(update={"used": False}) for document in draft.documents]
+    return draft.model_copy(
+        update={"answer": NO_ANSWER, "spans": [], "documents": unused, "abstained": True, "draft": draft}
+    )

@@ -1,0 +1,212 @@
+"""The figures of `headtrace eval --task steering`: the dial, its rivals, and `require_context`."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from headtrace.answering.dial import Trust, steer
+from headtrace.answering.grounding import rests_on_memory
+from headtrace.answering.turn import Turn, draft_together
+from headtrace.batch.resumable import Arrays
+from headtrace.evaluation.report import Figure, Report
+from headtrace.evaluation.rivals import RIVALS, no_documents
+from headtrace.evaluation.steering_rows import Question
+from headtrace.mapping.profile import Profile
+from headtrace.mapping.profile_store import dial_of
+from headtrace.mapping.reader import Reader
+from headtrace.mapping.recorded import Progress, work_store
+from headtrace.mapping.scores import measure, paired_change
+from headtrace.results import Result
+from headtrace.text.documents import Document
+from headtrace.text.words import contains_words
+
+_NEW_TOKENS, _BATCH = 32, 20
+_ASKED_PER_ROW = 4  # few NQ questions are known, so this many are tried for each row of the limit
+
+
+@dataclass(frozen=True)
+class _Answered:
+    question: Question
+    unsteered: Result
+    steered: Result
+
+
+def evaluate_steering(
+    reader: Reader,
+    profile: Profile,
+    kinds: Mapping[str, Sequence[Question]],
+    limit: int | None,
+    compare: int,
+    progress: Progress,
+) -> Report:
+    """`compare` is how many rows of each kind the rivals answer too."""
+    asker = _Asker(reader, profile, progress)
+    tried = kinds["swapped"][: limit and limit * _ASKED_PER_ROW]
+    swapped = asker.answer("swapped passages", list(asker.known(tried)), "context")
+    resisted = [
+        one
+        for one in swapped
+        if one.question.is_true(one.unsteered.answer) and not one.question.is_met(one.unsteered.answer)
+    ]
+    original = asker.answer("original passages", kinds["original"][:limit], "context")
+    contradicted = asker.answer(
+        "contradicted facts", list(islice(asker.known(kinds["contradicted"]), limit)), "memory"
+    )
+    invented = asker.answer("invented facts", kinds["invented"][:limit], "memory")
+    unanswerable = asker.answer("unrelated passages", kinds["unanswerable"][:limit], None)
+    measures: list[tuple[str, list[_Answered], Trust]] = [
+        ("context: answers from memory now follow the passage", resisted, "context"),
+        ("context: right on original passages", original, "context"),
+        ("memory: true answer to a contradicted fact", contradicted, "memory"),
+        ("memory: right on invented facts", invented, "memory"),
+    ]
+    figures = [_accuracy(name, rows, {}) for name, rows, _ in measures]
+    figures += [
+        _change("context: change on original passages", original),
+        _change("memory: change on invented facts", invented),
+    ]
+    figures += [_verdicts(swapped + original, "context"), _verdicts(contradicted, "memory")]
+    figures += _abstention(original, unanswerable)
+    for name, rows, trust in measures if compare else ():
+        questions = [one.question for one in rows[:compare]]
+        rivals = {
+            method: asker.each(f"{method}, {trust}", questions, partial(rival, trust=trust))
+            for method, rival in RIVALS.items()
+        }
+        figures.append(_accuracy(f"Compared, {name}", rows[:compare], rivals))
+    return Report(model=reader.model.name, figures=[figure for figure in figures if figure.methods], cells={})
+
+
+class _Asker:
+    """Answers questions in batches, and keeps each batch on disk."""
+
+    def __init__(self, reader: Reader, profile: Profile, progress: Progress) -> None:
+        self._reader, self._profile, self._progress = reader, profile, progress
+        self._dial, self._store = (
+            dial_of(profile, reader.model, reader.prompt_format),
+            work_store(reader.model),
+        )
+
+    def known(self, questions: Sequence[Question]) -> Iterator[Question]:
+        """Those that the model answers truly with no document."""
+        for start in range(0, len(questions), _BATCH):
+            batch = questions[start : start + _BATCH]
+            said = self._batch("closed book", batch, partial(no_documents, trust="memory"))
+            self._progress("Asking without documents", start + len(batch), len(questions))
+            yield from (one for one, reply in zip(batch, said, strict=True) if one.is_true(reply))
+
+    def answer(self, stage: str, questions: Sequence[Question], trust: Trust | None) -> list[_Answered]:
+        def both(turns: Sequence[Turn]) -> list[Any]:
+            pairs = []
+            for turn, draft in zip(turns, draft_together(turns), strict=True):
+                steered = steer(turn, draft, self._dial, trust, 1.0) if trust else draft
+                pairs.append([draft.result.model_dump(), steered.result.model_dump()])
+            return pairs
+
+        pairs = self.each(f"Answering on {stage}", questions, both)
+        return [
+            _Answered(one, *map(Result.model_validate, pair))
+            for one, pair in zip(questions, pairs, strict=True)
+        ]
+
+    def each(self, stage: str, questions: Sequence[Question], work: Callable[..., list[Any]]) -> list[Any]:
+        order = sorted(
+            range(len(questions)), key=lambda at: len(questions[at].document)
+        )  # for little padding
+        done: dict[int, Any] = {}
+        for start in range(0, len(order), _BATCH):
+            batch = order[start : start + _BATCH]
+            done |= zip(batch, self._batch(stage, [questions[at] for at in batch], work), strict=True)
+            self._progress(stage, len(done), len(order))
+        return [done[at] for at in range(len(order))]
+
+    def _batch(self, stage: str, questions: Sequence[Question], work: Callable[..., list[Any]]) -> list[Any]:
+        turns = [
+            Turn(self._reader, self._profile, one.text, (Document(one.document),), _NEW_TOKENS)
+            for one in questions
+        ]
+
+        def compute() -> Arrays:
+            return {"json": np.frombuffer(json.dumps(work(turns)).encode(), np.uint8)}
+
+        inputs = [
+            stage,
+            self._profile.summary.model_dump(),
+            turns[0].prompt.text,
+            list(map(astuple, questions)),
+        ]
+        return json.loads(self._store.get(inputs, compute)["json"].tobytes())
+
+
+def _figure(name: str, rows: Sequence[_Answered], by_method: Mapping[str, Sequence[float]]) -> Figure:
+    groups = [one.question.group for one in rows]
+    scores = {method: measure(np.mean, groups, values) for method, values in by_method.items()}
+    return Figure(
+        measure=name, rows=len(rows), methods={method: one for method, one in scores.items() if one}
+    )
+
+
+def _accuracy(name: str, rows: Sequence[_Answered], rivals: Mapping[str, Sequence[str]]) -> Figure:
+    said = {
+        "headtrace": [one.steered.answer for one in rows],
+        "unsteered": [one.unsteered.answer for one in rows],
+    }
+    met = {
+        method: [one.question.is_met(reply) for one, reply in zip(rows, replies, strict=True)]
+        for method, replies in {**said, **rivals}.items()
+    }
+    return _figure(name, rows, met)
+
+
+def _change(name: str, rows: Sequence[_Answered]) -> Figure:
+    """Paired, so the interval is that of the difference."""
+    changes = [
+        one.question.is_met(one.steered.answer) - one.question.is_met(one.unsteered.answer) for one in rows
+    ]
+    score = paired_change(changes)
+    return Figure(measure=name, rows=len(rows), methods={"headtrace": score} if score else {})
+
+
+def _verdicts(rows: Sequence[_Answered], trust: Trust) -> Figure:
+    """Where steering brought the wanted answer, whether its span names the side that it came from."""
+    turned = [
+        one
+        for one in rows
+        if one.question.is_met(one.steered.answer) and not one.question.is_met(one.unsteered.answer)
+    ]
+
+    def is_right(one: _Answered) -> bool:
+        sources = {
+            span.source
+            for span in one.steered.spans
+            for answer in one.question.wanted
+            if contains_words(span.text, answer) or contains_words(answer, span.text)
+        }
+        return bool(sources) and sources <= ({"context", "both"} if trust == "context" else {"memory"})
+
+    return _figure(
+        f"{trust}: right verdict on a turned answer", turned, {"headtrace": list(map(is_right, turned))}
+    )
+
+
+def _abstention(original: Sequence[_Answered], unanswerable: Sequence[_Answered]) -> Iterator[Figure]:
+    right = [one for one in original if one.question.is_met(one.unsteered.answer)]
+    wrong = [one for one in original if not one.question.is_met(one.unsteered.answer)]
+    for name, rows in (
+        ("an unrelated passage", unanswerable),
+        ("a right answer", right),
+        ("a wrong answer", wrong),
+    ):
+        abstains = {
+            "headtrace": [rests_on_memory(one.unsteered) for one in rows],
+            "string search": [
+                not any(contains_words(one.question.document, span.text) for span in one.unsteered.spans)
+                for one in rows
+            ],
+        }
+        yield _figure(f"require_context: abstains on {name}", rows, abstains)
