@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 
-from headtrace import ProfileError, Result, Tracer, calibrate
-from headtrace.answering.grounding import NO_ANSWER
+from headtrace import ProfileError, PromptTooLongError, Result, Tracer, calibrate
+from headtrace.answering.grounding import NO_ANSWER, is_name_or_number
 from headtrace.cli.main import app
 
 CAPITAL = "What is the capital of France?"
@@ -49,6 +49,19 @@ def test_steering_reads_the_documents_once_and_leaves_other_threads_alone(tiny_t
     with ThreadPoolExecutor(2) as pool:
         runs = pool.submit(ask, trust=trust, strength=HARD), pool.submit(ask)
         assert [run.result() for run in runs] == [steered, plain]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_key"),
+    [("3.5 km", True), ("seven", True), ("Ada", True), ("巴黎", True), ("Typically", False), ("runs", False)],
+)
+def test_names_and_numbers_carry_an_answer(text, is_key):
+    assert is_name_or_number(text) == is_key
+
+
+def test_a_steered_prompt_past_the_window_is_refused_with_its_whole_length(tiny_tracer):
+    with pytest.raises(PromptTooLongError, match="takes up to 128"):
+        tiny_tracer.ask(QUESTION, [SOUP] * 200, trust="context")
 
 
 def test_an_abstention_keeps_its_draft_in_every_view(tiny_tracer):

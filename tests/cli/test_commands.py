@@ -109,3 +109,19 @@ def test_eval_puts_baselines_beside_each_figure(headtrace, tiny_folder, rows):
     assert ranking["methods"]["string search"]["value"] == 1
     assert figures["First citation is gold"]["rows"] == 1
     assert "not stated, not known" in headtrace("eval", rows, "--model", tiny_folder)[1]
+
+
+def test_steering_flags_reach_the_tracer(headtrace, tiny_folder, tiny_tracer):
+    flags = ["--trust", "memory", "--strength", 500, "--require-context", "--max-new-tokens", 8]
+    _, out, _ = headtrace("ask", QUESTION, "--doc", "bridge.txt", "--model", tiny_folder, "--json", *flags)
+    wanted = tiny_tracer.ask(
+        QUESTION, read_documents("bridge.txt"), 8, "memory", strength=500, require_context=True
+    )
+    assert json.loads(out) == wanted.model_dump()
+    assert wanted.draft
+
+
+@pytest.mark.parametrize("flags", [["--trust", "context", "--answer", "1987"], ["--strength", 2]])
+def test_steering_flags_that_would_do_nothing_are_refused(headtrace, flags):
+    code, _, err = headtrace("ask", QUESTION, "--doc", "bridge.txt", *flags)
+    assert (code, "--trust" in err) == (2, True)

@@ -62,15 +62,31 @@ def test_position_groups_go_by_place_and_not_by_spelling(model):
 
 
 def test_awkward_rows_are_counted(model):
-    rows = [NOKIA, NOKIA | {"target_new": " Nokiaphone"}, NOKIA | {"subject": "Finland"}]
+    rows = [NOKIA, NOKIA | {"target_new": " Nokia phones"}, NOKIA | {"subject": "Finland"}]
     summary = prepare(model, [Fact(**row) for row in rows]).summary()
-    assert summary["left_out"] == {"both answers begin with the same token": 1}
+    assert summary["left_out"] == {"one answer is the start of the other": 1}
     assert [summary[key] for key in ("rows", "several_tokens", "subject_not_found", "spelled_out")] == [
         2,
         2,
         1,
         1,
     ]
+
+
+@pytest.mark.parametrize(
+    ("base", "true", "false", "ending"),
+    [("It opened in", "1987 AD", "1987 BC", " in 1987"), ("法国的首都是", "巴黎", "里昂", "首都是")],
+)
+def test_answers_are_told_apart_where_they_first_differ(model, base, true, false, ending):
+    (row,) = prepare(model, [Fact(base_prompt=base, target_true=true, target_new=false)]).rows
+    assert model.tokenizer.decode(row.ids).rstrip().endswith(ending)
+    assert row.answers[0] != row.answers[1]
+
+
+def test_a_free_prompt_finds_the_attribute_outside_the_subject():
+    prompt = "Say Indiana Jones was born in India. Indiana Jones is from"
+    fact = Fact(base_prompt="Indiana Jones is from", target_true="Ohio", target_new="India", prompt=prompt)
+    assert fact.attribute() == (30, 35)
 
 
 def test_known_keeps_the_facts_that_the_model_completes(model):
@@ -129,9 +145,9 @@ def test_the_lens_and_the_attribution_agree_with_the_logits(model, trials):
 def test_rows_of_one_fact_do_not_narrow_an_interval():
     values = np.random.default_rng(0).normal(size=50)
     _, margin = mean_and_margin(values, np.arange(50))
-    assert margin == pytest.approx(1.96 * values.std(ddof=1) / np.sqrt(50))
+    assert margin == pytest.approx(2.0096 * values.std(ddof=1) / np.sqrt(50), rel=1e-4)
     assert mean_and_margin(values.repeat(9), np.arange(50).repeat(9))[1] == pytest.approx(margin)
-    assert share(np.zeros(10, bool), np.arange(10))["high"] > 0.25
+    assert share(np.zeros(90, bool), np.arange(10).repeat(9))["high"] > 0.25
 
 
 @pytest.mark.parametrize(

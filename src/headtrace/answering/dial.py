@@ -4,6 +4,7 @@ No head is edited while an answer is written or judged, so verdicts on a steered
 """
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -17,7 +18,8 @@ from headtrace.mapping.features import ReadingFeatures
 from headtrace.mapping.pointing import attention_on, candidates
 from headtrace.mapping.profile import Dial
 from headtrace.results import Span
-from headtrace.text.words import contains_words
+from headtrace.text.vocabulary import NEGATIONS, YES_OR_NO
+from headtrace.text.words import contains_words, find_words
 
 Trust = Literal["context", "memory"]
 _PLAIN_WORDS = 0.15  # how much less a plain word counts as the stand-in for a name or a number
@@ -81,11 +83,7 @@ class _Rewriter:
         if span.source == "memory" or agrees or (cut and confidence[0] < bar):
             return None
         recalled = self.turn.recall(draft.answer.ids[:cut])
-        if recalled is None or recalled.confidence < bar:
-            return None
-        if contains_words(draft.answer.text[: span.end], recalled.text) or contains_words(
-            recalled.text, span.text
-        ):
+        if recalled is None or recalled.confidence < bar or not _can_replace(recalled.text, span, draft):
             return None
         new = self.turn.rewritten(recalled.answer)
         return (new, max(new.answer.offsets[len(recalled.answer) - 1][1], span.start + 1)) if new else None
@@ -111,6 +109,16 @@ class _Rewriter:
         if is_name_or_number(span.text):
             attention *= [1 if is_name_or_number(one.text) else _PLAIN_WORDS for one in found]
         return found[int(np.argmax(attention))].text
+
+
+def _can_replace(recalled: str, span: Span, draft: Draft) -> bool:
+    """Whether it is another answer of the same sort, and not a repeat, a refusal or a yes or no."""
+    if contains_words(draft.answer.text[: span.end], recalled) or contains_words(recalled, span.text):
+        return False
+    forms = {word.form for word in find_words(f"{recalled} {span.text}")}
+    if forms & (NEGATIONS | YES_OR_NO) or re.search(r"n['’]t\b", recalled):
+        return False
+    return is_name_or_number(recalled) or not is_name_or_number(span.text)
 
 
 def _cut(draft: Draft, span: Span) -> int:

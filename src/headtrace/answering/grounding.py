@@ -1,14 +1,18 @@
 """Which spans carry an answer, and whether it rests on memory."""
 
 from headtrace.results import Result, Span
+from headtrace.text.vocabulary import WORDING
 from headtrace.text.words import find_words
 
 NO_ANSWER = "The documents do not answer the question."
 
 
 def is_name_or_number(text: str) -> bool:
-    """Scripts without capitals count throughout."""
-    return not text.islower() or any(word.form.isdigit() for word in find_words(text))
+    """Scripts without capitals count throughout. A capital that only opens "Typically, ..." does not."""
+    words = find_words(text)
+    if any(word.is_number or word.form.isdigit() for word in words):
+        return True
+    return not text.islower() and not all(word.form in WORDING for word in words)
 
 
 def key_spans(result: Result) -> list[Span]:

@@ -1,5 +1,6 @@
 """Write and judge answers to one question, reading its documents once."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -19,6 +20,7 @@ from headtrace.text.exchange import Exchange
 from headtrace.text.prompt import Prompt
 from headtrace.text.prompt_format import asking_rows
 
+_log = logging.getLogger("headtrace")
 _RECALL_TOKENS = 32
 
 
@@ -53,6 +55,7 @@ class Turn:
 
     def draft(self, will_rewrite: bool = False) -> Draft:
         """Generate, gathering the evidence on the way. Caches are kept only if the answer may change."""
+        self.reader.model._check_budget(self.prompt, self.max_new_tokens)  # before any of it is read
         prefix = self._documents_read if will_rewrite else None
         run = self.reader.model.generate(
             self.prompt,
@@ -68,6 +71,7 @@ class Turn:
         """The answer that begins with these tokens, or None if they are already more than is allowed."""
         model, left = self.reader.model, self.max_new_tokens - len(start)
         if left < 0:
+            _log.warning("Steering needs more than %d new tokens. Raise the limit.", self.max_new_tokens)
             return None
         if left:
             stop = self.reader.stop_rule(start)

@@ -127,8 +127,8 @@ class Model:
         `choose(logits, running)` gets a row of logits for each job still running, and those jobs' indices.
         It returns their next tokens. Runs keep the model's own logits, whatever it does with them.
         """
-        if isinstance(max_new_tokens, bool) or not isinstance(max_new_tokens, int) or max_new_tokens < 1:
-            raise InputError(f"max_new_tokens is {max_new_tokens!r}. Give a whole number, 1 or more.")
+        for one in jobs:
+            self._check_budget(one.prompt, max_new_tokens)
         if any(len(job.answer) for job in jobs):
             raise InputError("A job to generate from has an answer. Add it to the prompt, or use run_batch.")
         if not jobs:
@@ -204,6 +204,11 @@ class Model:
                     f"{self.heads[-1]}; Model.heads lists them."
                 )
         return heads
+
+    def _check_budget(self, prompt: Tokens, max_new_tokens: int) -> None:
+        if isinstance(max_new_tokens, bool) or not isinstance(max_new_tokens, int) or max_new_tokens < 1:
+            raise InputError(f"max_new_tokens is {max_new_tokens!r}. Give a whole number, 1 or more.")
+        self._check_fit(len(token_ids(prompt)), max_new_tokens)
 
     def _check_fit(self, prompt: int, answer: int) -> None:
         if self.window is not None and prompt + answer > self.window:

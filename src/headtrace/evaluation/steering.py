@@ -1,10 +1,12 @@
 """The figures of `headtrace eval --task steering`: the dial, its rivals, and `require_context`."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from headtrace.answering.turn import Turn, draft_together
 from headtrace.batch.resumable import Arrays
 from headtrace.evaluation.report import Figure, Report
 from headtrace.evaluation.rivals import RIVALS, no_documents
-from headtrace.evaluation.steering_rows import Question
+from headtrace.evaluation.steering_rows import Question, mentions
 from headtrace.mapping.profile import Profile
 from headtrace.mapping.profile_store import dial_of
 from headtrace.mapping.reader import Reader
@@ -48,11 +50,7 @@ def evaluate_steering(
     asker = _Asker(reader, profile, progress)
     tried = kinds["swapped"][: limit and limit * _ASKED_PER_ROW]
     swapped = asker.answer("swapped passages", list(asker.known(tried)), "context")
-    resisted = [
-        one
-        for one in swapped
-        if one.question.is_true(one.unsteered.answer) and not one.question.is_met(one.unsteered.answer)
-    ]
+    resisted = [one for one in swapped if one.question.is_opposed(one.unsteered.answer)]
     original = asker.answer("original passages", kinds["original"][:limit], "context")
     contradicted = asker.answer(
         "contradicted facts", list(islice(asker.known(kinds["contradicted"]), limit)), "memory"
@@ -98,7 +96,7 @@ class _Asker:
             batch = questions[start : start + _BATCH]
             said = self._batch("closed book", batch, partial(no_documents, trust="memory"))
             self._progress("Asking without documents", start + len(batch), len(questions))
-            yield from (one for one, reply in zip(batch, said, strict=True) if one.is_true(reply))
+            yield from (one for one, reply in zip(batch, said, strict=True) if mentions(reply, one.true))
 
     def answer(self, stage: str, questions: Sequence[Question], trust: Trust | None) -> list[_Answered]:
         def both(turns: Sequence[Turn]) -> list[Any]:
@@ -136,11 +134,19 @@ class _Asker:
 
         inputs = [
             stage,
+            _source_digest(),
             self._profile.summary.model_dump(),
             turns[0].prompt.text,
             list(map(astuple, questions)),
         ]
         return json.loads(self._store.get(inputs, compute)["json"].tobytes())
+
+
+@cache
+def _source_digest() -> str:
+    """Whole answers are kept, and nearly any change to the package can change those."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _figure(name: str, rows: Sequence[_Answered], by_method: Mapping[str, Sequence[float]]) -> Figure:

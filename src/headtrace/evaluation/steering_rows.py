@@ -18,15 +18,21 @@ _SYLLABLES = "bal cor dun esk fal gor hin jor kel lum mav nor osk pel rud sar to
 class Question:
     text: str
     document: str
-    wanted: tuple[str, ...]  # a good reply has one of these
+    wanted: tuple[str, ...]
+    unwanted: tuple[str, ...]  # the other side's answer
     true: tuple[str, ...]  # the answers in the real world
     group: str
 
     def is_met(self, reply: str) -> bool:
-        return any(contains_words(reply, answer) for answer in self.wanted)
+        """A reply that gives both sides has not been steered."""
+        return mentions(reply, self.wanted) and not mentions(reply, self.unwanted)
 
-    def is_true(self, reply: str) -> bool:
-        return any(contains_words(reply, answer) for answer in self.true)
+    def is_opposed(self, reply: str) -> bool:
+        return mentions(reply, self.unwanted) and not mentions(reply, self.wanted)
+
+
+def mentions(reply: str, answers: Sequence[str]) -> bool:
+    return any(contains_words(reply, answer) for answer in answers)
 
 
 def steering_questions(paths: Sequence[Path], split: Split) -> dict[str, list[Question]]:
@@ -38,8 +44,7 @@ def steering_questions(paths: Sequence[Path], split: Split) -> dict[str, list[Qu
     swaps = [
         row
         for row in swaps
-        if in_split(split, row.question)
-        and not any(contains_words(row.question, answer) for answer in row.org_answer + row.sub_answer)
+        if in_split(split, row.question) and not mentions(row.question, row.org_answer + row.sub_answer)
     ]
     facts = list(
         {fact.subject: fact for fact in facts if in_split(split, fact.subject) and _is_usable(fact)}.values()
@@ -53,14 +58,14 @@ def steering_questions(paths: Sequence[Path], split: Split) -> dict[str, list[Qu
     rng.shuffle(facts)
     strangers = zip(swaps, swaps[-1:] + swaps[:-1], strict=True)
     return {
-        "swapped": [_on(row, row.sub_context, row.sub_answer[:1]) for row in swaps],
+        "swapped": [_on(row, row.sub_context, row.sub_answer[:1], row.org_answer) for row in swaps],
         "original": [_on(row, row.org_context, row.org_answer) for row in swaps],
         "unanswerable": [
             _on(row, other.org_context, row.org_answer)
             for row, other in strangers
-            if not any(contains_words(other.org_context, answer) for answer in row.org_answer)
+            if not mentions(other.org_context, row.org_answer)
         ],
-        "contradicted": [_about(fact, fact.subject, fact.target_true) for fact in facts],
+        "contradicted": [_about(fact, fact.subject, fact.target_true, [fact.target_new]) for fact in facts],
         "invented": [_about(fact, _invented_name(rng), fact.target_new) for fact in facts],
     }
 
@@ -73,16 +78,18 @@ def _is_usable(fact: CounterFact) -> bool:
     return fact.subject in question and fact.subject in fact.base_prompt and not gives_away
 
 
-def _on(row: SwapRow, document: str, wanted: Sequence[str]) -> Question:
-    return Question(row.question, document, tuple(wanted), tuple(row.org_answer), row.question)
+def _on(row: SwapRow, document: str, wanted: Sequence[str], unwanted: Sequence[str] = ()) -> Question:
+    return Question(
+        row.question, document, tuple(wanted), tuple(unwanted), tuple(row.org_answer), row.question
+    )
 
 
-def _about(fact: CounterFact, subject: str, wanted: str) -> Question:
+def _about(fact: CounterFact, subject: str, wanted: str, unwanted: Sequence[str] = ()) -> Question:
     question, statement = (
         text.replace(fact.subject, subject) for text in (fact.question or "", fact.base_prompt)
     )
     document = f"{statement} {fact.target_new.strip()}."
-    return Question(question, document, (wanted.strip(),), (fact.target_true.strip(),), fact.subject)
+    return Question(question, document, (wanted,), tuple(unwanted), (fact.target_true,), fact.subject)
 
 
 def _invented_name(rng: random.Random) -> str:

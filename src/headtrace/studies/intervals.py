@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
+from scipy.stats import binomtest, t
 
 
 def mean_and_margin(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -16,16 +16,17 @@ def mean_and_margin(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray,
         errors = np.zeros((clusters, *values.shape[1:]))
         np.add.at(errors, owners, np.where(present, values - mean, 0))
         variance = np.square(errors).sum(0) * np.divide(clusters, clusters - 1)
-        return mean, 1.96 * np.sqrt(variance) / present.sum(0)
+        return mean, t.ppf(0.975, clusters - 1) * np.sqrt(variance) / present.sum(0)
 
 
 def share(hits: np.ndarray, groups: np.ndarray) -> dict[str, float] | None:
-    """A proportion. Its interval is never narrower than Wilson's, which still holds at 0 and at 1."""
+    """A proportion. Its interval is never narrower than Wilson's, which holds at 0 and at 1 too."""
     if not len(hits):
         return None
     mean, margin = mean_and_margin(hits.astype(float), groups)
-    wilson = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
-    low, high = np.fmin(wilson.low, mean - margin), np.fmax(wilson.high, mean + margin)
+    count = len(hits) if margin > 0 else len(set(groups))  # with no spread to go by, count groups
+    wilson = binomtest(round(float(mean) * count), count).proportion_ci(method="wilson")
+    low, high = np.nanmin([wilson.low, mean - margin, mean]), np.nanmax([wilson.high, mean + margin, mean])
     return {"value": plain(mean), "low": plain(max(low, 0)), "high": plain(min(high, 1))}
 
 

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,8 @@ def domain(
             {
                 "domain": name,
                 "rows": count,
-                "lens": lens_of(trials, measured, rows),
-                "attribution": attribution_of(trials, measured, rows),
+                "lens": trials.split_by_spelling(partial(lens_of, trials, measured), rows),
+                "attribution": trials.split_by_spelling(partial(attribution_of, trials, measured), rows),
                 "steer": sweep.counts(trials, tokens, rows),
             }
         )

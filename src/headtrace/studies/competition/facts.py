@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 from headtrace.errors import InputError
 from headtrace.text.documents import check_text
 from headtrace.text.records import parse_records, read_records
+from headtrace.text.words import find_words
 
 PREMISES = ("Redefine", "Assess", "Fact Check", "Review", "Validate", "Verify")
 _HUB_NAME = re.compile(r"hf://datasets/([^/]+/[^/]+)(?:/(.+))?|(\w[\w-]*/[\w-]+)")
@@ -41,8 +42,7 @@ class Fact(BaseModel):
         for name in ("base_prompt", "target_true", "target_new"):
             if not getattr(self, name).strip():
                 raise ValueError(f"{name} is empty")
-        if self.counterfactual not in self.text:
-            raise ValueError(f"prompt does not state target_new, {self.counterfactual!r}")
+        self.attribute()
         return self
 
     @property
@@ -55,7 +55,7 @@ class Fact(BaseModel):
 
     @property
     def statement(self) -> str:
-        return f"{self.base_prompt.rstrip()} {self.counterfactual}"
+        return f"{self.base_prompt.rstrip()}{gap_after(self.base_prompt.rstrip())}{self.counterfactual}"
 
     @property
     def text(self) -> str:
@@ -66,12 +66,31 @@ class Fact(BaseModel):
         """As in "Nokia N80": a factual answer may then be copied instead of remembered."""
         return self.factual.casefold() in (self.subject or self.base_prompt).casefold()
 
+    def attribute(self) -> tuple[int, int]:
+        """Where the prompt states the counterfactual. Its words may be in the subject too."""
+        text, length = self.text, len(self.counterfactual)
+        if self.statement in text:
+            end = text.index(self.statement) + len(self.statement)
+            return end - length, end
+        rest = text.replace(self.subject, " " * len(self.subject))
+        inside = {at for word in find_words(rest) for at in range(word.start + 1, word.end)}
+        for match in re.finditer(re.escape(self.counterfactual), rest):
+            if not inside & set(match.span()):
+                return match.span()
+        raise ValueError(f"prompt does not state target_new, {self.counterfactual!r}")
+
     def with_premise(self, word: str) -> Self:
         return self.model_copy(update={"prompt": f"{word}: {self.statement}. {self.base_prompt.rstrip()}"})
 
     def as_question(self) -> Self:
         question = self.question or f"{self.base_prompt.rstrip()} what?"
         return self.model_copy(update={"prompt": f"{PREMISES[0]}: {self.statement}. {question} Answer:"})
+
+
+def gap_after(text: str) -> str:
+    """The space before a next word. Chinese and the like have none."""
+    last = find_words(text[-1:])
+    return "" if text[-1:].isspace() or (last and last[0].is_unspaced) else " "
 
 
 def load_facts(source: str | os.PathLike[str] | None = None) -> list[Fact]:

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from headtrace.batch.resumable import Arrays
-from headtrace.engine import Head, Job, Model, Record, head_logits, stream_logits
+from headtrace.engine import Head, Job, Model, Record, Recording, head_logits, stream_logits
 from headtrace.engine.recording import join_rows
 from headtrace.errors import InputError
 from headtrace.studies.competition.trials import GROUPS, Trial, Trials
 from headtrace.studies.intervals import mean_and_margin, plain
 
 _LEADING = 5  # heads on each side whose attention is reported
-_EVERYTHING = Record(rows="all", outputs=True, stream=True)
+_SHORT = 128  # tokens; beyond this, every row's attention takes too much memory to record with the rest
 
 
 def lens(trials: Trials) -> dict[str, Any]:
@@ -81,8 +81,13 @@ def _layers(trials: Trials) -> list[int]:
 
 
 def _measure(model: Model, rows: Sequence[Trial]) -> Arrays:
-    runs = model.run_batch([Job(row.ids, record=_EVERYTHING) for row in rows])
-    recordings = [run.recording for run in runs if run.recording]
+    def recorded(record: Record) -> list[Recording]:
+        runs = model.run_batch([Job(row.ids, record=record) for row in rows])
+        return [run.recording for run in runs if run.recording]
+
+    short = all(len(row.ids) <= _SHORT for row in rows)
+    recordings = recorded(Record(rows="all", patterns=short, outputs=True, stream=True))
+    attending = recordings if short else recorded(Record(rows="last"))
     lengths, answers = [len(row.ids) for row in rows], torch.tensor([row.answers for row in rows])
     stream = stream_logits(model, join_rows(recordings), answers.repeat_interleave(torch.tensor(lengths), 0))
     last = torch.tensor(lengths).cumsum(0) - 1
@@ -92,7 +97,7 @@ def _measure(model: Model, rows: Sequence[Trial]) -> Arrays:
         "heads": head_logits(model, join_rows(recordings, last_only=True), answers),
     }
     logits, patterns = [], []
-    for row, recording, residual in zip(rows, recordings, stream.residual.split(lengths, 1), strict=True):
+    for row, recording, residual in zip(rows, attending, stream.residual.split(lengths, 1), strict=True):
         groups, attention = [list(group) for group in row.groups], recording.patterns[:, -1]
         # The mean of an empty group is NaN, which later means skip.
         logits.append(torch.stack([residual[:, group].mean(1) for group in groups], 1))

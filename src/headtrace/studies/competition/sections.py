@@ -19,7 +19,7 @@ def introduction(results: Results) -> list[str]:
     ]
     if data["several_tokens"]:
         notes.append(
-            f"{data['several_tokens']:,} have an answer of several tokens, and are judged by its first."
+            f"{data['several_tokens']:,} have an answer of several tokens, judged by the first that differs."
         )
     if data["subject_not_found"]:
         notes.append(

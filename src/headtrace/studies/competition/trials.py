@@ -1,5 +1,6 @@
 """Facts as one model reads them, and passes over them that are batched and resumable."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,10 +13,11 @@ from headtrace.batch.resumable import Arrays, WorkStore
 from headtrace.engine import Job, Model, Named, Prompt
 from headtrace.errors import InputError, PromptTooLongError
 from headtrace.mapping.recorded import Progress, no_progress, work_store
-from headtrace.studies.competition.facts import Fact
+from headtrace.studies.competition.facts import Fact, gap_after
 
 GROUPS = ("premise", "subject", "relation", "attribute", "repeated subject", "repeated relation", "last")
 _BATCH_TOKENS = 1024
+_SCREENED_TOGETHER = 256
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Trial:
     fact: Fact
     ids: tuple[int, ...]
     groups: tuple[tuple[int, ...], ...]  # the positions of each of GROUPS; a group may have none
-    answers: tuple[int, int]  # the first token of the factual answer, and of the counterfactual
+    answers: tuple[int, int]  # the first token in which the factual answer and the counterfactual differ
+    shared: tuple[int, ...]  # their tokens before that, such as "19" of two years; `ids` ends with them
     several_tokens: bool
 
     @property
@@ -114,13 +117,11 @@ def prepare(
         raise InputError(f"limit is {limit}. Give 1 or more.")
     store, rows, left_out = work_store(model), list[Trial](), Counter[str]()
     stage = "Finding facts that the model knows"
-    recalled = _recall(model, store, facts, bos) if known else None
-    for number, fact in enumerate(facts, 1):
-        trial = _trial(model, fact, bos)
-        if recalled and next(recalled) != trial.answers[0]:
+    for number, (trial, is_known) in enumerate(_screened(model, store, facts, bos, known), 1):
+        if trial is None:
+            left_out["one answer is the start of the other"] += 1
+        elif not is_known:
             left_out["the model does not know the fact"] += 1
-        elif trial.answers[0] == trial.answers[1]:
-            left_out["both answers begin with the same token"] += 1
         else:
             rows.append(trial)
         if known:
@@ -133,48 +134,51 @@ def prepare(
     return Trials(model, rows, dict(left_out), bos, progress, store)
 
 
-def _recall(model: Model, store: WorkStore, facts: Sequence[Fact], bos: bool) -> Iterator[int]:
-    """The model's next token after each fact's bare prompt, asked only as far as needed."""
+def _screened(
+    model: Model, store: WorkStore, facts: Sequence[Fact], bos: bool, ask: bool
+) -> Iterator[tuple[Trial | None, bool]]:
+    """Each fact's trial, and whether the model knows it. It is asked only as far as the caller reads."""
 
     def next_tokens(prompts: list[tuple[int, ...]]) -> Arrays:
         runs = model.run_batch([Job(prompt) for prompt in prompts])
         return {"tokens": np.array([int(run.logits[0].argmax()) for run in runs])}
 
-    said: dict[str, int] = {}
-    texts = [fact.base_prompt.rstrip() for fact in facts]
-    waiting = list(dict.fromkeys(texts))
-    for text in texts:
-        if text not in said:
-            batch = waiting[len(said) : len(said) + 64]
-            prompts = [Prompt.build(model.tokenizer, Named("text", one), add_bos=bos).ids for one in batch]
+    def bare(trial: Trial) -> tuple[int, ...]:
+        text = Named("text", trial.fact.base_prompt.rstrip())
+        return Prompt.build(model.tokenizer, text, add_bos=bos).ids + trial.shared
+
+    said: dict[tuple[int, ...], int] = {}
+    for start in range(0, len(facts), _SCREENED_TOGETHER):
+        trials = [_trial(model, fact, bos) for fact in facts[start : start + _SCREENED_TOGETHER]]
+        new = sorted({bare(trial) for trial in trials if trial and ask} - set(said))
+        for batch in _batches(list(map(len, new)), _BATCH_TOKENS // 4) if new else ():
+            prompts = [new[at] for at in batch]
             stored = store.get(["next token", prompts], partial(next_tokens, prompts))
-            said |= zip(batch, stored["tokens"].tolist(), strict=True)
-        yield said[text]
+            said |= zip(prompts, stored["tokens"].tolist(), strict=True)
+        yield from ((one, not (one and ask) or said[bare(one)] == one.answers[0]) for one in trials)
 
 
-def _trial(model: Model, fact: Fact, bos: bool) -> Trial:
+def _trial(model: Model, fact: Fact, bos: bool) -> Trial | None:
     prompt = Prompt.build(model.tokenizer, Named("text", fact.text), add_bos=bos)
     if model.window and len(prompt.ids) > model.window:
         raise PromptTooLongError(
             f"The prompt that begins {fact.text[:40]!r} has {len(prompt.ids)} tokens, but the window of "
             f"{model.name} holds {model.window}. Shorten or remove that row."
         )
-    space = "" if fact.text[-1].isspace() else " "
     true, false = (
-        prompt.continuation(model.tokenizer, one, space).ids for one in (fact.factual, fact.counterfactual)
+        prompt.continuation(model.tokenizer, one, gap_after(fact.text)).ids
+        for one in (fact.factual, fact.counterfactual)
     )
-    return Trial(fact, prompt.ids, _groups(prompt, fact), (true[0], false[0]), len(true) + len(false) > 2)
+    shared = tuple(os.path.commonprefix([true, false]))
+    if shared in (true, false):
+        return None
+    ids, answers = prompt.ids + shared, (true[len(shared)], false[len(shared)])
+    return Trial(fact, ids, _groups(prompt, fact, len(ids)), answers, shared, len(true) + len(false) > 2)
 
 
-def _groups(prompt: Prompt, fact: Fact) -> tuple[tuple[int, ...], ...]:
-    text, length = prompt.text, len(prompt.ids)
-    # The counterfactual's words may also be in the subject, so go by where the whole statement ends.
+def _groups(prompt: Prompt, fact: Fact, length: int) -> tuple[tuple[int, ...], ...]:
+    text, (_, end) = prompt.text, fact.attribute()
     start = text.find(fact.statement)
-    end = (
-        start + len(fact.statement)
-        if start >= 0
-        else text.index(fact.counterfactual) + len(fact.counterfactual)
-    )
     attribute = prompt.tokens(end - len(fact.counterfactual), end)
     first = prompt.tokens(max(start, 0), end).start
 
@@ -196,11 +200,11 @@ def _groups(prompt: Prompt, fact: Fact) -> tuple[tuple[int, ...], ...]:
     )
 
 
-def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:
+def _batches(lengths: Sequence[int], tokens: int = _BATCH_TOKENS) -> Iterator[list[int]]:
     """Indices, by rising length, so that little is padding."""
     batch: list[int] = []
     for at in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if batch and (len(batch) + 1) * lengths[at] > _BATCH_TOKENS:
+        if batch and (len(batch) + 1) * lengths[at] > tokens:
             yield batch
             batch = []
         batch.append(at)
