@@ -97,12 +97,10 @@ def test_memory_overrules_a_document_only_where_the_model_knows(default_tracer):
 
 @pytest.mark.real_model
 def test_context_overrules_memory_only_where_a_document_answers(default_tracer):
-    document = (
-        "Planners in Cairo have long worried about flooding from the Rhine, which runs past the old town."
-    )
-    result = default_tracer.ask("what river is Cairo on", [document], 16, "context")
-    assert ("Nile" in result.draft.answer, "Nile" in result.answer) == (True, False)
-    assert [span.source for span in result.spans if "Rhine" in span.text] == ["context"]
+    document = "2005 legs carry the body of a chicken."
+    result = default_tracer.ask("How many legs does a chicken have?", [document], 16, "context")
+    assert [(span.text, span.source) for span in result.draft.spans] == [("2", "memory")]
+    assert [(span.text, span.source) for span in result.spans] == [("2005", "context")]
     unrelated = default_tracer.ask(CAPITAL, [BRIDGE], 16, "context", require_context=True)
     assert (unrelated.abstained, "Paris" in unrelated.draft.answer, unrelated.draft.draft) == (
         True,
