@@ -108,3 +108,12 @@ def test_context_overrules_memory_only_where_a_document_answers(default_tracer):
         None,
     )
     assert not default_tracer.ask(QUESTION, [BRIDGE], require_context=True).abstained
+
+
+@pytest.mark.real_model
+def test_a_documents_phrase_is_not_lengthened_from_memory(default_tracer):
+    document = (
+        "Planners in Cairo have long worried about flooding from the Rhine, which runs past the old town."
+    )
+    result = default_tracer.ask("what river is Cairo on", [document], 16, "context")
+    assert [(span.text, span.source) for span in result.spans][:1] == [("Rhine", "context")]

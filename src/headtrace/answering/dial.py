@@ -65,14 +65,20 @@ class _Rewriter:
         # Past the main answer, plain words in place of a name would only garble an aside.
         if span is not key_spans(draft.result)[0] and not is_name_or_number(pointed):
             return None
-        new = self.turn.rewritten(self.turn.followed_by(draft, _cut(draft, span), span.start, pointed))
-        if new is None:
-            return None
-        # Heads always look somewhere. Keep their phrase only if the verdict agrees that it answers.
-        end = span.start + len(pointed)
-        read = [one.p_context for one in new.result.spans if one.start < end and span.start < one.end]
-        is_read = max(read, default=0) >= self._bar(self.turn.profile.summary.thresholds.memory_below)
-        return (new, end) if is_read else None
+        end, mark = span.start + len(pointed), draft.answer.text[span.end : span.end + 1]
+        bar = self._bar(self.turn.profile.summary.thresholds.memory_below)
+        for text in (pointed, pointed + mark):
+            new = self.turn.rewritten(self.turn.followed_by(draft, _cut(draft, span), span.start, text))
+            covering = (
+                [one for one in new.result.spans if one.start < end and span.start < one.end] if new else []
+            )
+            # Heads always look somewhere. Keep their phrase only if the verdict agrees that it answers.
+            if new and any(one.p_context >= bar for one in covering):
+                return new, end
+            # The model may have lengthened it from memory, as in "Rhine River": close it as the draft did.
+            if not mark.strip() or all(one.end <= end for one in covering):
+                break
+        return None
 
     def from_memory(self, draft: Draft, span: Span) -> tuple[Draft, int] | None:
         cut, bar = _cut(draft, span), self._bar(self.dial.confidence_from)
