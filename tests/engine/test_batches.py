@@ -115,3 +115,19 @@ def test_the_mlps_share_is_its_own_output(llama, prompt):
     with llama.module.model.layers[1].mlp.register_forward_hook(lambda *call: outputs.append(call[2][0])):
         recording = llama.run(prompt, record=EVERYTHING).recording
     close(recording.stream.mlp[1], outputs[0])
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_equal_beginnings_are_read_once(model, prompt, padded):
+    opening, fed = prompt * 2, []
+    prompts = [opening + [stem] * 14 + [last, 3, 4] for stem in (20, 21) for last in (30, 31, 32)]
+    prompts += [opening[:20]] * 2 * padded
+    edit = Ablate("L1H0", rows="answer")
+    jobs = [Job(one, edits=[edit], record=Record(rows="last", outputs=True, stream=True)) for one in prompts]
+    embedding = model.module.get_input_embeddings()
+    with embedding.register_forward_pre_hook(lambda _, ids: fed.append(ids[0].numel())):
+        runs = model.generate_batch(jobs, 1)
+    for job, run in zip(jobs, runs, strict=True):
+        assert_same(run, model.generate(job.prompt, 1, edits=job.edits, record=job.record))
+    if not model._anatomy.sliding_window:
+        assert sum(fed) < 0.6 * sum(map(len, prompts))

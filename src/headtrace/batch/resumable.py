@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import platformdirs
@@ -61,3 +62,11 @@ class WorkStore:
             arrays = {name: np.ascontiguousarray(array) for name, array in compute().items()}
             write_whole(path, save(arrays))
             return arrays
+
+    def get_json(self, inputs: object, compute: Callable[[], Any]) -> Any:
+        """`get`, for anything that JSON can hold."""
+
+        def packed() -> Arrays:
+            return {"json": np.frombuffer(json.dumps(compute()).encode(), np.uint8)}
+
+        return json.loads(self.get(inputs, packed)["json"].tobytes())

@@ -1,8 +1,9 @@
 """Read many short endings of one prefix. A pass over few tokens wastes most of its time fetching weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
+from headtrace.batch.grouping import like_lengths
 from headtrace.engine.jobs import Job, Prefix, Run, token_ids
 from headtrace.engine.model import Model
 from headtrace.engine.rows import resolve_rows
@@ -13,9 +14,10 @@ _MOST_CACHED = 4096  # tokens, since each job of a batch gets its own copy of th
 
 def run_branches(model: Model, jobs: Sequence[Job], prefix: Prefix | None) -> list[Run]:
     """`model.run` for each unedited job, in batches of like length. Patterns may end in columns of zeros."""
-    lengths = [len(token_ids(job.prompt)) + len(job.answer) for job in jobs]
+    sequences = [(*token_ids(job.prompt), *job.answer) for job in jobs]
+    lengths = list(map(len, sequences))
     runs: dict[int, Run] = {}
-    for batch in _batches(lengths):
+    for batch in like_lengths(sequences, _MOST_CACHED, _MOST_PADDING):
         padded = [_padded(jobs[at], lengths[at], lengths[batch[-1]]) for at in batch]
         for at, run in zip(batch, model.run_batch(padded, prefix=prefix), strict=True):
             said = len(jobs[at].answer)
@@ -29,15 +31,3 @@ def _padded(job: Job, length: int, longest: int) -> Job:
     if record:
         record = replace(record, rows=resolve_rows(record.rows, len(ids), length, "Record's rows"))
     return Job(ids, (*job.answer, *ids[-1:] * (longest - length)), record=record)
-
-
-def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:
-    batch: list[int] = []
-    for at in sorted(range(len(lengths)), key=lengths.__getitem__):
-        padding = (lengths[at] - lengths[batch[-1]]) * len(batch) if batch else 0
-        if padding > _MOST_PADDING or (batch and (len(batch) + 1) * lengths[at] > _MOST_CACHED):
-            yield batch
-            batch = []
-        batch.append(at)
-    if batch:
-        yield batch

@@ -42,6 +42,11 @@ class Call:
     def active(self, layer: int, stage: str) -> list[PlacedEdit]:
         return [one for one in self.edits.get((layer, stage), ()) if overlap(one.rows, self.positions)]
 
+    def untouched(self, length: int) -> int:
+        """How many of the first `length` tokens come before every edit and the recording."""
+        starts = [placed.rows.start for edits in self.edits.values() for placed in edits]
+        return min(length, *starts, self.recorder.rows.start if self.recorder else length)
+
     def recorded_rows(self) -> range:
         return overlap(self.recorder.rows, self.positions) if self.recorder else range(0)
 

@@ -13,6 +13,7 @@ from headtrace.engine.call import Call, calling
 from headtrace.engine.cpu import fast_linear
 from headtrace.engine.jobs import Prefix
 from headtrace.engine.placement import working_device
+from headtrace.engine.sharing import shared_stages
 from headtrace.errors import InputError
 
 _CHUNK = 1024
@@ -39,10 +40,7 @@ class Feeder:
         if prefix._module is not self._module or not continued:
             raise InputError("The prefix must come from this model, and the prompt must continue it.")
         for call, read in zip(self._calls, sequences, strict=True):
-            starts = [placed.rows.start for edits in call.edits.values() for placed in edits]
-            if any(
-                start < len(read) for start in starts + ([call.recorder.rows.start] if call.recorder else [])
-            ):
+            if call.untouched(len(read)) < len(read):
                 raise InputError(
                     f"An edit or recording covers rows inside the prefix of {len(read)} tokens, which is not "
                     "run again. Give later rows, or leave the prefix out."
@@ -52,7 +50,7 @@ class Feeder:
         with torch.inference_mode():
             self.cache = copy.deepcopy(prefix._cache)
             if shared:
-                self.cache.reorder_cache(torch.zeros(len(prompts), dtype=torch.long, device=self._device))
+                self._select([0] * len(prompts))
 
     def start(self, sequences: Sequence[tuple[int, ...]], keep: int) -> Tensor:
         """Feed what no prefix held. Return the last `keep` rows of logits: [batch, keep, vocabulary]."""
@@ -62,7 +60,10 @@ class Feeder:
             raise InputError("Every job of a batch must add as many tokens to its prefix. Prefill others.")
         self._pads = pads
         ids = torch.tensor([(one[0],) * pad + one for one, pad in zip(sequences, pads, strict=True)])
-        ids, sliding = ids[:, self._fed :], self._anatomy.sliding_window
+        sliding = self._anatomy.sliding_window
+        if len(ids) > 1 and not self._fed and width <= (sliding or width):
+            self._read_shared(ids, width - max(keep, 1))
+        ids = ids[:, self._fed :]
         if sliding and ids.shape[1] > max(sliding, _CHUNK):
             # Past a sliding window transformers builds a mask of rows x tokens, so keep the rows few.
             self.cache = DynamicCache(config=self._module.config) if self.cache is None else self.cache
@@ -75,8 +76,31 @@ class Feeder:
         """Feed one token to each of these sequences, and drop the rest. Return [going, vocabulary]."""
         if len(going) < len(self._calls):
             self._calls, self._pads = [self._calls[at] for at in going], [self._pads[at] for at in going]
-            self.cache.reorder_cache(torch.tensor(going, device=self._device))
+            self._select(going)
         return self._forward(torch.tensor(tokens)[:, None], keep=1)[:, 0]
+
+    def _read_shared(self, ids: Tensor, limit: int) -> None:
+        """Feed the first columns once for each distinct beginning, and give each sequence its copy."""
+        calls, pads = self._calls, self._pads
+        limit = min(pad + call.untouched(limit - pad) for call, pad in zip(calls, pads, strict=True))
+        rows = [(-1,) * pad + tuple(row[pad:]) for pad, row in zip(pads, ids.tolist(), strict=True)]
+        slots: list[int] = []  # where each sequence is in the cache
+        for stop in shared_stages(rows, limit):
+            leaders = list({row[:stop]: at for at, row in enumerate(rows)}.values())
+            if slots:
+                self._select([slots[at] for at in leaders])
+            elif self.cache is None:
+                self.cache = DynamicCache(config=self._module.config)
+            self._calls, self._pads = [Call() for _ in leaders], [pads[at] for at in leaders]
+            self._forward(ids[leaders, self._fed : stop], keep=0)
+            slot_of = {rows[at][:stop]: slot for slot, at in enumerate(leaders)}
+            slots = [slot_of[row[:stop]] for row in rows]
+        if slots:
+            self._select(slots)
+        self._calls, self._pads = calls, pads
+
+    def _select(self, slots: Sequence[int]) -> None:
+        self.cache.reorder_cache(torch.tensor(slots, device=self._device))
 
     def _forward(self, ids: Tensor, keep: int) -> Tensor:
         vocabulary = len(self._module.get_input_embeddings().weight)

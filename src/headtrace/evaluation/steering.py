@@ -1,9 +1,8 @@
 """The figures of `headtrace eval --task steering`: the dial, its rivals, and `require_context`."""
 
 import hashlib
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 from headtrace.answering.dial import Trust, steer
 from headtrace.answering.grounding import rests_on_memory
 from headtrace.answering.turn import Turn, draft_together
-from headtrace.batch.resumable import Arrays
+from headtrace.batch.grouping import like_lengths
 from headtrace.evaluation.report import Figure, Report
 from headtrace.evaluation.rivals import RIVALS, no_documents
 from headtrace.evaluation.steering_rows import Question, mentions
@@ -27,7 +26,7 @@ from headtrace.results import Result
 from headtrace.text.documents import Document
 from headtrace.text.words import contains_words
 
-_NEW_TOKENS, _BATCH = 32, 20
+_NEW_TOKENS, _BATCH_TOKENS, _SCREENED_TOGETHER = 32, 5120, 200
 _ASKED_PER_ROW = 4  # few NQ questions are known, so this many are tried for each row of the limit
 
 
@@ -92,10 +91,9 @@ class _Asker:
 
     def known(self, questions: Sequence[Question]) -> Iterator[Question]:
         """Those that the model answers truly with no document."""
-        for start in range(0, len(questions), _BATCH):
-            batch = questions[start : start + _BATCH]
-            said = self._batch("closed book", batch, partial(no_documents, trust="memory"))
-            self._progress("Asking without documents", start + len(batch), len(questions))
+        for start in range(0, len(questions), _SCREENED_TOGETHER):
+            batch = questions[start : start + _SCREENED_TOGETHER]
+            said = self.each("Asking without documents", batch, partial(no_documents, trust="memory"), False)
             yield from (one for one, reply in zip(batch, said, strict=True) if mentions(reply, one.true))
 
     def answer(self, stage: str, questions: Sequence[Question], trust: Trust | None) -> list[_Answered]:
@@ -112,34 +110,28 @@ class _Asker:
             for one, pair in zip(questions, pairs, strict=True)
         ]
 
-    def each(self, stage: str, questions: Sequence[Question], work: Callable[..., list[Any]]) -> list[Any]:
-        order = sorted(
-            range(len(questions)), key=lambda at: len(questions[at].document)
-        )  # for little padding
+    def each(
+        self, stage: str, questions: Sequence[Question], work: Callable[..., list[Any]], read: bool = True
+    ) -> list[Any]:
+        """`work(turns)`, for all questions in order. Without `read`, they come with no document."""
         done: dict[int, Any] = {}
-        for start in range(0, len(order), _BATCH):
-            batch = order[start : start + _BATCH]
-            done |= zip(batch, self._batch(stage, [questions[at] for at in batch], work), strict=True)
-            self._progress(stage, len(done), len(order))
-        return [done[at] for at in range(len(order))]
-
-    def _batch(self, stage: str, questions: Sequence[Question], work: Callable[..., list[Any]]) -> list[Any]:
-        turns = [
-            Turn(self._reader, self._profile, one.text, (Document(one.document),), _NEW_TOKENS)
-            for one in questions
-        ]
-
-        def compute() -> Arrays:
-            return {"json": np.frombuffer(json.dumps(work(turns)).encode(), np.uint8)}
-
-        inputs = [
-            stage,
-            _source_digest(),
-            self._profile.summary.model_dump(),
-            turns[0].prompt.text,
-            list(map(astuple, questions)),
-        ]
-        return json.loads(self._store.get(inputs, compute)["json"].tobytes())
+        documents = [(Document(one.document),) if read else () for one in questions]
+        prompt = self._reader.prompt_format.prompt
+        prompts = [prompt(one.text, given).ids for one, given in zip(questions, documents, strict=True)]
+        for batch in like_lengths(prompts, _BATCH_TOKENS if read else _BATCH_TOKENS // 2):
+            turns = [
+                Turn(self._reader, self._profile, questions[at].text, documents[at], _NEW_TOKENS)
+                for at in batch
+            ]
+            inputs = [
+                stage,
+                _source_digest(),
+                self._profile.summary.model_dump(),
+                [prompts[at] for at in batch],
+            ]
+            done |= zip(batch, self._store.get_json(inputs, partial(work, turns)), strict=True)
+            self._progress(stage, len(done), len(questions))
+        return [done[at] for at in range(len(questions))]
 
 
 @cache

@@ -1,12 +1,8 @@
 """What a model answers with no documents: the truth behind "the model knows it"."""
 
-import json
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
-from headtrace.batch.resumable import Arrays
 from headtrace.engine import Job, Model
 from headtrace.mapping.recorded import Progress, no_progress, work_store
 from headtrace.text.prompt import decode
@@ -24,15 +20,14 @@ def closed_book_answers(
     for start in range(0, len(questions), _BATCH):
         batch = questions[start : start + _BATCH]
         prompts = [prompt_format.prompt(question, ()).ids for question in batch]
-        stored = store.get([prompts, _NEW_TOKENS], partial(_generate, model, prompts))
-        answers |= zip(batch, map(prompt_format.own_turn, json.loads(stored["json"].tobytes())), strict=True)
+        stored = store.get_json([prompts, _NEW_TOKENS], partial(_generate, model, prompts))
+        answers |= zip(batch, map(prompt_format.own_turn, stored), strict=True)
         progress("Asking without documents", start + len(batch), len(questions))
     return answers
 
 
-def _generate(model: Model, prompts: Sequence[tuple[int, ...]]) -> Arrays:
+def _generate(model: Model, prompts: Sequence[tuple[int, ...]]) -> list[str]:
     width = max(map(len, prompts))
     budget = min(_NEW_TOKENS, (model.window or width + _NEW_TOKENS) - width)
     runs = model.generate_batch([Job(prompt) for prompt in prompts], budget)
-    texts = [decode(model.tokenizer, run.answer) for run in runs]
-    return {"json": np.frombuffer(json.dumps(texts).encode(), np.uint8)}
+    return [decode(model.tokenizer, run.answer) for run in runs]

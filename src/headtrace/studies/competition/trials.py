@@ -4,11 +4,12 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from headtrace.batch.grouping import like_lengths
 from headtrace.batch.resumable import Arrays, WorkStore
 from headtrace.engine import Job, Model, Named, Prompt
 from headtrace.errors import InputError, PromptTooLongError
@@ -16,7 +17,7 @@ from headtrace.mapping.recorded import Progress, no_progress, work_store
 from headtrace.studies.competition.facts import Fact, gap_after
 
 GROUPS = ("premise", "subject", "relation", "attribute", "repeated subject", "repeated relation", "last")
-_BATCH_TOKENS = 1024
+_BATCH_TOKENS = 1536
 _SCREENED_TOGETHER = 256
 
 
@@ -46,11 +47,11 @@ class Trials:
     progress: Progress
     _store: WorkStore = field(repr=False)
 
-    @property
+    @cached_property
     def spelled_out(self) -> np.ndarray:
         return np.array([row.fact.spelled_out for row in self.rows])
 
-    @property
+    @cached_property
     def facts(self) -> np.ndarray:
         """A number for each row's fact. One fact may have several counterfactuals, which go alike."""
         return np.unique([row.fact.base_prompt for row in self.rows], return_inverse=True)[1]
@@ -81,7 +82,7 @@ class Trials:
         order: list[int] = []
         parts = []
         self.progress(stage, 0, len(self.rows))
-        for batch in _batches([len(row.ids) for row in self.rows]):
+        for batch in like_lengths([row.ids for row in self.rows], _BATCH_TOKENS):
             rows = [self.rows[at] for at in batch]
             inputs = [setting, [[row.ids, row.groups, row.answers] for row in rows]]
             parts.append(self._store.get(inputs, partial(measure, rows)))
@@ -151,7 +152,7 @@ def _screened(
     for start in range(0, len(facts), _SCREENED_TOGETHER):
         trials = [_trial(model, fact, bos) for fact in facts[start : start + _SCREENED_TOGETHER]]
         new = sorted({bare(trial) for trial in trials if trial and ask} - set(said))
-        for batch in _batches(list(map(len, new)), _BATCH_TOKENS // 4) if new else ():
+        for batch in like_lengths(new, _BATCH_TOKENS // 4):
             prompts = [new[at] for at in batch]
             stored = store.get(["next token", prompts], partial(next_tokens, prompts))
             said |= zip(prompts, stored["tokens"].tolist(), strict=True)
@@ -198,14 +199,3 @@ def _groups(prompt: Prompt, fact: Fact, length: int) -> tuple[tuple[int, ...], .
         ),  # after the full stop
         (length - 1,),
     )
-
-
-def _batches(lengths: Sequence[int], tokens: int = _BATCH_TOKENS) -> Iterator[list[int]]:
-    """Indices, by rising length, so that little is padding."""
-    batch: list[int] = []
-    for at in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if batch and (len(batch) + 1) * lengths[at] > tokens:
-            yield batch
-            batch = []
-        batch.append(at)
-    yield batch
