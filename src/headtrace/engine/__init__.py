@@ -7,6 +7,7 @@ from headtrace.engine.edits import (
     ScaleScores,
     ScaleWeights,
     ShiftQuery,
+    ShiftScores,
     Site,
     SplitSoftmax,
 )
@@ -15,11 +16,13 @@ from headtrace.engine.jobs import Job, Prefix, Run
 from headtrace.engine.lens import head_logits, stream_logits
 from headtrace.engine.model import Model
 from headtrace.engine.recording import Record, Recording, Stream
+from headtrace.engine.vectors import FunctionVectors
 from headtrace.text.prompt import Named, Prompt
 
 __all__ = [
     "Ablate",
     "Edit",
+    "FunctionVectors",
     "Head",
     "Job",
     "Model",
@@ -33,6 +36,7 @@ __all__ = [
     "ScaleScores",
     "ScaleWeights",
     "ShiftQuery",
+    "ShiftScores",
     "Site",
     "SplitSoftmax",
     "Stream",

@@ -79,7 +79,7 @@ def examine(module: Any) -> Anatomy:
                 stock = module(ids, use_cache=False).logits[0].float()
         with attention_set_to(module, NAME), calling([call]), ExitStack() as hooks:
             for name, part in module.named_modules():
-                if _is_norm(part) or name.rpartition(".")[2] in _PROJECTIONS:
+                if is_norm(part) or name.rpartition(".")[2] in _PROJECTIONS:
                     hooks.enter_context(part.register_forward_hook(_remember(seen)))
             try:
                 ours = module(ids, use_cache=False).logits[0].float()
@@ -94,7 +94,7 @@ def examine(module: Any) -> Anatomy:
     # A GPU may do float32 products at lower precision.
     if not drift < (0.2 if embeddings.element_size() < 4 else 1e-3 if device.type == "cpu" else 0.02):
         refuse(module, f"its attention is not plain causal attention (logits differ by {drift:.1%})")
-    norms = [part for part in seen if _is_norm(part)]
+    norms = [part for part in seen if is_norm(part)]
     if not norms:
         refuse(module, "it has no final norm")
     return Anatomy(
@@ -108,7 +108,7 @@ def examine(module: Any) -> Anatomy:
     )
 
 
-def _is_norm(part: nn.Module) -> bool:
+def is_norm(part: nn.Module) -> bool:
     return type(part).__name__.endswith(("LayerNorm", "RMSNorm"))
 
 
@@ -138,7 +138,7 @@ def _layers(
             (
                 part
                 for part in block.children()
-                if part in seen and _is_norm(part) and torch.equal(seen[part][0], seen[projection][1])
+                if part in seen and is_norm(part) and torch.equal(seen[part][0], seen[projection][1])
             ),
             None,
         )

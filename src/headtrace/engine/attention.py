@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,7 @@ def register() -> None:
 
 
 @dataclass(frozen=True)
-class _Inputs:
+class Inputs:
     """One sequence's inputs to one layer's attention."""
 
     layer: int
@@ -38,6 +38,19 @@ class _Inputs:
     softcap: float | None
     sinks: Tensor | None  # [heads]
     rows: range
+
+    @classmethod
+    def of(
+        cls, layer: int, batch: tuple[Tensor, Tensor, Tensor, Tensor | None], item: int, rows: range, **given: Any
+    ) -> Self:
+        """One sequence of a batch's queries, keys, values and mask, without its padding."""
+        query, key, value, mask = batch
+        own, columns = slice(-len(rows), None), slice(-rows.stop, None)
+        if mask is not None:
+            mask = mask[item % len(mask), :, own, : key.shape[2]][..., columns]
+        scaling = query.shape[-1] ** -0.5 if given.get("scaling") is None else given["scaling"]
+        tensors = query[item, :, own], key[item, :, columns], value[item, :, columns]
+        return cls(layer, *tensors, mask, scaling, given.get("softcap"), given.get("s_aux"), rows)
 
     @property
     def columns(self) -> range:
@@ -68,15 +81,9 @@ def attention(
             own = query[item, :, -len(call.positions) :]
             own.copy_(call.apply(layer, "query", own, every_head, call.positions, range(0)))
 
-    def inputs(item: int) -> _Inputs:
-        positions = calls[item].positions
-        rows, columns = slice(-len(positions), None), slice(-positions.stop, None)  # without the padding
-        mask = None
-        if attention_mask is not None:
-            mask = attention_mask[item % len(attention_mask), :, rows, : key.shape[2]][..., columns]
-        scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-        keys, values = key[item, :, columns], value[item, :, columns]
-        return _Inputs(layer, query[item, :, rows], keys, values, mask, scale, softcap, sinks, positions)
+    def inputs(item: int) -> Inputs:
+        batch, positions = (query, key, value, attention_mask), calls[item].positions
+        return Inputs.of(layer, batch, item, positions, scaling=scaling, softcap=softcap, s_aux=sinks)
 
     # The fused kernel knows neither caps nor sinks.
     explicit = softcap is not None or sinks is not None or callers is not None
@@ -98,7 +105,7 @@ def attention(
         recorder = call.recorder
         if recorder and recorder.record.patterns and layer in recorder.indices and call.recorded_rows():
             recorded = inputs(item)
-            for rows, weights in _weights(recorded, recorder.indices[layer], call.recorded_rows(), call):
+            for rows, weights in explicit_weights(recorded, recorder.indices[layer], call.recorded_rows(), call):
                 recorder.add_pattern(layer, rows, recorded.columns, weights)
     return z, None
 
@@ -113,16 +120,16 @@ def _padded_step(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scalin
     return z.reshape(batch, 1, heads, -1)
 
 
-def _write(z: Tensor, inputs: _Inputs, heads: Sequence[int], rows: range, call: Call) -> None:
+def _write(z: Tensor, inputs: Inputs, heads: Sequence[int], rows: range, call: Call) -> None:
     """Compute these heads and rows explicitly, into z: [rows, heads, width]."""
     z = z[-len(inputs.rows) :]
     value = inputs.shared(inputs.value, heads)
-    for block, weights in _weights(inputs, heads, rows, call):
+    for block, weights in explicit_weights(inputs, heads, rows, call):
         z[within(block, inputs.rows), list(heads)] = (weights @ value).transpose(0, 1).to(z.dtype)
 
 
-def _weights(
-    inputs: _Inputs, heads: Sequence[int], rows: range, call: Call
+def explicit_weights(
+    inputs: Inputs, heads: Sequence[int], rows: range, call: Call
 ) -> Iterator[tuple[range, Tensor]]:
     """Edited attention weights, [heads, block of rows, columns]. In float32, as q.k can overflow float16."""
     key = inputs.shared(inputs.key, heads).transpose(1, 2)
@@ -142,7 +149,7 @@ def _weights(
         yield block, call.apply(inputs.layer, "weights", weights, heads, block, columns)
 
 
-def _masked(scores: Tensor, inputs: _Inputs, heads: list[int], block: range) -> Tensor:
+def _masked(scores: Tensor, inputs: Inputs, heads: list[int], block: range) -> Tensor:
     if inputs.mask is None:
         if block.start >= inputs.columns.stop - 1:
             return scores  # the newest row sees every key

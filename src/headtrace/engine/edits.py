@@ -126,6 +126,16 @@ class ScaleScores(_SpanEdit):
 
 
 @dataclass(frozen=True, eq=False)
+class ShiftScores(_SpanEdit):
+    """Add `amount` to the scores on `span` before the softmax, which multiplies its odds by e ** amount."""
+
+    amount: float
+
+    def scores(self, scores: Tensor, site: Site) -> Tensor:
+        return scores + self.amount * site.mask(self.span, scores)
+
+
+@dataclass(frozen=True, eq=False)
 class ScaleWeights(_SpanEdit):
     """Multiply the weights on `span` after the softmax, without renormalising."""
 

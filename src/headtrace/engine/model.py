@@ -33,6 +33,7 @@ class Model:
         self._anatomy = examine(module)
         self.name: str = getattr(module, "name_or_path", "") or type(module).__name__
         self.window = self._anatomy.window
+        self.layers = tuple(sorted(self._anatomy.layers))  # those with attention
         self.heads = tuple(
             Head(number, index)
             for number, layer in sorted(self._anatomy.layers.items())
@@ -219,6 +220,10 @@ class Model:
                 f"The prompt has {prompt} tokens and the answer takes up to {answer}: {prompt + answer} in "
                 f"all, but the window of {self.name} holds {self.window}. {fix}."
             )
+
+    @property
+    def precision(self) -> str:
+        return str(self.module.dtype).removeprefix("torch.")
 
     @property
     def end_tokens(self) -> set[int]:

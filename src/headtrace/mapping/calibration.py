@@ -92,7 +92,7 @@ def write_profile(
         calibration={
             "headtrace": version("headtrace"),
             "template": prompt_format.turn_template,
-            "dtype": str(model.module.dtype).removeprefix("torch."),
+            "dtype": model.precision,
             "scenes": scenes,
             "built_in_rows": len(built_in),
             "own_rows": len(own_rows),

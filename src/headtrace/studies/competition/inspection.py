@@ -25,7 +25,7 @@ def lens(trials: Trials) -> dict[str, Any]:
     norm is frozen at the last layer's scale, and the unembedding is centred.
     """
     summary = trials.split_by_spelling(partial(lens_of, trials, inspect(trials)))
-    return {"layers": _layers(trials), "groups": list(GROUPS)} | summary
+    return {"layers": list(trials.model.layers), "groups": list(GROUPS)} | summary
 
 
 def attribution(trials: Trials) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def attribution(trials: Trials) -> dict[str, Any]:
     leading heads' attention on each group of positions.
     """
     summary = trials.split_by_spelling(partial(attribution_of, trials, inspect(trials)))
-    return {"layers": _layers(trials), "groups": list(GROUPS)} | summary
+    return {"layers": list(trials.model.layers), "groups": list(GROUPS)} | summary
 
 
 def factual_heads(trials: Trials, count: int = 2) -> tuple[Head, ...]:
@@ -74,10 +74,6 @@ def _means(arrays: Arrays, facts: np.ndarray) -> dict[str, Any]:
     for name, values in arrays.items():
         means[name], means[f"{name}_margin"] = map(plain, mean_and_margin(values, facts))
     return means
-
-
-def _layers(trials: Trials) -> list[int]:
-    return sorted({head.layer for head in trials.model.heads})
 
 
 def _measure(model: Model, rows: Sequence[Trial]) -> Arrays:

@@ -45,8 +45,8 @@ def run_study(
     setting = {
         "study": "competition",
         "model": model.name,
-        "dtype": str(model.module.dtype).removeprefix("torch."),
-        "layers": sorted({head.layer for head in model.heads}),
+        "dtype": model.precision,
+        "layers": list(model.layers),
         "data": trials.summary() | {"digest": digest[:16]},
     }
     results = write_results(folder, setting, {name: parts[name]() for name in PARTS if name in only}, PARTS)
