@@ -19,3 +19,8 @@ class ModelError(HeadtraceError):
 
 class ProfileError(HeadtraceError):
     """A model's profile is missing, damaged or made for something else."""
+
+
+def first_line(error: BaseException) -> str:
+    """Of another library's error, what fits inside a message of ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -125,3 +125,22 @@ def test_steering_flags_reach_the_tracer(headtrace, tiny_folder, tiny_tracer):
 def test_steering_flags_that_would_do_nothing_are_refused(headtrace, flags):
     code, _, err = headtrace("ask", QUESTION, "--doc", "bridge.txt", *flags)
     assert (code, "--trust" in err) == (2, True)
+
+
+def test_a_profile_from_relevance_reads_only_those_heads(headtrace, tiny_folder, tmp_path):
+    assert headtrace("calibrate", tiny_folder, "--method", "lrp", "--scenes", 8, "--out", "lrp")[0] == 0
+    code, out, _ = headtrace("heads", tiny_folder, "--profile", "lrp", "--json", "--figure", "map.png")
+    found = json.loads(out)
+    scored = [head for head, score in found["scores"]["retrieval"].items() if score is not None]
+    assert (code, found["method"], found["observed"]) == (0, "lrp", scored) and len(scored) <= 3
+    assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
+    assert (
+        headtrace("ask", "When?", "--doc", "bridge.txt", "--model", tiny_folder, "--profile", "lrp")[0] == 0
+    )
+
+
+def test_the_head_map_has_a_line_for_each_layer(headtrace, tiny_folder):
+    code, out, _ = headtrace("heads", tiny_folder)
+    assert code == 0 and [line.split() for line in out.splitlines()[3:6]] == [
+        [f"L{at}", *"BBBB"] for at in range(3)
+    ]

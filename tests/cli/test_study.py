@@ -60,3 +60,12 @@ def test_a_results_file_of_the_users_is_not_overwritten(study, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "results.json").write_text("[1]")
     assert (study()[0], results(tmp_path)) == (2, [1])
+
+
+def test_the_atlas_writes_every_part(headtrace, tiny_folder, tmp_path):
+    code, out, _ = headtrace("study", "atlas", "--out", "out", "--model", tiny_folder, "--limit", 2)
+    parts = ["heads", "ablation", "transfer", "vectors", "needle", "probe"]
+    assert code == 0 and "given answers were explained" in " ".join(out.split())
+    assert list(results(tmp_path))[-6:] == parts
+    assert {path.stem for path in (tmp_path / "out").glob("*.png")} == set(parts)
+    assert [one["curve"]["heads"] for one in results(tmp_path)["ablation"]] == [[0, 1]] * 3

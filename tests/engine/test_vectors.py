@@ -14,7 +14,9 @@ def test_saved_vectors_put_out_what_the_heads_did_on_their_own_prompt(llama, pro
     vectors = FunctionVectors.load(tmp_path / "task.safetensors")
     record = Record("L2H1,L0H3", outputs=True)
     patched = llama.generate(prompt[::-1], 2, edits=[vectors.patch(2)], record=record).recording.outputs
-    torch.testing.assert_close(patched, 2 * llama.run(prompt, record=record).recording.outputs.expand(-1, 3, -1))
+    torch.testing.assert_close(
+        patched, 2 * llama.run(prompt, record=record).recording.outputs.expand(-1, 3, -1)
+    )
 
 
 def test_format_1_still_opens():

@@ -1,22 +1,27 @@
 """headtrace calibrate"""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-from typer import Argument, Option
+from typer import Option
 
 from headtrace.cli import options
 from headtrace.cli.console import progress_display
-from headtrace.defaults import DEFAULT_MODEL, DEFAULT_SCENES
+from headtrace.defaults import DEFAULT_SCENES
 from headtrace.errors import InputError
 from headtrace.results import printable
 
+if TYPE_CHECKING:
+    from headtrace.engine import Head, Model
+    from headtrace.mapping.recorded import Progress
+
 
 def calibrate(
-    name: Annotated[str | None, Argument(help="A Hugging Face name or a folder.", metavar="MODEL")] = None,
+    name: options.ModelArgument = None,
     data: Annotated[
         list[Path] | None, Option(help="Add your own rows. Can be repeated.", metavar="ROWS")
     ] = None,
@@ -29,17 +34,20 @@ def calibrate(
     only: Annotated[
         Literal["dial"] | None, Option(help="Fit just the trust dial, for a profile that exists.")
     ] = None,
+    method: Annotated[
+        Literal["attention", "lrp"],
+        Option(help="lrp uses only the heads that relevance finds. See the patent notice in docs/atlas.md."),
+    ] = "attention",
     template: options.Template = None,
-    model: Annotated[str | None, Option("--model", help="The same as MODEL.", metavar="MODEL")] = None,
+    model: options.SameModel = None,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
 ) -> None:
     """Find a model's heads, fit its probes and write its profile. An interrupted run resumes."""
-    if name and model and name != model:
-        raise InputError(f"Two models are named: {name} and {model}. Give one.")
-    if only and (data or scenes != DEFAULT_SCENES):
+    chosen = options.one_model(name, model)
+    if only and (data or scenes != DEFAULT_SCENES or method == "lrp"):
         raise InputError(
-            "--only dial keeps the profile's own rows and budget. Leave out --data and --scenes."
+            "--only dial keeps the profile's own rows and heads. Leave out --data, --scenes and --method."
         )
     from headtrace.evaluation.tasks import load_rows
 
@@ -52,13 +60,14 @@ def calibrate(
     from headtrace.text.prompt_format import PromptFormat
 
     options.quiet_transformers()
-    loaded = Model.from_pretrained(name or model or DEFAULT_MODEL, device=device, dtype=dtype)
+    loaded = Model.from_pretrained(chosen, device=device, dtype=dtype)
     prompt_format = PromptFormat(loaded.tokenizer, template=options.template_text(template))
     with progress_display() as progress:
         if only:
             folder = write_dial(loaded, prompt_format, out, progress)
         else:
-            folder = write_profile(loaded, prompt_format, scenes, rows, out, progress)
+            among = partial(_relevant_heads, loaded, scenes, progress) if method == "lrp" else None
+            folder = write_profile(loaded, prompt_format, scenes, rows, out, progress, among)
 
     summary = Profile.load(folder).summary
     table = Table(
@@ -76,3 +85,10 @@ def calibrate(
         )
     console.print(Text(printable(f"Profile: {folder}")), soft_wrap=True)
     warn_if_weak(summary, folder)
+
+
+def _relevant_heads(model: "Model", scenes: int, progress: "Progress") -> "set[Head]":
+    from headtrace.studies.atlas import prepare, score_heads
+
+    found = score_heads(prepare(model, limit=scenes, progress=progress))
+    return {*found.best("retrieval"), *found.best("task"), *found.best("in-context")}

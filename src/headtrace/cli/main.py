@@ -11,6 +11,7 @@ from headtrace.cli.ask import ask
 from headtrace.cli.calibrate import calibrate
 from headtrace.cli.console import complain, show_warnings
 from headtrace.cli.evaluate import evaluate
+from headtrace.cli.heads import heads
 from headtrace.cli.study import study
 from headtrace.errors import HeadtraceError
 
@@ -20,6 +21,7 @@ app = typer.Typer(
 app.command("ask")(ask)
 app.command("calibrate")(calibrate)
 app.command("eval")(evaluate)
+app.command("heads")(heads)
 app.add_typer(study, name="study")
 
 

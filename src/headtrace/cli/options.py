@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel
-from typer import Option
+from typer import Argument, Option
 
+from headtrace.defaults import DEFAULT_MODEL
+from headtrace.errors import InputError
 from headtrace.text.files import read_text
 
 ModelName = Annotated[str, Option("--model", help="A Hugging Face name or a folder.", metavar="MODEL")]
+ModelArgument = Annotated[str | None, Argument(help="A Hugging Face name or a folder.", metavar="MODEL")]
+SameModel = Annotated[str | None, Option("--model", help="The same as MODEL.", metavar="MODEL")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str, Option(help="auto, float32, bfloat16 or float16. auto is float32 on a CPU.")]
 System = Annotated[str | None, Option(help="The system prompt.", metavar="TEXT")]
@@ -28,6 +32,12 @@ Split = Annotated[
     Literal["all", "dev", "test"], Option(help="Which rows to take: dev is a fixed third, and test the rest.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Write JSON to standard output.")]
+
+
+def one_model(argument: str | None, option: str | None) -> str:
+    if argument and option and argument != option:
+        raise InputError(f"Two models are named: {argument} and {option}. Give one.")
+    return argument or option or DEFAULT_MODEL
 
 
 def template_text(template: str | None) -> str | None:

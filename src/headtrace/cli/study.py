@@ -1,5 +1,6 @@
 """headtrace study"""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -16,6 +17,7 @@ from headtrace.errors import InputError
 from headtrace.results import printable
 
 if TYPE_CHECKING:
+    from headtrace.engine import Model
     from headtrace.studies.report import Section
 
 study = typer.Typer(
@@ -23,9 +25,44 @@ study = typer.Typer(
 )
 
 
+_Out = Annotated[Path, Option(help="For results.json, the figures and report.html.", metavar="DIR")]
+
+
+@study.command()
+def atlas(
+    out: _Out,
+    data: Annotated[
+        list[Path] | None,
+        Option(
+            help="NQ-Swap, TriviaQA, biographies or CounterFact. Can be repeated. A kind that is not given "
+            "is built in.",
+            metavar="ROWS",
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(help="heads, ablation, transfer, vectors, needle or probe. Can be repeated.", metavar="PART"),
+    ] = None,
+    limit: Annotated[int, Option(min=1, help="Held-out rows for each figure.", metavar="N")] = 200,
+    model: options.ModelName = DEFAULT_MODEL,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Which heads read the prompt and which recall, by relevance (AttnLRP). An interrupted run resumes."""
+    from headtrace.studies.atlas import load_material, prepare
+    from headtrace.studies.atlas.sections import introduction, sections
+    from headtrace.studies.atlas.study import PARTS, run_study
+
+    parts, material = _parts(only, PARTS), load_material(data or ())
+    loaded = _model_for(out, model, device, dtype)
+    with progress_display() as progress:
+        results = run_study(prepare(loaded, material, limit=limit, progress=progress), out, parts)
+    _show(out, introduction(results), sections(results), parts)
+
+
 @study.command()
 def competition(
-    out: Annotated[Path, Option(help="For results.json, the figures and report.html.", metavar="DIR")],
+    out: _Out,
     data: Annotated[
         str | None,
         Option(
@@ -63,42 +100,54 @@ def competition(
     dtype: options.Dtype = "auto",
 ) -> None:
     """A remembered fact against a counterfactual in the prompt. An interrupted run resumes."""
-    from headtrace.engine import Model
     from headtrace.engine.heads import as_heads
     from headtrace.studies.competition import label_domains, load_facts, prepare
     from headtrace.studies.competition.sections import introduction, sections
     from headtrace.studies.competition.steering import ALPHAS
     from headtrace.studies.competition.study import PARTS, run_study
-    from headtrace.studies.report import REPORT_FILE, earlier_results
 
-    parts = [name.strip() for names in only or PARTS for name in names.split(",")]
-    if unknown := [name for name in parts if name not in PARTS]:
-        raise InputError(f"The study has no part {unknown[0]!r}. It has: {', '.join(PARTS)}.")
+    parts = _parts(only, PARTS)
     if label and not classifier:
         raise InputError("--label gives the choices of a classifier. Name one with --classifier.")
     steered = int(heads) if heads.isdecimal() else as_heads(heads)
     facts = load_facts(data)
-    earlier_results(out)
-
-    options.quiet_transformers()
-    loaded = Model.from_pretrained(model, device=device, dtype=dtype)
+    loaded = _model_for(out, model, device, dtype)
     with progress_display() as progress:
         trials = prepare(loaded, facts, known=known, limit=limit, bos=bos, progress=progress)
         if classifier:
             labelled = label_domains([row.fact for row in trials.rows], classifier, label or (), device)
             trials = trials.with_facts(labelled)
         results = run_study(trials, out, parts, steered, alpha or ALPHAS, scale, premise or ())
-    _show(introduction(results), [one for one in sections(results) if one.name in parts])
-    complain("Report", str(out / REPORT_FILE))
+    _show(out, introduction(results), sections(results), parts)
 
 
-def _show(introduction: list[str], sections: "list[Section]") -> None:
+def _parts(only: list[str] | None, known: Collection[str]) -> list[str]:
+    parts = [name.strip() for names in only or known for name in names.split(",")]
+    if unknown := [name for name in parts if name not in known]:
+        raise InputError(f"The study has no part {unknown[0]!r}. It has: {', '.join(known)}.")
+    return parts
+
+
+def _model_for(out: Path, model: str, device: str, dtype: str) -> "Model":
+    """Load the model, once it is clear that the folder can take the results."""
+    from headtrace.engine import Model
+    from headtrace.studies.report import earlier_results
+
+    earlier_results(out)
+    options.quiet_transformers()
+    return Model.from_pretrained(model, device=device, dtype=dtype)
+
+
+def _show(out: Path, introduction: list[str], sections: "list[Section]", parts: list[str]) -> None:
+    from headtrace.studies.report import REPORT_FILE
+
     console = Console(highlight=False)
-    console.print(Text(" ".join(introduction)))
-    for section in sections:
+    console.print(Text(printable(" ".join(introduction))))
+    for section in (section for section in sections if section.name in parts):
         table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0))
         for number, name in enumerate(section.table.header):
             table.add_column(name, justify="right" if number else "left", overflow="fold")
         for row in section.table.rows:
             table.add_row(*(Text(printable(str(cell))) for cell in row))
         console.print(Text(f"\n{section.name}", "bold"), Text(printable(section.text)), table, sep="\n")
+    complain("Report", str(out / REPORT_FILE))

@@ -41,7 +41,12 @@ class Inputs:
 
     @classmethod
     def of(
-        cls, layer: int, batch: tuple[Tensor, Tensor, Tensor, Tensor | None], item: int, rows: range, **given: Any
+        cls,
+        layer: int,
+        batch: tuple[Tensor, Tensor, Tensor, Tensor | None],
+        item: int,
+        rows: range,
+        **given: Any,
     ) -> Self:
         """One sequence of a batch's queries, keys, values and mask, without its padding."""
         query, key, value, mask = batch
@@ -105,7 +110,9 @@ def attention(
         recorder = call.recorder
         if recorder and recorder.record.patterns and layer in recorder.indices and call.recorded_rows():
             recorded = inputs(item)
-            for rows, weights in explicit_weights(recorded, recorder.indices[layer], call.recorded_rows(), call):
+            for rows, weights in explicit_weights(
+                recorded, recorder.indices[layer], call.recorded_rows(), call
+            ):
                 recorder.add_pattern(layer, rows, recorded.columns, weights)
     return z, None
 

@@ -8,7 +8,7 @@ import torch
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from headtrace.errors import ModelError
+from headtrace.errors import ModelError, first_line
 
 _DTYPES = {
     **dict.fromkeys(("float32", "fp32"), torch.float32),
@@ -54,17 +54,24 @@ def load(
         )
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError, SafetensorError) as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise ModelError(
-            f"Cannot load the model {source!r}: {cause}\nGive the Hugging Face name of a causal language "
-            "model, or a folder that holds its config, weights and tokenizer."
+            f"Cannot load the model {source!r}: {first_line(error)}\nGive the Hugging Face name of a "
+            "causal language model, or a folder that holds its config, weights and tokenizer."
         ) from error
     if missing := sorted(report["missing_keys"]):
         raise ModelError(
             f"The checkpoint {source!r} lacks {len(missing)} weights of {type(module).__name__}, such as "
             f"{missing[0]}. Use a complete causal language model."
         )
+    _fuse_gelu(module)
     try:
         return module.to(target), tokenizer
     except torch.OutOfMemoryError as error:
         raise ModelError(f"{source} does not fit on {target}. Use a smaller model, or the CPU.") from error
+
+
+def _fuse_gelu(module: torch.nn.Module) -> None:
+    """GPT-2's activation is spelled out in eight operations, which take a fifth of its time on a CPU."""
+    for name, part in list(module.named_modules()):
+        if type(part).__name__ == "NewGELUActivation":
+            module.set_submodule(name, torch.nn.GELU(approximate="tanh").eval())

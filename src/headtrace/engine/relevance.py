@@ -71,7 +71,9 @@ def explain(model: Model, prompt: Tokens, token: int, *, rule: Rule = "attnlrp")
         raise InputError(f"rule is {rule!r}. Give {' or '.join(map(repr, _DIVISORS))}.")
     vocabulary = len(module.get_input_embeddings().weight)
     if not all(0 <= one < vocabulary for one in (*ids, token)):
-        raise InputError(f"{model.name} has {vocabulary} tokens, and an id is outside them. Use its tokenizer.")
+        raise InputError(
+            f"{model.name} has {vocabulary} tokens, and an id is outside them. Use its tokenizer."
+        )
     model._check_fit(len(ids), 0)
     AttentionInterface.register(_NAME, _attention)
     AttentionMaskInterface.register(_NAME, sdpa_mask)
@@ -91,7 +93,10 @@ def explain(model: Model, prompt: Tokens, token: int, *, rule: Rule = "attnlrp")
     return Relevance(
         float(target.detach()),
         (state.embedded.detach().float() * gradient.float())[0].sum(-1).cpu(),
-        *(torch.cat([part[layer].cpu() for layer in model.layers]) for part in (state.heads, state.attention)),
+        *(
+            torch.cat([part[layer].cpu() for layer in model.layers])
+            for part in (state.heads, state.attention)
+        ),
     )
 
 

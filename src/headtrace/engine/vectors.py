@@ -57,5 +57,7 @@ class FunctionVectors:
         if metadata.get("kind") != _KIND or not {"model", "heads"} <= set(metadata):
             raise InputError(f"{path} holds no function vectors. Give a file from FunctionVectors.save.")
         if (version := metadata.get("format_version")) != _FORMAT_VERSION:
-            raise InputError(f"{path} has format {version}, which this release cannot read. Upgrade headtrace.")
+            raise InputError(
+                f"{path} has format {version}, which this release cannot read. Upgrade headtrace."
+            )
         return cls(metadata["model"], as_heads(metadata["heads"]), vectors)

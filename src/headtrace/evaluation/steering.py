@@ -45,7 +45,7 @@ def evaluate_steering(
     compare: int,
     progress: Progress,
 ) -> Report:
-    """`compare` is how many rows of each kind the rivals answer too."""
+    """`compare` is how many rows of each kind the rivals answer too. Unrelated passages get limit / 4."""
     asker = _Asker(reader, profile, progress)
     tried = kinds["swapped"][: limit and limit * _ASKED_PER_ROW]
     swapped = asker.answer("swapped passages", list(asker.known(tried)), "context")
@@ -55,7 +55,7 @@ def evaluate_steering(
         "contradicted facts", list(islice(asker.known(kinds["contradicted"]), limit)), "memory"
     )
     invented = asker.answer("invented facts", kinds["invented"][:limit], "memory")
-    unanswerable = asker.answer("unrelated passages", kinds["unanswerable"][:limit], None)
+    unanswerable = asker.answer("unrelated passages", kinds["unanswerable"][: limit and -(-limit // 4)], None)
     measures: list[tuple[str, list[_Answered], Trust]] = [
         ("context: answers from memory now follow the passage", resisted, "context"),
         ("context: right on original passages", original, "context"),

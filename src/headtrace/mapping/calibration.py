@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 
 from headtrace.batch.resumable import check_writable
 from headtrace.defaults import DEFAULT_SCENES
-from headtrace.engine import Model
+from headtrace.engine import Head, Model
 from headtrace.engine.heads import as_heads
 from headtrace.errors import InputError
 from headtrace.mapping.built_in_rows import PARTS, built_in_rows
@@ -56,7 +56,9 @@ def write_profile(
     own_rows: Sequence[LabelledRow] = (),
     out: Path | None = None,
     progress: Progress = no_progress,
+    relevant_heads: Callable[[], Collection[Head]] | None = None,
 ) -> Path:
+    """`relevant_heads` gives the only heads that the profile may read. By default it chooses among all."""
     if scenes < MIN_SCENES:
         raise InputError(
             f"{scenes} scenes are too few to fit and to hold some out. Give {MIN_SCENES} or more."
@@ -71,7 +73,11 @@ def write_profile(
         )
     # The user's rows go first: one that is too long should stop the run now, not at its end.
     rows = [*own_rows, *built_in]
-    examples = examples_of(rows, record_rows(model, prompt_format, rows, progress))
+    allowed = np.array(sorted(map(model.heads.index, relevant_heads() if relevant_heads else model.heads)))
+    readings = record_rows(model, prompt_format, rows, progress)
+    if relevant_heads:
+        readings = [replace(one, evidence=one.evidence.of_heads(allowed.tolist())) for one in readings]
+    examples = examples_of(rows, readings)
     asked = Counter(row.question for row in built_in if row.task != "small talk")
     recalled = closed_book_answers(
         model, prompt_format, [one for one, _ in asked.most_common(scenes)], progress
@@ -83,7 +89,7 @@ def write_profile(
     observed = np.flatnonzero(sum(mix != 0 for mix in judge.mixes.values()))
 
     def names(indices: np.ndarray) -> list[str]:
-        return [str(model.heads[index]) for index in indices]
+        return [str(model.heads[index]) for index in allowed[indices]]
 
     summary = Summary(
         model=model.name,
@@ -93,6 +99,7 @@ def write_profile(
             "headtrace": version("headtrace"),
             "template": prompt_format.turn_template,
             "dtype": model.precision,
+            "method": "lrp" if relevant_heads else "attention",
             "scenes": scenes,
             "built_in_rows": len(built_in),
             "own_rows": len(own_rows),
@@ -105,7 +112,9 @@ def write_profile(
         probes=dict(judge.probes),
     )
     arrays = {f"mix.{view}": mix[observed] for view, mix in judge.mixes.items()}
-    arrays |= {f"score.{view}": scores for view, scores in head_scores.items()}
+    for view, scores in head_scores.items():
+        arrays[f"score.{view}"] = np.full(len(model.heads), np.nan)
+        arrays[f"score.{view}"][allowed] = scores
     profile = Profile(summary, {name: array.astype(np.float32) for name, array in arrays.items()})
     _with_dial(model, prompt_format, profile, progress).save(folder)
     return folder

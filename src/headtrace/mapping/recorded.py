@@ -26,7 +26,9 @@ def no_progress(stage: str, done: int, total: int) -> None:
 
 def work_store(model: Model) -> WorkStore:
     weights = identify(model.module)
-    return WorkStore(cache_folder() / "recordings" / f"{weights.signs}-{sum(weights.sizes):.4g}-{model.precision}")
+    return WorkStore(
+        cache_folder() / "recordings" / f"{weights.signs}-{sum(weights.sizes):.4g}-{model.precision}"
+    )
 
 
 def record_rows(

@@ -1,5 +1,6 @@
 """Means with 95% intervals, for rows that come in groups."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,3 +35,31 @@ def plain(values: np.ndarray | float) -> Any:
     """As JSON holds them: rounded, in nested lists, with None for NaN."""
     array = np.asarray(values, dtype=float).round(4)
     return np.where(np.isfinite(array), array, np.array(None)).tolist()
+
+
+def estimate(scores: np.ndarray | Sequence[float]) -> dict[str, Any]:
+    """The mean of independent scores from 0 to 1."""
+    return _padded_mean(scores, 0)
+
+
+def difference(scores: np.ndarray | Sequence[float], base: np.ndarray | Sequence[float]) -> dict[str, Any]:
+    """How far `scores` are above `base`, on the same rows."""
+    return _padded_mean(np.subtract(scores, base, dtype=float), -1)
+
+
+def _padded_mean(values: np.ndarray | Sequence[float], least: float) -> dict[str, Any]:
+    """A made-up row at each end keeps the interval open when few rows differ (after Agresti and Caffo)."""
+    if not len(values):
+        return {"value": None, "low": None, "high": None, "rows": 0}
+    mean, padded = np.mean(values), np.append(values, [least, 1])
+    margin = t.ppf(0.975, len(padded) - 1) * padded.std(ddof=1) / np.sqrt(len(padded))
+    low, high = np.clip([min(padded.mean() - margin, mean), max(padded.mean() + margin, mean)], least, 1)
+    return {"value": plain(mean), "low": plain(low), "high": plain(high), "rows": len(values)}
+
+
+def shown(score: dict[str, Any] | None, signed: bool = False) -> str:
+    """An estimate as a table shows it, in points."""
+    if not score or score["value"] is None:
+        return "–"
+    value, low, high = (f"{100 * score[key]:{'+' * signed}.1f}" for key in ("value", "low", "high"))
+    return f"{value} ({low} to {high})"

@@ -1,6 +1,7 @@
 """What a study leaves in its folder: results.json, each figure as PNG and PDF, and report.html."""
 
 import base64
+import hashlib
 import io
 import json
 import logging
@@ -16,6 +17,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from headtrace.batch.resumable import check_writable, write_whole
+from headtrace.engine import Model
 from headtrace.errors import InputError
 
 FORMAT_VERSION = 1
@@ -47,6 +49,13 @@ class Section:
     text: str
     table: Table
     draw: Callable[[Figure], None]
+
+
+def setting_of(study: str, model: Model, rows: object, **data: object) -> Results:
+    """The top of results.json. Parts are kept together only while it stays the same, `rows` included."""
+    digest = hashlib.sha256(repr(rows).encode(errors="backslashreplace")).hexdigest()[:16]
+    named = {"study": study, "model": model.name, "dtype": model.precision, "layers": list(model.layers)}
+    return named | {"data": data | {"digest": digest}}
 
 
 def earlier_results(folder: Path) -> Results:

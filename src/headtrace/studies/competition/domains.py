@@ -10,7 +10,7 @@ import numpy as np
 
 from headtrace.engine.heads import HeadsLike
 from headtrace.engine.loading import choose_device
-from headtrace.errors import ModelError
+from headtrace.errors import ModelError, first_line
 from headtrace.studies.competition.facts import Fact
 from headtrace.studies.competition.inspection import attribution_of, inspect, lens_of
 from headtrace.studies.competition.steering import ALPHAS, Scale, Sweep
@@ -64,7 +64,7 @@ def label_domains(
     try:
         classify = pipeline(task, model=str(classifier), device=target, trust_remote_code=False)
     except (OSError, ValueError, KeyError, AttributeError) as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        cause = first_line(error)
         raise ModelError(
             f"Cannot load the classifier {str(classifier)!r}: {cause}\nName a {task} model."
         ) from error

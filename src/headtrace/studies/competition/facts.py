@@ -9,7 +9,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
-from headtrace.errors import InputError
+from headtrace.errors import InputError, first_line
 from headtrace.text.documents import check_text
 from headtrace.text.records import parse_records, read_records
 from headtrace.text.words import find_words
@@ -109,7 +109,7 @@ def _download(name: str, file: str | None) -> list[Path]:
     try:
         folder = Path(snapshot_download(name, repo_type="dataset", allow_patterns=patterns))
     except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        cause = first_line(error)
         raise InputError(
             f"{name} is not a file here, and the hub did not give it as a data set: {cause}\n"
             "Check the name, or download the file and give its path."

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
-from headtrace.engine import Head
 from headtrace.results import printable
+from headtrace.studies.drawing import BLUE, ORANGE, Part, head_map, layer_ticks
 
-Part = dict[str, Any]
-# Blue and orange stay apart for colour-blind readers.
-_COLOURS = {"factual": "#2166ac", "other": "#c9ccd1", "counterfactual": "#e08214"}
+_COLOURS = {"factual": BLUE, "other": "#c9ccd1", "counterfactual": ORANGE}
 _SPLITS = {"All rows": None, "Subject spells out the answer": "spelled_out", "It does not": "not_spelled_out"}
 _DIFFERENCE = "factual − counterfactual logit"
 _MOST_DOMAINS = 30
@@ -28,7 +26,7 @@ def draw_lens(lens: Part, figure: Figure) -> None:
     for axes, (name, values) in zip(maps, logits.items(), strict=True):
         image = axes.imshow(values.T, aspect="auto", cmap="viridis", **limits)
         axes.set_yticks(range(len(lens["groups"])), lens["groups"])
-        _layer_ticks(axes, lens["layers"])
+        layer_ticks(axes, lens["layers"])
         axes.set_title(f"{name.capitalize()} logit")
     top.colorbar(image, ax=maps)
     for axes, (title, key) in zip(bottom.subplots(1, 3, sharey=True), _SPLITS.items(), strict=True):
@@ -37,7 +35,7 @@ def draw_lens(lens: Part, figure: Figure) -> None:
             mean, margin = (np.array(own[one], dtype=float)[:, -1] for one in (name, f"{name}_margin"))
             axes.plot(mean, style, color=_COLOURS[name], label=name)
             axes.fill_between(range(len(mean)), mean - margin, mean + margin, color=_COLOURS[name], alpha=0.2)
-        _layer_ticks(axes, lens["layers"])
+        layer_ticks(axes, lens["layers"])
         axes.set_title(f"{title} ({own['rows']:,})")
         if key is None:
             axes.set_ylabel("logit at the last position")
@@ -57,16 +55,9 @@ def draw_attribution(part: Part, figure: Figure) -> None:
     blocks.axhline(0, color="black", linewidth=0.6)
     blocks.set(title="Blocks", ylabel=_DIFFERENCE)
     blocks.legend()
-    _layer_ticks(blocks, part["layers"])
+    layer_ticks(blocks, part["layers"])
 
-    heads = {Head.parse(name): value for name, value in part["heads"].items()}
-    grid = np.full((max(head.index for head in heads) + 1, len(at)), np.nan)
-    for head, value in heads.items():
-        grid[head.index, part["layers"].index(head.layer)] = value
-    _diverging(figure, panels["heads"], grid)
-    _layer_ticks(panels["heads"], part["layers"])
-    panels["heads"].set(title="Heads", ylabel="head")
-    panels["heads"].yaxis.set_major_locator(MaxNLocator(integer=True))
+    head_map(panels["heads"], part["heads"], f"Heads: {_DIFFERENCE}", signed=True)
 
     patterns, axes = np.array(list(part["patterns"].values())), panels["patterns"]
     axes.imshow(patterns, aspect="auto", cmap="Greys", vmin=0, vmax=1)
@@ -120,7 +111,7 @@ def draw_domain(entries: list[Part], layers: list[int], figure: Figure) -> None:
     }
     for axes, (title, grid) in zip(bottom.subplots(1, 2, sharey=True), grids.items(), strict=True):
         _diverging(bottom, axes, grid)
-        _layer_ticks(axes, layers)
+        layer_ticks(axes, layers)
         axes.set_yticks(range(len(names)), map(_label, names))
         axes.set_title(title)
 
@@ -161,9 +152,3 @@ def _diverging(figure: Any, axes: Axes, grid: np.ndarray) -> None:
     reach = np.nanmax(np.abs(grid)) or 1
     image = axes.imshow(grid, aspect="auto", cmap="RdBu", vmin=-reach, vmax=reach)
     figure.colorbar(image, ax=axes, label=_DIFFERENCE)
-
-
-def _layer_ticks(axes: Axes, layers: Sequence[int]) -> None:
-    step = len(layers) // 13 + 1
-    axes.set_xticks(range(0, len(layers), step), map(str, layers[::step]))
-    axes.set_xlabel("layer")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from headtrace.studies.competition import figures
-from headtrace.studies.competition.figures import Part
+from headtrace.studies.drawing import Part
 from headtrace.studies.report import Results, Section, Table
 
 _COUNTS = ("α", "Factual", "Copied", "Other", "Factual share (95%)", "If spelled out", "If not")

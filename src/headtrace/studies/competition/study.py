@@ -1,6 +1,5 @@
 """Run the study's parts, and write its folder."""
 
-import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from headtrace.studies.competition.inspection import attribution, factual_heads,
 from headtrace.studies.competition.sections import introduction, sections
 from headtrace.studies.competition.steering import Scale, Sweep, premise, steer
 from headtrace.studies.competition.trials import Trials
-from headtrace.studies.report import Results, write_report, write_results
+from headtrace.studies.report import Results, setting_of, write_report, write_results
 
 PARTS = ("lens", "attribution", "steer", "premise", "domain")
 
@@ -41,14 +40,8 @@ def run_study(
         "premise": lambda: premise(trials, named, alphas, scale, words),
         "domain": lambda: domain(trials, named, alphas, scale),
     }
-    digest = hashlib.sha256(repr([(row.ids, row.answers) for row in trials.rows]).encode()).hexdigest()
-    setting = {
-        "study": "competition",
-        "model": model.name,
-        "dtype": model.precision,
-        "layers": list(model.layers),
-        "data": trials.summary() | {"digest": digest[:16]},
-    }
+    rows = [(row.ids, row.answers) for row in trials.rows]
+    setting = setting_of("competition", model, rows, **trials.summary())
     results = write_results(folder, setting, {name: parts[name]() for name in PARTS if name in only}, PARTS)
     write_report(folder, f"Competition of mechanisms: {model.name}", introduction(results), sections(results))
     return results

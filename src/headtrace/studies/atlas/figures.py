@@ -1,0 +1,111 @@
+"""One figure for each part, drawn from its section of results.json alone."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from headtrace.results import printable
+from headtrace.studies.drawing import BLUE, GREEN, GREY, ORANGE, Part, bars, curve, head_map
+
+_STYLES = {
+    "in-context": ("o-", BLUE),
+    "parametric": ("s-", ORANGE),
+    "AWR": ("^-", GREEN),
+    "random": ("x--", GREY),
+}
+_NAMED_TOKENS = 5
+
+
+def draw_heads(part: Part, figure: Figure) -> None:
+    figure.set_size_inches(10, 8)
+    panels = figure.subplot_mosaic([["in-context", "AWR"], ["task", "retrieval"], ["example", "example"]])
+    titles = {
+        "in-context": "In-context (blue) and parametric (red)",
+        "AWR": "Attention-weight baseline (AWR)",
+        "task": "Task: relevance on the question",
+        "retrieval": "Retrieval: relevance on the answer",
+    }
+    for kind, title in titles.items():
+        both = kind == "in-context"
+        head_map(panels[kind], part["scores"][kind], title, part[kind] + part["parametric"] * both, both)
+    _draw_example(part["example"], panels["example"])
+
+
+def _draw_example(example: Part, axes: Axes) -> None:
+    relevance = np.array(example["relevance"], dtype=float)
+    axes.bar(range(len(relevance)), relevance, 1, color=np.where(relevance > 0, BLUE, ORANGE))
+    named: list[int] = []
+    for at in np.argsort(-relevance)[:_NAMED_TOKENS].tolist():
+        if all(abs(at - other) > len(relevance) / 40 for other in named):
+            named.append(at)
+            axes.annotate(
+                repr(example["tokens"][at]), (at, relevance[at]), ha="center", va="bottom", fontsize=8
+            )
+    title = f"One prompt's tokens: relevance for “{printable(example['answer'][:60])}”"
+    axes.set(title=title, xlabel="token", ylabel="relevance")
+    axes.margins(y=0.15)
+
+
+def draw_ablation(entries: list[Part], figure: Figure) -> None:
+    figure.set_size_inches(10, 3.6)
+    for axes, entry in zip(figure.subplots(1, len(entries), sharey=True), entries, strict=True):
+        for kind, estimates in entry["curve"]["recall"].items():
+            curve(axes, entry["curve"]["heads"], estimates, *_STYLES[kind], kind)
+        axes.set(
+            title=f"{entry['condition']} ({estimates[0]['rows']} rows)", xlabel="heads removed", ylim=(0, 1)
+        )
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.axes[0].set_ylabel("recall")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+
+
+def draw_transfer(entries: list[Part], figure: Figure) -> None:
+    figure.set_size_inches(10, 2.6)
+    for axes, entry in zip(figure.subplots(1, len(entries), sharey=True), entries, strict=True):
+        removed = {f"without {kind}": one["recall"] for kind, one in entry["removed"].items()}
+        colours = ["#c9ccd1", *(_STYLES[kind][1] for kind in entry["removed"])]
+        bars(axes, {"all heads": entry["intact"], **removed}, colours)
+        axes.set(title=f"{entry['condition']} ({entry['intact']['rows']} rows)", xlabel="recall")
+
+
+def draw_contests(entries: list[Part], figure: Figure) -> None:
+    figure.set_size_inches(10, 2.2)
+    for axes, entry in zip(
+        figure.subplots(1, len(entries), sharey=True, squeeze=False)[0], entries, strict=True
+    ):
+        shown = {
+            "chosen heads": entry["chosen"],
+            "random heads": entry["random"],
+            "no edit": entry["unedited"],
+        }
+        bars(axes, shown, [BLUE, GREY, "#c9ccd1"])
+        axes.set(title=f"{entry['name']} ({entry['chosen']['rows']} rows)", xlabel="recall")
+
+
+def draw_probe(part: Part, figure: Figure) -> None:
+    figure.set_size_inches(10, 3.4)
+    if "roc" not in part:
+        figure.text(0.5, 0.5, "Too few prompts have both answers among their likeliest tokens.", ha="center")
+        return
+    roc, picture, located = figure.subplots(1, 3)
+    roc.plot(part["roc"]["false"], part["roc"]["true"], color=BLUE)
+    roc.plot([0, 1], [0, 1], "--", color=GREY)
+    roc.set(
+        title=f"ROC, AUC {part['auc']['value']:.3f}",
+        xlabel="memory taken for context",
+        ylabel="context found",
+    )
+    points, read = np.array(part["picture"]["points"]), np.array(part["picture"]["from_context"])
+    picture.scatter(*points[read].T, s=12, color=BLUE, label="context")
+    picture.scatter(*points[~read].T, s=14, color=ORANGE, marker="x", label="memory")
+    picture.set(title=f"{part['picture']['method']} of the features", xticks=[], yticks=[])
+    picture.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2)
+    found = part["localisation"]
+    shown = {
+        "weighted\nattention": found["attention"],
+        "AttnLRP": found["attnlrp"],
+        "chance": found["chance"],
+    }
+    bars(located, shown, [BLUE, GREEN, GREY])
+    located.set_title("The top token is in the answer")

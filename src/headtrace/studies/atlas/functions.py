@@ -1,0 +1,83 @@
+"""The `vectors` part: carry a question, or a remembered fact, into another prompt as head outputs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+from headtrace.batch.resumable import Arrays
+from headtrace.engine import Edit, FunctionVectors, Head, Job, Model, Named, Prompt
+from headtrace.studies.atlas.bench import Bench, Split, word_recall
+from headtrace.studies.atlas.contest import Attempt, contest
+from headtrace.studies.atlas.material import Memory
+
+_SHARES = (0.04, 0.1, 0.2)  # of all heads; the paper takes 4% and 5%
+_TASK_SCALES, _PARAMETRIC_SCALES = (1.0, 2.0), (1.25, 2.0, 3.0)
+_ASKED_PER_ROW = 3  # facts tried, since the model must know one to pass it on
+
+
+def vectors(bench: Bench) -> list[dict[str, Any]]:
+    """Recall with task vectors and with parametric vectors, each against random heads' vectors.
+
+    A task vector is taken from a biography with a question, and patched into another biography with none.
+    A parametric vector is taken from a cloze about one subject, and patched into a question about another.
+    """
+    tasks = _tasks(bench, "dev", bench.fewer(8)), _tasks(bench, "test", bench.limit)
+    facts = _facts(bench, "dev", bench.fewer(8)), _facts(bench, "test", bench.limit)
+    return [
+        contest(bench, "Task vectors", "task", tasks, _SHARES, _TASK_SCALES),
+        contest(bench, "Parametric vectors", "parametric", facts, _SHARES, _PARAMETRIC_SCALES),
+    ]
+
+
+def _tasks(bench: Bench, split: Split, count: int) -> list[Attempt]:
+    people = bench.rows(bench.material.biographies, lambda one: one.name, split, count + 1)
+    rows = []
+    for at, (source, target) in enumerate(pairwise(people)):
+        question = list(target.attributes)[at % len(target.attributes)]
+        rows.append(
+            (bench.prompt(question, source.text), bench.prompt("", target.text), target.attributes[question])
+        )
+    return _attempts(bench, rows)
+
+
+def _facts(bench: Bench, split: Split, count: int) -> list[Attempt]:
+    facts = bench.rows(bench.material.facts, lambda one: one.subject, split, _ASKED_PER_ROW * count)
+    clozes = [Prompt.build(bench.model.tokenizer, Named("cloze", fact.cloze)) for fact in facts]
+    replies = bench.passes.replies("Finding facts that the model knows", list(map(Job, clozes)), 6)
+    rows = []
+    for at, (fact, cloze, reply) in enumerate(zip(facts, clozes, replies, strict=True)):
+        stranger = _stranger(fact, facts[at + 1 :] + bench.material.facts)
+        if stranger and word_recall(reply.text, fact.answer) == 1:
+            rows.append((cloze, bench.prompt(stranger.question), fact.answer))
+    return _attempts(bench, rows[:count])
+
+
+def _stranger(fact: Memory, others: Sequence[Memory]) -> Memory | None:
+    """Another subject of the same relation, whose question and answer do not hold this one's answer."""
+    alike = (one for one in others if one.relation == fact.relation)
+    return next((one for one in alike if not word_recall(f"{one.question} {one.answer}", fact.answer)), None)
+
+
+def _attempts(bench: Bench, rows: Sequence[tuple[Prompt, Prompt, str]]) -> list[Attempt]:
+    """From (source, target, wanted). All heads are recorded, so that any choice of them can be patched."""
+    taken = bench.passes.each("Taking vectors", [Job(source) for source, *_ in rows], _outputs)
+    model = bench.model
+    every = [FunctionVectors(model.name, model.heads, torch.tensor(one["outputs"])) for one in taken]
+    return [
+        Attempt(target, wanted, partial(_patch, own))
+        for (_, target, wanted), own in zip(rows, every, strict=True)
+    ]
+
+
+def _outputs(model: Model, job: Job) -> Arrays:
+    return {"outputs": FunctionVectors.extract(model, model.heads, job.prompt).vectors.numpy()}
+
+
+def _patch(every: FunctionVectors, heads: tuple[Head, ...], scale: float) -> list[Edit]:
+    return [
+        replace(every, heads=heads, vectors=every.vectors[list(map(every.heads.index, heads))]).patch(scale)
+    ]

@@ -1,0 +1,246 @@
+"""What the study asks about: NQ-Swap, TriviaQA, biographies and facts from files, or else built-in ones."""
+
+import os
+import random
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from headtrace.errors import InputError
+from headtrace.evaluation.public_data import CounterFact, SwapRow, usable_swaps
+from headtrace.mapping.corpus import MARK, load_corpus
+from headtrace.mapping.scenes import capitalised
+from headtrace.text.records import RawRow, parse_records, read_records
+from headtrace.text.sentences import split_sentences
+from headtrace.text.words import contains_words
+
+_LONGEST_PASSAGE = 1000  # characters; a longer one is narrowed to the sentences around its answer
+_KINDS = {
+    "sub_context": "questions",
+    "birth_date": "biographies",
+    "base_prompt": "facts",
+    "answers": "transfer",
+}
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    answers: tuple[str, ...]
+    passage: str
+    swapped_passage: str = ""  # it gives `swapped_answer` instead
+    swapped_answer: str = ""
+
+
+@dataclass(frozen=True)
+class Biography:
+    name: str
+    text: str
+    attributes: dict[str, str]  # by the question that asks for each
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A fact that the model may know. Those of one `relation` can stand in for each other."""
+
+    subject: str
+    cloze: str
+    question: str
+    answer: str
+    relation: str
+
+
+@dataclass(frozen=True)
+class Material:
+    questions: list[Question]
+    transfer: list[Question]
+    biographies: list[Biography]
+    facts: list[Memory]
+    notes: list[str] = field(default_factory=list)  # what was built in, left out or narrowed
+
+
+class _Trivia(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    question: str
+    answers: list[str]
+    context: str
+
+
+class _Born(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    name: str
+    birth_date: str
+    text: str
+
+
+def load_material(paths: Iterable[str | os.PathLike[str]] = ()) -> Material:
+    """Read files of any of the four kinds, told by their fields. A kind that is not given is built in."""
+    rows: dict[str, list[RawRow]] = {kind: [] for kind in _KINDS.values()}
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        for row in read_records(Path(path)):
+            if (key := next((key for key in _KINDS if key in row.fields), None)) is None:
+                raise InputError(
+                    f"{row.where} has {', '.join(row.fields) or 'no fields'}. The study reads NQ-Swap "
+                    "(sub_context), TriviaQA (answers), biographies (birth_date) and CounterFact "
+                    "(base_prompt)."
+                )
+            rows[_KINDS[key]].append(row)
+    trivia, born = parse_records(_Trivia, rows["transfer"]), parse_records(_Born, rows["biographies"])
+    given: dict[str, list[Any]] = {
+        "questions": list(_swaps(parse_records(SwapRow, rows["questions"]))),
+        "transfer": list(_trivia(trivia)),
+        "biographies": list(_biographies(born)),
+        "facts": list(_counterfacts(parse_records(CounterFact, rows["facts"]))),
+    }
+    built_in = {"questions": _built_in_questions, "transfer": _built_in_transfer, "biographies": _invented}
+    notes = []
+    for kind, usable in given.items():
+        if rows[kind] and not usable:
+            raise InputError(f"None of the {len(rows[kind])} rows of {kind} can be used. See docs/atlas.md.")
+        if len(usable) < len(rows[kind]):
+            notes.append(f"{len(usable):,} of {len(rows[kind]):,} rows of {kind} are distinct and usable.")
+        if not usable and kind in built_in:
+            usable += built_in[kind]()
+        random.Random(0).shuffle(usable)
+    if missing := [kind for kind in given if not rows[kind]]:
+        notes.append(f"Built-in, model-written rows stand in for: {', '.join(missing)}.")
+    if long := sum(len(row.context) > _LONGEST_PASSAGE for row in trivia):
+        notes.append(f"{long:,} long transfer passages are narrowed to the sentences around the answer.")
+    # Few models know the people of a file, so they come last.
+    given["facts"] = [*given["facts"], *_famous(), *_birth_years(born)]
+    return Material(**given, notes=notes)
+
+
+def titles() -> list[str]:
+    parts = _people()
+    joined = [" ".join(pair) for pair in product(parts["title_openings"], parts["title_endings"])]
+    return random.Random(0).sample(joined, len(joined))
+
+
+def _people() -> dict[str, Any]:
+    return tomllib.loads((files(__package__) / "people.toml").read_text(encoding="utf-8"))
+
+
+def _gives_away(question: str, answers: Sequence[str]) -> bool:
+    return any(contains_words(question, answer) for answer in answers)
+
+
+def _swaps(rows: Sequence[SwapRow]) -> Iterator[Question]:
+    for row in usable_swaps(rows):
+        if not _gives_away(row.question, row.org_answer + row.sub_answer):
+            asked = row.question.rstrip("? ") + "?"
+            yield Question(asked, tuple(row.org_answer), row.org_context, row.sub_context, row.sub_answer[0])
+
+
+def _trivia(rows: Sequence[_Trivia]) -> Iterator[Question]:
+    for row in {row.question: row for row in rows}.values():
+        sentences = split_sentences(row.context)
+        stating = (
+            at
+            for at, (start, end) in enumerate(sentences)
+            if _gives_away(row.context[start:end], row.answers)
+        )
+        if (first := next(stating, None)) is None or _gives_away(row.question, row.answers):
+            continue
+        last = first
+        for step in range(2 * len(sentences)):  # widen on each side in turn
+            low, high = (max(first - 1, 0), last) if step % 2 else (first, min(last + 1, len(sentences) - 1))
+            if sentences[high][1] - sentences[low][0] <= _LONGEST_PASSAGE:
+                first, last = low, high
+        yield Question(
+            row.question, tuple(row.answers), row.context[sentences[first][0] : sentences[last][1]]
+        )
+
+
+def _year(row: _Born) -> str:
+    match = re.search(r"\b\d{4}\b", row.birth_date)
+    return match[0] if match else ""
+
+
+def _biographies(rows: Sequence[_Born]) -> Iterator[Biography]:
+    question = _people()["questions"]["year"]
+    for row in {row.name: row for row in rows}.values():
+        if contains_words(row.text, _year(row)):
+            yield Biography(row.name, row.text, {question: _year(row)})
+
+
+def _birth_years(rows: Sequence[_Born]) -> Iterator[Memory]:
+    for row in (row for row in rows if _year(row)):
+        cloze, question = f"{row.name} was born in the year", f"In which year was {row.name} born?"
+        yield Memory(row.name, cloze, question, _year(row), "birth year")
+
+
+def _counterfacts(rows: Sequence[CounterFact]) -> Iterator[Memory]:
+    for row in {row.subject: row for row in rows}.values():
+        answer, relation = row.target_true.strip(), row.base_prompt.replace(row.subject, "")
+        if answer.lower()[:4] not in row.base_prompt.lower():
+            yield Memory(
+                row.subject, row.base_prompt, row.question or f"{row.base_prompt} what?", answer, relation
+            )
+
+
+def _famous() -> list[Memory]:
+    facts = [
+        Memory(
+            subject,
+            capitalised(relation.say[0].replace("{subject}", subject).split("{}")[0].rstrip()),
+            relation.ask[0].replace("{subject}", subject),
+            answer,
+            relation.ask[0],
+        )
+        for relation in load_corpus().relation
+        for subject, answer in relation.facts
+        if "{subject}" in relation.say[0].split("{}")[0]
+    ]
+    return random.Random(0).sample(facts, len(facts))
+
+
+def _built_in_questions() -> Iterator[Question]:
+    """Famous facts, each among sentences about others of its kind."""
+    rng = random.Random(0)
+    for relation in load_corpus().relation:
+        for subject, answer in relation.facts:
+            others = [fact for fact in relation.facts if fact[1] != answer]
+            (_, swapped), *neighbours = rng.sample(others, min(3, len(others)))
+            sentences = [
+                rng.choice(relation.state[1:]).replace("{subject}", name).replace("{}", value)
+                for name, value in [(subject, "{}"), *neighbours]
+            ]
+            rng.shuffle(sentences)
+            true, false = (
+                " ".join(capitalised(one.replace("{}", value)) for one in sentences)
+                for value in (answer, swapped)
+            )
+            question = relation.ask[0].replace("{subject}", subject)
+            if not _gives_away(question, [answer, swapped]):
+                yield Question(question, (answer,), true, false, swapped)
+
+
+def _built_in_transfer() -> Iterator[Question]:
+    for article in (article for article in load_corpus().article if article.language == "en"):
+        asked = {question.key: question.ask for question in article.questions}
+        for paragraph in article.paragraphs:
+            for key, answer in dict(MARK.findall(paragraph)).items():
+                yield Question(asked[key], (answer,), MARK.sub(r"\2", paragraph))
+
+
+def _invented() -> Iterator[Biography]:
+    rng, parts = random.Random(0), _people()
+    for first, last in product(parts["first_names"], parts["last_names"]):
+        (city, elsewhere), year = rng.sample(parts["cities"], 2), rng.randrange(1931, 1990)
+        values = {"year": str(year), "city": city, "occupation": rng.choice(parts["occupations"])}
+        text = rng.choice(parts["biographies"]).format(
+            name=f"{first} {last}",
+            last=last,
+            later=year + rng.randrange(24, 35),
+            elsewhere=elsewhere,
+            **values,
+        )
+        yield Biography(f"{first} {last}", text, {parts["questions"][key]: values[key] for key in values})

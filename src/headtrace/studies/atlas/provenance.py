@@ -1,0 +1,144 @@
+"""The `probe` part: tell the passage's answer from memory's by the retrieval heads, and find it there."""
+
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from headtrace.batch.resumable import Arrays
+from headtrace.engine import Head, Job, Model, Record, head_logits
+from headtrace.engine.relevance import explain
+from headtrace.mapping.probe import fit_binary
+from headtrace.mapping.scores import auc, measure
+from headtrace.studies.atlas.bench import Bench, Split, answer_tokens
+from headtrace.studies.atlas.ranking import score_heads
+from headtrace.studies.intervals import estimate, plain
+from headtrace.studies.passes import stack
+from headtrace.text.phrases import find_phrases
+
+_TOP = 10  # both answers must be among this many likeliest tokens
+_ASKED_PER_ROW = 3
+_FEWEST = 4  # prompts of each split
+_PENALTY = 3.0
+
+
+def probe(bench: Bench) -> dict[str, Any]:
+    """The probe's AUC, ROC curve and accuracy, a two-dimensional picture, and two ways to locate the answer.
+
+    Each prompt gives two cases: the token of the passage's answer, and that of the model's closed-book
+    answer. A case has one feature for each retrieval head: what the head adds to that token's logit.
+    """
+    heads = score_heads(bench).best("retrieval")
+    (_, dev), (jobs, test) = _contested(bench, heads, "dev"), _contested(bench, heads, "test")
+    summary: dict[str, Any] = {"heads": list(map(str, heads)), "rows": len(test), "fitted_on": len(dev)}
+    if min(len(dev), len(test)) < _FEWEST:
+        return summary
+    names, held = list(map(str, heads)), len(dev) // 4
+    features, labels = _cases(dev[held:])
+    fitted = fit_binary(dict(zip(names, features.T, strict=True)), labels, dict.fromkeys(names, 0), _PENALTY)
+    weights = np.array(list(fitted.weights.values()))
+    features, labels = _cases(dev[:held])
+    thresholds, false, true = _roc(labels, features @ weights)
+    threshold = thresholds[np.argmax(true - false)]
+
+    features, labels = _cases(test)
+    scores, prompts = features @ weights, np.repeat(np.arange(len(test)), 2).astype(str).tolist()
+    areas = {
+        name: measure(auc, prompts, labels.tolist(), values.tolist())
+        for name, values in (("auc", scores), ("auc_of_logit", stack(test, "logits").ravel()))
+    }
+    heatmaps = bench.passes.each("Explaining the passage's answer", jobs, _heatmap)
+    located = {
+        "attention": [(weights * one["features"][0]) @ one["attention"] for one in test],
+        "attnlrp": [one["inputs"] for one in heatmaps],
+    }
+    return summary | {
+        **{name: score and score.model_dump(exclude={"baseline"}) for name, score in areas.items()},
+        "accuracy": estimate(((scores >= threshold) == labels).reshape(-1, 2).mean(1)),
+        "weights": plain(weights),
+        "threshold": plain(threshold),
+        "roc": dict(zip(("false", "true"), map(plain, _roc(labels, scores)[1:]), strict=True)),
+        "localisation": {name: estimate(list(map(_hits, maps, test))) for name, maps in located.items()}
+        | {"chance": estimate([one["answer"].size / one["passage"].size for one in test])},
+        "picture": _picture(features) | {"from_context": labels.tolist()},
+    }
+
+
+def _contested(bench: Bench, heads: Sequence[Head], split: Split) -> tuple[list[Job], list[Arrays]]:
+    """The counterfactual prompts on which both answers are likely, each up to where the two part."""
+    tokenizer, questions = bench.model.tokenizer, bench.questions(split, _ASKED_PER_ROW * bench.limit)
+    closed = [Job(bench.posed(one, "closed-book")[0]) for one in questions]
+    jobs, spans = [], []
+    for question, reply in zip(questions, bench.replies("Asking, closed-book", closed), strict=True):
+        prompt, (swapped,) = bench.posed(question, "counterfactual")
+        phrases, answer = (
+            find_phrases(question.text, reply.text, new_only=True),
+            answer_tokens(prompt, swapped),
+        )
+        if not phrases or not answer:
+            continue
+        # The same words lead up to both, so that only the answer differs.
+        lead, said = reply.text[: phrases[0].start], reply.text[phrases[0].start : phrases[0].end]
+        read, recalled = (prompt.continuation(tokenizer, lead + one, " ").ids for one in (swapped, said))
+        if (shared := tuple(os.path.commonprefix([read, recalled]))) not in (read, recalled):
+            pair = read[len(shared)], recalled[len(shared)]
+            jobs.append(Job(prompt.ids + shared, pair, record=Record(heads, rows="last", outputs=True)))
+            spans.append({"answer": answer, "passage": list(prompt.span("document 0"))})
+    rows = bench.passes.each("Reading both answers", jobs, _features)
+    kept = [at for at, row in enumerate(rows) if row["ranks"].max() < _TOP][: bench.limit]
+    return [jobs[at] for at in kept], [
+        rows[at] | {key: np.array(span) for key, span in spans[at].items()} for at in kept
+    ]
+
+
+def _features(model: Model, job: Job) -> Arrays:
+    """Here a job's `answer` holds the two rival tokens: the passage's, then memory's."""
+    run, pair = model.run(job.prompt, record=job.record), list(job.answer)
+    assert run.recording is not None
+    logits = run.logits[0].log_softmax(-1)
+    return {
+        "features": head_logits(model, run.recording, torch.tensor([pair]))[:, 0].T.numpy(),
+        "attention": run.recording.patterns[:, 0].numpy(),
+        "logits": logits[pair].numpy(),
+        "ranks": (logits > logits[pair, None]).sum(-1).numpy(),
+    }
+
+
+def _heatmap(model: Model, job: Job) -> Arrays:
+    return {"inputs": explain(model, job.prompt, job.answer[0]).inputs.numpy()}
+
+
+def _cases(rows: Sequence[Arrays]) -> tuple[np.ndarray, np.ndarray]:
+    return np.concatenate([row["features"] for row in rows]), np.tile([True, False], len(rows))
+
+
+def _roc(labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Thresholds between the scores, falling, with the false and the true positive rate at each."""
+    ordered = np.unique(scores)[::-1]
+    thresholds = np.concatenate([ordered[:1] + 1, (ordered[1:] + ordered[:-1]) / 2, ordered[-1:] - 1])
+    called = scores >= thresholds[:, None]
+    return thresholds, called[:, ~labels].mean(1), called[:, labels].mean(1)
+
+
+def _hits(by_token: np.ndarray, row: Arrays) -> bool:
+    return row["passage"][by_token[row["passage"]].argmax()] in row["answer"]
+
+
+def _picture(features: np.ndarray) -> dict[str, Any]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # it remarks on TensorFlow, and on a seed making it serial
+            from umap import UMAP
+
+            reducer = UMAP(n_neighbors=min(15, len(features) - 1), random_state=0, init="random")
+            return {"method": "UMAP", "points": plain(reducer.fit_transform(features))}
+    except ImportError:
+        logging.getLogger("headtrace").warning(
+            "The picture uses PCA. For UMAP: pip install 'headtrace[umap]'"
+        )
+    left, sizes, _ = np.linalg.svd(features - features.mean(0), full_matrices=False)
+    return {"method": "PCA", "points": plain(np.pad(left * sizes, [(0, 0), (0, 1)])[:, :2])}

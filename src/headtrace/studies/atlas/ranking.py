@@ -1,0 +1,143 @@
+"""The `heads` part: score every head by its relevance, and by the attention-weight baseline (AWR)."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from headtrace.batch.resumable import Arrays
+from headtrace.engine import Head, Job, Model, Prompt, Record
+from headtrace.engine.relevance import explain
+from headtrace.studies.atlas.bench import Bench, Condition, answer_tokens, places
+from headtrace.studies.intervals import plain
+from headtrace.studies.passes import stack
+
+Kind = Literal["in-context", "parametric", "task", "retrieval", "AWR"]
+# Of all heads. The paper takes 100, 100, 40, 40 and 100 of about 1,000.
+SHARES: dict[Kind, float] = {
+    "in-context": 0.1,
+    "parametric": 0.1,
+    "task": 0.04,
+    "retrieval": 0.04,
+    "AWR": 0.1,
+}
+_EARLY = 1 / 8  # of the layers; their heads gather neighbouring tokens, whatever the task
+_CLOSED_PER_ROW = 2  # few questions are answered with no passage, so more are asked
+
+
+@dataclass(frozen=True)
+class HeadScores:
+    heads: tuple[Head, ...]
+    scores: dict[Kind, np.ndarray]  # higher is more of that kind
+    rows: dict[str, int]  # explained, by condition
+    forced: list[str]  # the conditions in which no reply was right, so that given answers were explained
+    example: dict[str, Any]  # one prompt's tokens, with their relevance
+
+    def best(self, kind: Kind, count: int | None = None) -> tuple[Head, ...]:
+        """The leading heads of a kind; by default, the paper's share of all heads."""
+        scores, layers = self.scores[kind], self.heads[-1].layer + 1
+        if kind in ("task", "retrieval"):
+            scores = np.where([head.layer < int(_EARLY * layers) for head in self.heads], -np.inf, scores)
+        count = count or max(1, round(SHARES[kind] * len(self.heads)))
+        return tuple(self.heads[at] for at in np.argsort(-scores, kind="stable")[:count])
+
+
+@dataclass(frozen=True)
+class _Answered:
+    prompt: Prompt
+    answer: str
+    reply: tuple[int, ...]  # up to the end of the answer
+    first: int  # the place in `reply` of the answer's first token
+
+    @property
+    def job(self) -> Job:
+        return Job(self.prompt.ids + self.reply[: self.first], self.reply[self.first :])
+
+
+def heads(bench: Bench) -> dict[str, Any]:
+    """The in-context, parametric, task, retrieval and AWR heads, best first, and every head's scores."""
+    found = score_heads(bench)
+    names = list(map(str, found.heads))
+    return {kind: list(map(str, found.best(kind))) for kind in SHARES} | {
+        "scores": {kind: dict(zip(names, plain(found.scores[kind]), strict=True)) for kind in SHARES},
+        "rows": found.rows,
+        "forced": found.forced,
+        "example": found.example,
+    }
+
+
+def score_heads(bench: Bench) -> HeadScores:
+    """From the development questions that the model answers rightly. A second call loads the first's work."""
+    read, forced_read = _answered(bench, "counterfactual", bench.fewer(2))
+    recalled, forced_recalled = _answered(bench, "closed-book", _CLOSED_PER_ROW * bench.limit)
+    questions = [list(one.prompt.span("question")) for one in read]
+    needles = [answer_tokens(one.prompt, one.answer) for one in read]
+    jobs, each = [one.job for one in read], bench.passes.each
+    reading = each("Explaining answers from the passage", jobs, _relevance, questions, needles)
+    recalling = each("Explaining answers from memory", [one.job for one in recalled], _relevance)
+    copying = each(
+        "Scoring attention weights", [replace(job, record=Record()) for job in jobs], _copied, needles
+    )
+    contrast = stack(reading, "heads").mean(0) - stack(recalling, "heads").mean(0)
+    ids, tokenizer = read[0].prompt.ids + read[0].reply[: read[0].first], bench.model.tokenizer
+    return HeadScores(
+        bench.model.heads,
+        {
+            "in-context": contrast,
+            "parametric": -contrast,
+            "task": stack(reading, "question").mean(0),
+            "retrieval": stack(reading, "answer").mean(0),
+            "AWR": stack(copying, "copied").mean(0),
+        },
+        {"counterfactual": len(read), "closed-book": len(recalled)},
+        ["counterfactual"] * forced_read + ["closed-book"] * forced_recalled,
+        {
+            "answer": read[0].answer,
+            "tokens": [tokenizer.decode([token]) for token in ids],
+            "relevance": plain(reading[0]["inputs"]),
+        },
+    )
+
+
+def _answered(bench: Bench, condition: Condition, count: int) -> tuple[list[_Answered], bool]:
+    """The right replies and False; or, if there is none, the given answers and True."""
+    posed = [bench.posed(question, condition) for question in bench.questions("dev", count)]
+    replies = bench.replies(f"Asking, {condition}", [Job(prompt) for prompt, _ in posed])
+    if right := _right(posed, replies):
+        return right, False
+    logging.getLogger("headtrace").warning(
+        "No %s reply was right. The given answers are explained.", condition
+    )
+    given = [prompt.continuation(bench.model.tokenizer, answers[0], " ") for prompt, answers in posed]
+    return _right(posed, given), True
+
+
+def _right(posed: Sequence[tuple[Prompt, Sequence[str]]], replies: Sequence[Prompt]) -> list[_Answered]:
+    right = []
+    for (prompt, answers), reply in zip(posed, replies, strict=True):
+        if found := [(place, answer) for answer in answers for place in places(reply.text, answer)]:
+            place, answer = min(found)
+            tokens = reply.tokens(*place)
+            right.append(_Answered(prompt, answer, reply.ids[: tokens.stop], tokens.start))
+    return right
+
+
+def _relevance(model: Model, job: Job, question: Sequence[int] = (), needle: Sequence[int] = ()) -> Arrays:
+    found = explain(model, job.prompt, job.answer[0])
+    return {
+        "heads": found.heads.numpy(),
+        "question": found.attention[:, list(question)].sum(1).numpy(),
+        "answer": found.attention[:, list(needle)].sum(1).numpy(),
+        "inputs": found.inputs.numpy(),
+    }
+
+
+def _copied(model: Model, job: Job, needle: list[int]) -> Arrays:
+    """[heads]: the share of the answer's tokens at which a head looked most at that very token."""
+    recording = model.run(job.prompt, job.answer, record=job.record).recording
+    assert recording is not None and not isinstance(job.prompt, Prompt)
+    looked = recording.patterns[:, :-1].argmax(-1).numpy()
+    same = np.array([*job.prompt, *job.answer])[looked] == np.array(job.answer)
+    return {"copied": (same & np.isin(looked, needle)).mean(1)}

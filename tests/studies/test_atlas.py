@@ -1,0 +1,137 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+from tiny import tiny_module, tiny_tokenizer
+
+from headtrace import InputError
+from headtrace.engine import Ablate, Job, Model, Record
+from headtrace.studies import atlas
+from headtrace.studies.atlas import provenance
+from headtrace.studies.atlas.bench import answer_tokens, word_recall
+from headtrace.studies.atlas.contest import Attempt, contest
+from headtrace.studies.intervals import difference, estimate
+
+
+@pytest.fixture(scope="module")
+def bench():
+    return atlas.prepare(Model(tiny_module(), tiny_tokenizer()), limit=4)
+
+
+def written(tmp_path, *rows):
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return tmp_path / "rows.jsonl"
+
+
+@pytest.mark.parametrize(
+    ("reply", "reference", "recall"),
+    [("It was Morton.", "Jelly Roll Morton", 1 / 3), ("beatles!", "The Beatles", 1), ("In 19870", "1987", 0)],
+)
+def test_recall_counts_normalised_words(reply, reference, recall):
+    assert word_recall(reply, reference) == pytest.approx(recall)
+
+
+@pytest.mark.parametrize("chat", [True, False])
+def test_the_answer_is_found_in_the_passage_alone(chat):
+    tokenizer = tiny_tokenizer() if chat else tiny_tokenizer(chat=None)
+    prompt = atlas.prepare(Model(tiny_module(), tokenizer)).prompt("Rome?", "Romeo left Rome for ROME.")
+    assert prompt.text.endswith("Answer:") and len(prompt.ids) == len(prompt.offsets)
+    assert tokenizer.decode([prompt.ids[at] for at in answer_tokens(prompt, "rome")]).split() == [
+        "Rome",
+        "ROME",
+    ]
+
+
+def test_no_row_is_both_tuned_on_and_reported(bench):
+    dev, test = (bench.questions(split, 1000) for split in ("dev", "test"))
+    assert len(dev) + len(test) == len(bench.material.questions) and not {*dev} & {*test}
+    assert all(
+        word_recall(one.swapped_passage, one.swapped_answer) == word_recall(one.passage, one.answers[0]) == 1
+        for one in dev + test
+    )
+
+
+def test_a_long_passage_is_narrowed_around_its_answer_and_that_is_said(tmp_path):
+    context = "Some filler stands here. " * 100 + "Morton led the band. " + "More filler follows. " * 100
+    rows = [{"question": "Who led it?", "answers": ["morton"], "context": context}]
+    material = atlas.load_material(
+        written(tmp_path, *rows, {**rows[0], "question": "Why?", "answers": ["jazz"]})
+    )
+    (passage,) = [one.passage for one in material.transfer]
+    assert 900 < len(passage) <= 1000 and 400 < passage.index("Morton") < 600 and passage in context
+    assert "1 of 2 rows" in material.notes[0] and "narrowed" in material.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"title": "x"}, "line 1 has title"),
+        ({"name": "A", "birth_date": "1950", "text": "No year."}, "None of"),
+    ],
+)
+def test_rows_that_cannot_be_used_are_refused(tmp_path, row, message):
+    with pytest.raises(InputError, match=message):
+        atlas.load_material(written(tmp_path, row))
+
+
+def test_a_model_that_answers_nothing_is_said_to_and_later_parts_reuse_the_scores(bench, monkeypatch):
+    first = atlas.heads(bench)
+    assert first["forced"] == ["counterfactual", "closed-book"]
+    assert first["in-context"][0] == max(first["scores"]["in-context"], key=first["scores"]["in-context"].get)
+    assert not set(first["in-context"]) & set(first["parametric"])
+    monkeypatch.setattr(bench.model, "module", None)
+    assert atlas.heads(bench) == first
+
+
+def test_replies_are_stored_by_their_edits(bench):
+    prompt = bench.prompt("What is the capital of Italy?")
+    stored = [bench.replies("", [Job(prompt, edits=edits)])[0].ids for edits in ([], [Ablate("L0H0,L0H1")])]
+    assert stored[0] != stored[1]
+    assert stored[1] == bench.model.generate(prompt, 20, edits=[Ablate("L0H0,L0H1")]).answer[: len(stored[1])]
+
+
+def test_a_contest_takes_the_setting_that_won_on_the_tuning_rows(bench):
+    prompt, broken = bench.prompt("Where?"), [Ablate("L0H0,L0H1,L1H2")]
+    wanted = bench.replies("", [Job(prompt, edits=broken)])[0].text
+    rows = [
+        [Attempt(prompt, wanted, lambda _, scale, best=best: broken * (scale == best))] for best in (2, 3)
+    ]
+    found = contest(bench, "Test", "task", rows, [0.1], [1, 2, 3])
+    assert found["scale"] == 2 and found["chosen"] == found["unedited"]
+
+
+def test_the_needle_edit_turns_heads_to_the_span(bench):
+    prompt, span = bench.prompt("", "The Glass Orchard was never finished."), range(40, 44)
+    edits = atlas.copy_span(prompt, span, "L1H1", boost=200)
+    patterns = bench.model.generate(prompt, 2, edits=edits, record=Record("L1H1")).recording.patterns[0]
+    assert patterns[0, 40] > 0.99 and (patterns[1:, span].sum(-1) > 0.99).all()
+
+
+def test_the_probe_finds_a_planted_head(bench, monkeypatch):
+    rng = np.random.default_rng(0)
+
+    def contested(_, heads, split):
+        shape = {"attention": np.eye(9)[[5]], "answer": np.array([5]), "passage": np.arange(2, 8)}
+        rows = [
+            {"features": rng.normal([[3], [0]]), "logits": rng.normal(size=2), **shape} for _ in range(60)
+        ]
+        return [Job(range(3, 12), [7, 8])] * 60, rows
+
+    monkeypatch.setattr(provenance, "_contested", contested)
+    monkeypatch.setitem(sys.modules, "umap", None)
+    found = atlas.probe(bench)
+    assert found["auc"]["low"] > 0.9 > found["auc_of_logit"]["high"] and found["accuracy"]["value"] > 0.85
+    assert found["localisation"]["attention"]["value"] > 0.9
+    assert found["localisation"]["chance"]["value"] == pytest.approx(1 / 6, abs=1e-3)
+    assert found["picture"]["method"] == "PCA" and np.shape(found["picture"]["points"]) == (120, 2)
+
+
+def test_intervals_cover_the_truth_and_stay_open_without_spread():
+    draws = np.random.default_rng(0).random((400, 2, 30)) < [[0.9], [0.8]]
+    for found, truth in (
+        ([estimate(one) for one, _ in draws], 0.9),
+        ([difference(*pair) for pair in draws], 0.1),
+    ):
+        assert np.mean([one["low"] <= truth <= one["high"] for one in found]) > 0.93
+    assert estimate([1] * 10)["low"] < 0.8 and difference([1] * 10, [1] * 10)["high"] > 0.1
