@@ -1,8 +1,11 @@
 """Tiny random models and tokenizers, made without any download."""
 
+import io
 from functools import cache
 
 import torch
+from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.figure import Figure
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -83,3 +86,14 @@ def tiny_tokenizer(chat=CHAT, bos=False, kind="bytes"):
     )
     tokenizer.chat_template = chat
     return tokenizer
+
+
+def pdf(*pages):
+    """A PDF with one line of text on each page."""
+    content = io.BytesIO()
+    with PdfPages(content) as file:
+        for text in pages:
+            figure = Figure()
+            figure.text(0.1, 0.5, text)
+            file.savefig(figure)
+    return content.getvalue()

@@ -1,5 +1,8 @@
 """Expected failures. Each message names the cause and the fix."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class HeadtraceError(Exception):
     """Base of every error that headtrace raises on purpose."""
@@ -21,6 +24,21 @@ class ProfileError(HeadtraceError):
     """A model's profile is missing, damaged or made for something else."""
 
 
+class MissingExtraError(HeadtraceError, ImportError):
+    """An optional library is not installed."""
+
+
 def first_line(error: BaseException) -> str:
     """Of another library's error, what fits inside a message of ours."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of a library that is not installed by default."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs {error.name}. Run: pip install 'headtrace[{extra}]'"
+        ) from error

@@ -1,16 +1,11 @@
-import gzip
-import json
-
-import pyarrow
-import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tiny import pdf
 
 from headtrace import InputError, read_documents
 from headtrace.text import files
-from headtrace.text.files import decode_text
-from headtrace.text.records import read_records
+from headtrace.text.encodings import decode_text
 
 TEXT = "The café opened in 1987 – it’s 412 m from the bridge.\r\nNext line."
 
@@ -47,7 +42,7 @@ def test_what_cannot_be_read_for_sure_is_refused(content, message):
 
 
 def test_a_folder_gives_its_text_files_and_says_what_it_left_out(tmp_path, caplog):
-    for name in ("b.md", "sub/A.TXT", "c.pdf", ".git/x.txt", ".hidden.md"):
+    for name in ("b.md", "sub/A.TXT", "c.png", ".git/x.txt", ".hidden.md"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(name)
     documents = read_documents([tmp_path, tmp_path / "b.md"])
@@ -55,7 +50,7 @@ def test_a_folder_gives_its_text_files_and_says_what_it_left_out(tmp_path, caplo
         ("b.md", "b.md"),
         ("sub/A.TXT", "sub/A.TXT"),
     ]
-    assert "c.pdf" in caplog.text
+    assert "c.png" in caplog.text
 
 
 def test_an_empty_file_is_kept_and_reported(tmp_path, caplog):
@@ -85,33 +80,27 @@ def test_missing_empty_and_huge_paths_are_named(tmp_path, monkeypatch):
         read_documents([tmp_path])
 
 
-def test_every_container_gives_the_same_rows(tmp_path):
-    rows = [{"question": "Où?\u2028"}, {"question": "When?"}]
-    lines = "\r\n\r\n".join(json.dumps({"Question": row["question"]}, ensure_ascii=False) for row in rows)
-    contents = [
-        lines.encode("utf-16"),
-        gzip.compress(lines.encode()),
-        json.dumps({"data": rows}, indent=1).encode(),
-    ]
-    for number, content in enumerate(contents):
-        (tmp_path / str(number)).write_bytes(content)
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "rows.parquet")
-    assert [[row.fields for row in read_records(path)] for path in tmp_path.iterdir()] == [rows] * 4
+def test_a_pdf_gives_its_pages(tmp_path, caplog):
+    (tmp_path / "a.pdf").write_bytes(pdf("The bridge opened in 1987.", "", "It is 412 m long."))
+    (document,) = read_documents([tmp_path])
+    assert [document.page_at(document.text.index(words)) for words in ("The", "1987", "It is")] == [1, 1, 3]
+    assert "no text on page 2" in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b'{"a": 1}\n{"a": }', "line 2 is not valid JSON"),
-        (b'{"a": 1}\n\n3', "line 3 is a int"),
-        (b"", "has no rows"),
-        (b"[" * 100_000, "nested too deeply"),
-        (b"PAR1 cut", "damaged Parquet"),
-        (gzip.compress(b"{}")[:-6], "damaged gzip"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_bad_rows_are_named(tmp_path, content, message):
-    (tmp_path / "rows").write_bytes(content)
+@pytest.mark.parametrize(("content", "message"), [(b"%PDF-1.7 cut", "Cannot read the PDF"), (None, "OCR")])
+def test_a_pdf_without_text_is_refused(tmp_path, content, message):
+    (tmp_path / "a.pdf").write_bytes(content or pdf(""))
     with pytest.raises(InputError, match=message):
-        read_records(tmp_path / "rows")
+        read_documents([tmp_path])
+
+
+def test_html_gives_what_a_browser_shows(tmp_path):
+    (tmp_path / "a.html").write_text(
+        "<title>Bridges</title><style>p {}</style><h1>Velmor</h1><p>It opened\n in <b>19</b>87 &amp; stands."
+        "<script>alert('<p>')</script><table><tr><td>Length<td>412 m</table>"
+    )
+    (document,) = read_documents([tmp_path])
+    assert (document.title, document.text) == (
+        "Bridges",
+        "Velmor\n\nIt opened in 1987 & stands.\n\nLength | 412 m",
+    )

@@ -1,5 +1,6 @@
 """Documents as callers give them, checked and put in one shape."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,10 @@ class Document:
     id: str | int | None = None
     title: str | None = None
     url: str | None = None
+    pages: tuple[int, ...] = ()  # the offset at which each page starts, if it has pages
+
+    def page_at(self, offset: int) -> int | None:
+        return bisect_right(self.pages, offset) or None
 
 
 DocumentLike = str | Mapping[str, Any] | Document
@@ -62,4 +67,5 @@ def _as_document(item: object, name: str) -> Document:
         None if fields.get(key) is None else check_text(fields[key], f'{name}["{key}"]')
         for key in ("title", "url")
     )
-    return Document(check_text(fields["text"], f'{name}["text"]'), identifier, title, url)
+    pages = item.pages if isinstance(item, Document) else ()
+    return Document(check_text(fields["text"], f'{name}["text"]'), identifier, title, url, pages)

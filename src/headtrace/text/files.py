@@ -1,25 +1,21 @@
-"""Read users' text files as documents."""
+"""Read users' files as documents."""
 
-import codecs
 import logging
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-
-from charset_normalizer import from_bytes
 
 from headtrace.errors import InputError
 from headtrace.text.documents import Document
+from headtrace.text.encodings import decode_text
+from headtrace.text.extraction import html_document, pdf_document
 
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst")
+_HTML_SUFFIXES = (".html", ".htm", ".xhtml")
+_SUFFIXES = (*TEXT_SUFFIXES, *_HTML_SUFFIXES, ".pdf")
+MAX_PDF_BYTES = 256 * 2**20
 MAX_DOCUMENT_BYTES = 16 * 2**20  # several times the longest window of any model
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _log = logging.getLogger("headtrace")
 
 
@@ -34,43 +30,20 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return content
 
 
-def decode_text(content: bytes, name: object) -> str:
-    """Decode a file. Line ends are kept, so offsets count the file's own characters after any BOM."""
-    encoding = next((encoding for bom, encoding in _BOMS if content.startswith(bom)), "utf-8")
-    if encoding == "utf-8" and b"\0" in content:
-        encoding = "utf-16-be" if content[::2].count(0) > content[1::2].count(0) else "utf-16-le"
-        text = content.decode(encoding, errors="replace")
-        # Without a BOM, only text that is mostly Latin can be told from a binary file.
-        if 2 * sum(" " <= character < "\u0250" for character in text) < len(text):
-            encoding = "utf-8"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        text = _as_windows_1252(content) if encoding == "utf-8" else ""
-        if not text and b"\0" not in content:
-            raise InputError(
-                f"{name} is not valid {encoding.upper()} (at byte {error.start}), and its encoding is "
-                "unclear. Save it as UTF-8."
-            ) from None
-    if "\0" in text or content.startswith(b"%PDF") or (not text and b"\0" in content):
-        raise InputError(f"{name} is not a text file. Convert it to plain text or Markdown.")
-    return text
-
-
-def _as_windows_1252(content: bytes) -> str:
-    """The text, if that encoding is plausible; a wrong guess would garble it silently."""
-    damaged_utf8 = any(ord(character) > 127 for character in content.decode("utf-8", errors="ignore"))
-    mostly_ascii = 5 * sum(byte > 127 for byte in content) < len(content)
-    match = from_bytes(content, cp_isolation=["cp1252"], threshold=0.5).best()
-    return str(match) if match and mostly_ascii and not damaged_utf8 else ""
-
-
 def read_text(path: Path) -> str:
     return decode_text(read_bytes(path, MAX_DOCUMENT_BYTES), path)
 
 
+def document_from(content: bytes, name: str) -> Document:
+    """A file's content as a document. A PDF is told by its content, and HTML by its name."""
+    if content.startswith(b"%PDF"):
+        return pdf_document(content, name)
+    text = decode_text(content, name)
+    return html_document(text) if name.lower().endswith(_HTML_SUFFIXES) else Document(text)
+
+
 def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
-    """One document per file; a folder gives its text and Markdown files, at any depth, in order of name.
+    """One document per file; a folder gives its text, HTML and PDF files, at any depth, in order of name.
 
     A document's id is its file's name, or its path within the folder. Where ids clash, paths are used.
     """
@@ -83,13 +56,18 @@ def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
             found.setdefault(Path(os.path.realpath(file)), (file, name))
     names = [name for _, name in found.values()]
     documents = [
-        Document(read_text(file), id=_readable(name if names.count(name) == 1 else file.as_posix()))
+        replace(_read(file), id=_readable(name if names.count(name) == 1 else file.as_posix()))
         for file, name in found.values()
     ]
     for document in documents:
         if not document.text.strip():
             _log.warning("%s is empty.", document.id)
     return documents
+
+
+def _read(file: Path) -> Document:
+    limit = MAX_PDF_BYTES if file.suffix.lower() == ".pdf" else MAX_DOCUMENT_BYTES
+    return document_from(read_bytes(file, limit), str(file))
 
 
 def _readable(name: str) -> str:
@@ -104,12 +82,10 @@ def _files_in(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
         files += [Path(parent, name) for name in names if not name.startswith(".")]
-    texts = sorted(file for file in files if file.suffix.lower() in TEXT_SUFFIXES)
+    texts = sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
     if not texts:
-        raise InputError(f"{folder} has no {', '.join(TEXT_SUFFIXES)} files. Name the files to read.")
+        raise InputError(f"{folder} has no {', '.join(_SUFFIXES)} files. Name the files to read.")
     if skipped := sorted(set(files) - set(texts)):
         shown = ", ".join(file.name for file in skipped[:3]) + (", ..." if len(skipped) > 3 else "")
-        _log.warning(
-            "Left out of %s, as neither text nor Markdown: %s (%d in all).", folder, shown, len(skipped)
-        )
+        _log.warning("Left out of %s, as not text, HTML or PDF: %s (%d in all).", folder, shown, len(skipped))
     return texts

@@ -23,6 +23,10 @@ _PLAIN_ENDING = re.compile(r"\n(?:\n|Question|Answer)")
 _SYSTEM_SLOT, _USER_SLOT = "\ue000system\ue001", "\ue000user\ue001"
 
 
+def _history_slot(index: int) -> str:
+    return f"\ue000turn {index}\ue001"
+
+
 def document_span(index: int) -> str:
     return f"document {index}"
 
@@ -46,6 +50,7 @@ class PromptFormat:
     tokenizer: Any
     system: str | None = None
     template: str | None = None
+    history: tuple[tuple[str, str], ...] = ()  # earlier turns: "user" or "assistant", and the text
 
     def __post_init__(self) -> None:
         if self.system is not None:
@@ -113,22 +118,27 @@ class PromptFormat:
         if self.is_chat:
             frame = self._chat_frame(with_system=bool(system))
         else:
-            frame = f"{_SYSTEM_SLOT}\n\n{_USER_SLOT}" if system else _USER_SLOT
+            labels = {"user": "Question: ", "assistant": "Answer: "}
+            earlier = [labels[role] + _history_slot(at) for at, (role, _) in enumerate(self.history)]
+            frame = "\n\n".join([*[_SYSTEM_SLOT] * bool(system), *earlier, _USER_SLOT])
         slots: dict[str, list[str | Named]] = {
             _SYSTEM_SLOT: [Named("system", system or "")],
             _USER_SLOT: turn,
         }
-        pieces = re.split(f"({_SYSTEM_SLOT}|{_USER_SLOT})", frame)
+        slots |= {_history_slot(at): [Named(f"turn {at}", text)] for at, (_, text) in enumerate(self.history)}
+        pieces = re.split("(\ue000[^\ue001]*\ue001)", frame)
         return [part for piece in pieces for part in slots.get(piece, [piece])]
 
     def _chat_frame(self, with_system: bool) -> str:
-        attempts = [[("user", _USER_SLOT)]]
+        said = [
+            *((role, _history_slot(at)) for at, (role, _) in enumerate(self.history)),
+            ("user", _USER_SLOT),
+        ]
+        attempts = [said]
         if with_system:
             # Some templates, such as Gemma 2's, have no system role.
-            attempts = [
-                [("system", _SYSTEM_SLOT), ("user", _USER_SLOT)],
-                [("user", f"{_SYSTEM_SLOT}\n\n{_USER_SLOT}")],
-            ]
+            joined = (said[0][0], f"{_SYSTEM_SLOT}\n\n{said[0][1]}")
+            attempts = [[("system", _SYSTEM_SLOT), *said], [joined, *said[1:]]]
         cause = "it drops or repeats a message"
         for turns in attempts:
             try:
@@ -141,6 +151,6 @@ class PromptFormat:
             except (TemplateError, ValueError) as error:
                 cause = str(error)
                 continue
-            if frame.count(_USER_SLOT) == 1 and frame.count(_SYSTEM_SLOT) == with_system:
+            if all(frame.count(slot) == 1 for _, slot in said) and frame.count(_SYSTEM_SLOT) == with_system:
                 return frame
         raise ModelError(f"Cannot use the tokenizer's chat template: {cause}. Set tokenizer.chat_template.")

@@ -1,0 +1,72 @@
+"""Tell how a file's text is encoded. Where a guess could garble it, refuse."""
+
+import codecs
+from typing import IO
+
+from charset_normalizer import from_bytes
+
+from headtrace.errors import InputError
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_CHUNK = 2**20
+
+
+def decode_text(content: bytes, name: object) -> str:
+    """Decode a file. Line ends are kept, so offsets count the file's own characters after any BOM."""
+    encoding = _declared(content)
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        text = _as_windows_1252(content) if encoding == "utf-8" else ""
+        if not text and b"\0" not in content:
+            raise InputError(
+                f"{name} is not valid {encoding.upper()} (at byte {error.start}), and its encoding is "
+                "unclear. Save it as UTF-8."
+            ) from None
+    if "\0" in text or content.startswith(b"%PDF") or (not text and b"\0" in content):
+        raise InputError(f"{name} is not a text file. Convert it to plain text or Markdown.")
+    return text
+
+
+def encoding_of_file(file: IO[bytes], name: object) -> str:
+    """Read a chunk at a time, and go back to the start. UTF-8 with some damaged bytes is still UTF-8."""
+    opening = file.read(_CHUNK)
+    encoding, doubtful = _declared(opening), b""
+    if encoding == "utf-8" and (b"\0" in opening[:1024] or opening.startswith(b"%PDF")):
+        raise InputError(f"{name} is not a file of rows. Give JSON, JSON Lines, CSV, TSV, Parquet or xlsx.")
+    file.seek(0)
+    while encoding == "utf-8" and (chunk := file.read(_CHUNK) + file.readline(_CHUNK)):
+        if not chunk.decode("utf-8", errors="ignore").isascii():
+            doubtful = b""
+            break
+        doubtful = doubtful or (b"" if chunk.isascii() else chunk)
+    file.seek(0)
+    if doubtful and not _as_windows_1252(doubtful):
+        raise InputError(f"{name} is not valid UTF-8, and its encoding is unclear. Save it as UTF-8.")
+    return "cp1252" if doubtful else encoding
+
+
+def _declared(content: bytes) -> str:
+    """By a BOM, or by the zero bytes of UTF-16; otherwise UTF-8."""
+    encoding = next((encoding for bom, encoding in _BOMS if content.startswith(bom)), "utf-8")
+    if encoding == "utf-8" and b"\0" in content:
+        wide = "utf-16-be" if content[::2].count(0) > content[1::2].count(0) else "utf-16-le"
+        text = content.decode(wide, errors="replace")
+        # Without a BOM, only text that is mostly Latin can be told from a binary file.
+        if 2 * sum(" " <= character < "\u0250" for character in text) >= len(text):
+            return wide
+    return encoding
+
+
+def _as_windows_1252(content: bytes) -> str:
+    """The text, if that encoding is plausible; a wrong guess would garble it silently."""
+    damaged_utf8 = any(ord(character) > 127 for character in content.decode("utf-8", errors="ignore"))
+    mostly_ascii = 5 * sum(byte > 127 for byte in content) < len(content)
+    match = from_bytes(content, cp_isolation=["cp1252"], threshold=0.5).best()
+    return str(match) if match and mostly_ascii and not damaged_utf8 else ""

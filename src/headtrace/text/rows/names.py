@@ -1,0 +1,34 @@
+"""What tools call the columns of a logged answer."""
+
+import re
+from typing import Literal
+
+Role = Literal["id", "question", "documents", "answer"]
+# For each role, tiers of names. A later tier counts only where a row has no name of an earlier one.
+# They cover RAGAS, DeepEval, LlamaIndex, RAGChecker, SQuAD, HotpotQA, NQ-Swap and HELMET.
+NAMES: dict[Role, list[list[str]]] = {
+    "id": [["id"], ["queryid"], ["qid"], ["questionid"], ["uuid"]],
+    "question": [["question", "userinput", "query", "querystr"], ["input"], ["prompt"]],
+    "documents": [
+        ["documents", "retrievedcontexts", "contexts", "retrievalcontext", "retrievedcontext"],
+        ["sourcenodes", "ctxs", "passages", "docs"],
+        ["subcontext"],
+        ["context"],
+        ["referencecontexts"],
+    ],
+    "answer": [["response", "actualoutput", "generatedanswer", "prediction"], ["answer"], ["output"]],
+}
+_KNOWN = {name for tiers in NAMES.values() for tier in tiers for name in tier}
+
+
+def bare(name: object) -> str:
+    """The same for `actual_output`, `actualOutput` and `Actual Output`."""
+    return re.sub(r"[\W_]", "", str(name).casefold())
+
+
+def is_known(name: object) -> bool:
+    return bare(name) in _KNOWN
+
+
+def is_question(name: object) -> bool:
+    return any(bare(name) in tier for tier in NAMES["question"])
