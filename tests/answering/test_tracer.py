@@ -99,7 +99,7 @@ def test_a_prompt_past_the_window_is_refused(tiny_tracer):
         ({"trust": "documents"}, '"context" or "memory"'),
         ({"trust": "memory", "strength": -1}, "strength is -1"),
         ({"strength": 2}, "without trust"),
-        ({"focus": True}, "cannot focus"),
+        ({"focus": "all"}, "focus is"),
     ],
 )
 def test_bad_arguments_are_named(tiny_tracer, arguments, message):

@@ -97,3 +97,11 @@ def test_patch_gives_each_head_its_own_vector(llama, prompt):
     vectors = torch.arange(24.0).reshape(3, 8)
     run = llama.run(prompt, edits=[Patch(HEADS, vectors, 2.0)], record=Record(HEADS, outputs=True))
     assert_close(run.recording.outputs[:, 0], vectors * 2)
+
+
+def test_some_heads_can_be_recorded_while_others_of_their_layer_are_edited(llama, prompt):
+    edits = [SplitSoftmax("L1H0,L1H2", range(2, 5), 0.2)]
+    some, every = (
+        llama.run(prompt, edits=edits, record=Record(heads)).recording for heads in ("L1H3,L1H2", None)
+    )
+    torch.testing.assert_close(some.patterns, every.patterns[[7, 6]])

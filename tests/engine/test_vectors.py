@@ -6,7 +6,7 @@ import torch
 from headtrace import InputError
 from headtrace.engine import FunctionVectors, Record, ShiftScores
 
-SAMPLE = Path(__file__).parent / "vectors-format-1.safetensors"
+SAMPLE = Path(__file__).parents[1] / "samples" / "vectors-format-1.safetensors"
 
 
 def test_saved_vectors_put_out_what_the_heads_did_on_their_own_prompt(llama, prompt, tmp_path):

@@ -20,9 +20,18 @@ def key_spans(result: Result) -> list[Span]:
     return [span for span in result.spans if is_name_or_number(span.text)] or result.spans
 
 
-def rests_on_memory(result: Result) -> bool:
+def memory_share(result: Result) -> float:
+    """Of the key spans. An answer with none has 0."""
     sources = [span.source for span in key_spans(result)]
-    if sources and 2 * sources.count("memory") >= len(sources):
+    return sources.count("memory") / max(len(sources), 1)
+
+
+def is_from_memory(result: Result) -> bool:
+    return memory_share(result) >= 0.5
+
+
+def rests_on_memory(result: Result) -> bool:
+    if is_from_memory(result):
         return True
     # A bare yes is never seen to be read, so it stands only if some document bears on the question.
     return not any(document.used or document.relevance >= 0.5 for document in result.documents)

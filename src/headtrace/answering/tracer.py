@@ -8,17 +8,20 @@ from typing import Any, Self
 
 import torch
 
-from headtrace.answering.dial import Trust, check_trust, steer
-from headtrace.answering.grounding import rests_on_memory, withheld
+from headtrace.answering.dial import Trust
+from headtrace.answering.focus import Focus, stressed_by_user
+from headtrace.answering.responding import Controls, respond
+from headtrace.answering.retrieval import Retrieved
 from headtrace.answering.turn import Turn
 from headtrace.answering.verdicts import build_result
+from headtrace.answering.verification import verified
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.engine import Model
 from headtrace.engine.loading import load
 from headtrace.errors import InputError
-from headtrace.mapping.profile_store import dial_of, find_profile
+from headtrace.mapping.profile_store import find_profile
 from headtrace.mapping.reader import Reader
-from headtrace.results import Result
+from headtrace.results import RankedDocument, Result
 from headtrace.text.documents import DocumentLike, as_documents, check_text
 from headtrace.text.exchange import Exchange
 from headtrace.text.prompt_format import PromptFormat
@@ -73,13 +76,15 @@ class Tracer:
         documents: Iterable[DocumentLike],
         max_new_tokens: int = 128,
         trust: Trust | None = None,
-        focus: bool = False,
+        focus: Focus = False,
         *,
         strength: float = 1.0,
         require_context: bool = False,
         temperature: float = 0.0,
         top_p: float = 1.0,
         seed: int | None = None,
+        top_k: int | None = None,
+        verify: bool = False,
     ) -> Result:
         """Generate an answer, greedily unless `temperature` is above 0, and trace it on the way.
 
@@ -90,37 +95,64 @@ class Tracer:
             strength: 0 is off, 1 is the calibrated setting, and more replaces on weaker evidence.
             require_context: If the answer rests on memory, say that the documents do not answer the question.
                 `result.abstained` is then true, and `result.draft` is the withheld answer.
-            focus: Reserved, and must stay False.
+            focus: What to stress: indices or ids of documents, `(document, start, end)` spans of them, or a
+                float for each, such as a retriever's scores. True lets the heads choose.
+            top_k: Cut the documents into passages, and read only this many, chosen by BM25.
+            verify: Give each citation a `fall`: what its span loses in log-probability without it.
         """
-        if focus is not False:
-            raise InputError("This release cannot focus on some documents. Leave out focus.")
-        check_trust(trust, strength)
-        dial = dial_of(self._profile, self.model, self._format) if trust else None
+        question, given = checked_question(question), as_documents(documents)
+        retrieved = None if top_k is None else Retrieved.best(question, given, top_k)
+        parts = [] if focus is None or isinstance(focus, bool) else stressed_by_user(focus, given)
+        parts = retrieved.narrowed(parts) if retrieved else parts
+        controls = Controls(trust, strength, True if focus is True else parts, require_context, verify)
         sampling = {"temperature": temperature, "top_p": top_p, "seed": seed}
-        turn = Turn(
-            self._reader, self._profile, _checked(question), as_documents(documents), max_new_tokens, sampling
+        read = retrieved.passages if retrieved else given
+        response = respond(
+            Turn(self._reader, self._profile, question, read, max_new_tokens, sampling), controls
         )
-        first = turn.draft(will_rewrite=bool(trust and strength))
-        last = steer(turn, first, dial, trust, strength) if trust and dial else first
-        if len(last.answer.ids) == max_new_tokens and last.next_token not in self.model.end_tokens:
+        if response.is_cut_short:
             _log.warning(
                 "The answer stopped at the limit of %d new tokens. Raise it for more.", max_new_tokens
             )
-        result = first.result if last is first else last.result.model_copy(update={"draft": first.result})
-        return withheld(result) if require_context and rests_on_memory(result) else result
+        return retrieved.restored(response.result) if retrieved else response.result
 
-    def trace(self, question: str, documents: Iterable[DocumentLike], answer: str) -> Result:
-        """Trace an answer that already exists. This model is the judge, whichever model wrote it."""
-        exchange = Exchange(_checked(question), as_documents(documents), check_text(answer, "The answer"))
+    def trace(
+        self,
+        question: str,
+        documents: Iterable[DocumentLike],
+        answer: str,
+        *,
+        top_k: int | None = None,
+        verify: bool = False,
+    ) -> Result:
+        """Trace an answer that already exists. This model is the judge, whichever model wrote it.
+
+        `top_k` and `verify` are as for `ask`. Passages are sought by the words of the answer too.
+        """
+        exchange = Exchange(
+            checked_question(question), as_documents(documents), check_text(answer, "The answer")
+        )
+        if top_k is not None:
+            retrieved = Retrieved.best(f"{question}\n{answer}", exchange.documents, top_k)
+            return retrieved.restored(self.trace(question, retrieved.passages, answer, verify=verify))
+        if verify:
+            turn = Turn(self._reader, self._profile, question, exchange.documents, 0)
+            return verified(turn, turn.read_text(answer))
         (reading,) = self._reader.trace([exchange])
         return build_result(self.model.name, reading, self._profile.judge, self._profile.summary.thresholds)
 
+    def rerank(self, question: str, documents: Iterable[DocumentLike]) -> list[RankedDocument]:
+        """All documents, best first, from one pass. The scores are the `relevance` of `ask` and `trace`."""
+        scored = self.trace(question, documents, "").documents
+        ranked = sorted(scored, key=lambda one: -one.relevance)
+        return [RankedDocument(index=one.index, id=one.id, relevance=one.relevance) for one in ranked]
+
     def render(self, question: str, documents: Iterable[DocumentLike]) -> str:
         """The exact text that the model reads."""
-        return self._format.prompt(_checked(question), as_documents(documents)).text
+        return self._format.prompt(checked_question(question), as_documents(documents)).text
 
 
-def _checked(question: str) -> str:
+def checked_question(question: str) -> str:
     if not check_text(question, "The question").strip():
         raise InputError("The question is empty. Give the text that the model should reply to.")
     return question

@@ -1,7 +1,7 @@
 """Write and judge answers to one question, reading its documents once."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from headtrace.answering.verdicts import build_result
-from headtrace.engine import Job, Prefix, Recording, Run
+from headtrace.engine import Edit, Job, Prefix, Recording, Run
 from headtrace.mapping.evidence import gather_evidence
 from headtrace.mapping.profile import Profile
 from headtrace.mapping.reader import Reader, Reading
@@ -17,7 +17,7 @@ from headtrace.mapping.recollection import Recollection, has_recalled, recollect
 from headtrace.results import Result
 from headtrace.text.documents import Document
 from headtrace.text.exchange import Exchange
-from headtrace.text.prompt import Prompt
+from headtrace.text.prompt import Prompt, decode
 from headtrace.text.prompt_format import asking_rows
 
 _log = logging.getLogger("headtrace")
@@ -33,6 +33,7 @@ class Draft:
     answer: Prompt
     recording: Recording
     closed_book_logits: Tensor  # row i: for answer token i, with no documents
+    log_probs: Tensor  # of each answer token
     next_token: int  # what the model would write after the answer
 
 
@@ -44,6 +45,9 @@ class Turn:
     documents: tuple[Document, ...]
     max_new_tokens: int
     sampling: dict[str, Any] = field(default_factory=dict)  # for Model.generate
+    stop_strings: Sequence[str] = ()
+    watch: Callable[[tuple[int, ...]], None] | None = None  # sees the answer grow; may raise to end the turn
+    edits: Sequence[Edit] = ()  # only while the answer is written
 
     @cached_property
     def prompt(self) -> Prompt:
@@ -54,14 +58,16 @@ class Turn:
         return self.reader.prompt_format.prompt(self.question, ())
 
     def draft(self, will_rewrite: bool = False) -> Draft:
-        """Generate, gathering the evidence on the way. Caches are kept only if the answer may change."""
-        self.reader.model._check_budget(self.prompt, self.max_new_tokens)  # before any of it is read
-        prefix = self._documents_read if will_rewrite else None
+        """Generate, gathering the evidence on the way. Caches are kept only if they will be used again."""
+        if self.edits or self.stop_strings or self.watch:
+            draft = self.rewritten(())
+            assert draft is not None
+            return draft
         run = self.reader.model.generate(
             self.prompt,
             self.max_new_tokens,
             record=self.reader.record(self.prompt),
-            prefix=prefix,
+            prefix=self._documents_read if will_rewrite else None,
             stop=self.reader.stop_rule(),
             **self.sampling,
         )
@@ -73,15 +79,37 @@ class Turn:
         if left < 0:
             _log.warning("Steering needs more than %d new tokens. Raise the limit.", self.max_new_tokens)
             return None
+        has_moved_on, cut = self.reader.stop_rule(start), list[str]()
+
+        def stop(tokens: Sequence[int]) -> bool:
+            if has_moved_on and has_moved_on(tokens):
+                return True
+            text = decode(model.tokenizer, [*start, *tokens]) if self.stop_strings else ""
+            if ends := [text.index(one) for one in self.stop_strings if one in text]:
+                cut.append(text[: min(ends)].strip())
+            elif self.watch:
+                self.watch((*start, *tokens))
+            return bool(ends)
+
         if left:
-            stop = self.reader.stop_rule(start)
+            prompt, prefix = self.prompt.ids + start, self._documents_read
             start += model.generate(
-                self.prompt.ids + start, left, prefix=self._documents_read, stop=stop, **self.sampling
+                prompt, left, edits=self.edits, prefix=prefix, stop=stop, **self.sampling
             ).answer
-        run = model.run(
-            self.prompt, start, record=self.reader.record(self.prompt), prefix=self._documents_read
-        )
-        return _judged([self], [run], self._closed_prompt_read)[0]
+        # A stop string may begin inside a token, so what stands before it is tokenised again.
+        return self.read(self.reader.prompt_format.answer(self.prompt, cut[0]).ids if cut else start)
+
+    def read(self, answer: Sequence[int]) -> Draft:
+        """Judge these tokens with no head edited, as `trace` would."""
+        record = self.reader.record(self.prompt)
+        run = self.reader.model.run(self.prompt, answer, record=record, prefix=self._documents_read)
+        return _judged([self], [run], self._closed_prompt_read if answer else None)[0]
+
+    def read_text(self, answer: str) -> Draft:
+        """`read`, for an answer whose own characters the result must count."""
+        tokens = self.reader.prompt_format.answer(self.prompt, answer)
+        run = self.reader.model.run(self.prompt, tokens.ids, record=self.reader.record(self.prompt))
+        return _judged([self], [run], answers=[tokens])[0]
 
     def recall(self, said: tuple[int, ...]) -> Recollection | None:
         """The phrase with which the model goes on from `said` when it has no documents."""
@@ -128,9 +156,14 @@ def draft_together(turns: Sequence[Turn]) -> list[Draft]:
     return _judged(turns, reader.model.generate_batch(jobs, turns[0].max_new_tokens, stop=reader.stop_rule()))
 
 
-def _judged(turns: Sequence[Turn], runs: Sequence[Run], closed_prefix: Prefix | None = None) -> list[Draft]:
+def _judged(
+    turns: Sequence[Turn],
+    runs: Sequence[Run],
+    closed_prefix: Prefix | None = None,
+    answers: Sequence[Prompt] = (),
+) -> list[Draft]:
     reader, profile, model = turns[0].reader, turns[0].profile, turns[0].reader.model
-    answers = [Prompt.from_ids(model.tokenizer, run.answer) for run in runs]
+    answers = answers or [Prompt.from_ids(model.tokenizer, run.answer) for run in runs]
     exchanges = [
         Exchange(turn.question, turn.documents, one.text) for turn, one in zip(turns, answers, strict=True)
     ]
@@ -140,7 +173,8 @@ def _judged(turns: Sequence[Turn], runs: Sequence[Run], closed_prefix: Prefix | 
         closed_book = closed_books.get(at, run)
         reading = Reading(exchange, gather_evidence(model, exchange, turn.prompt, answer, run, closed_book))
         result = build_result(model.name, reading, profile.judge, profile.summary.thresholds)
+        following = int(run.logits[-1].argmax())
         drafts.append(
-            Draft(result, reading, answer, run.recording, closed_book.logits, int(run.logits[-1].argmax()))
+            Draft(result, reading, answer, run.recording, closed_book.logits, run.log_probs(), following)
         )
     return drafts

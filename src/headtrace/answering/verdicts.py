@@ -110,6 +110,7 @@ def _citation(exchange: Exchange, index: int, score: float, phrase: Phrase | Non
         quote=document.text[sentence.start : sentence.end],
         score=round(float(score), 4),
         words=_exact_words(exchange, index, phrase.start, phrase.end) if phrase else None,
+        page=document.page_at(sentence.start),
     )
 
 

@@ -103,17 +103,22 @@ def attention(
         if explicit and call.positions:
             _write(z[item], inputs(item), every_head, call.positions, call)
         elif edits := call.active(layer, "scores") + call.active(layer, "weights"):
-            heads = sorted({head.index for edit in edits for head in edit.heads})
             hull = range(min(edit.rows.start for edit in edits), max(edit.rows.stop for edit in edits))
-            _write(z[item], inputs(item), heads, overlap(hull, call.positions), call)
+            _write(z[item], inputs(item), sorted(call.reweighted(layer)), overlap(hull, call.positions), call)
         # Recording never writes to z, so it cannot change what the model says.
         recorder = call.recorder
-        if recorder and recorder.record.patterns and layer in recorder.indices and call.recorded_rows():
-            recorded = inputs(item)
-            for rows, weights in explicit_weights(
-                recorded, recorder.indices[layer], call.recorded_rows(), call
-            ):
-                recorder.add_pattern(layer, rows, recorded.columns, weights)
+        if recorder and layer in recorder.indices and call.recorded_rows():
+            recorded, heads = inputs(item), recorder.indices[layer]
+            if recorder.record.keys:
+                recorder.add_keys(
+                    layer, recorded.columns, recorded.shared(recorded.key, heads) * recorded.scaling
+                )
+            if recorder.record.patterns:
+                # An edit is always handed all its heads, also those that are not recorded.
+                needed = [*heads, *sorted(call.reweighted(layer) - set(heads))]
+                for rows, weights in explicit_weights(recorded, needed, call.recorded_rows(), call):
+                    kept = weights if needed == heads else weights[: len(heads)].clone()
+                    recorder.add_pattern(layer, rows, recorded.columns, kept)
     return z, None
 
 

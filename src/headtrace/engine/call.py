@@ -42,6 +42,11 @@ class Call:
     def active(self, layer: int, stage: str) -> list[PlacedEdit]:
         return [one for one in self.edits.get((layer, stage), ()) if overlap(one.rows, self.positions)]
 
+    def reweighted(self, layer: int) -> set[int]:
+        """The heads whose scores or weights are being edited."""
+        edits = self.active(layer, "scores") + self.active(layer, "weights")
+        return {head.index for placed in edits for head in placed.heads}
+
     def untouched(self, length: int) -> int:
         """How many of the first `length` tokens come before every edit and the recording."""
         starts = [placed.rows.start for edits in self.edits.values() for placed in edits]

@@ -157,11 +157,29 @@ class SplitSoftmax(_SpanEdit):
             raise InputError(f"SplitSoftmax's tau is {self.tau}. Give 0 or more: below 1 raises attention.")
 
     def weights(self, weights: Tensor, site: Site) -> Tensor:
-        inside = site.mask(self.span, weights)
-        mass = (weights * inside).sum(-1, keepdim=True)
-        rest = (weights * ~inside).sum(-1, keepdim=True)
-        total = mass + rest  # below 1 where the model has learned sinks
-        target = total * (mass / total) ** self.tau
-        moved = torch.where(inside, weights / mass * target, weights / rest * (total - target))
-        # A row that sees only one side has nowhere to move its attention.
-        return torch.where((mass > 0) & (rest > 0), moved, weights)
+        return _split(weights, site.mask(self.span, weights).to(weights), self.tau)
+
+
+@dataclass(frozen=True, eq=False)
+class Stress(Edit):
+    """`SplitSoftmax` on any set of tokens. `shares` says how far each position is inside, from 0 to 1."""
+
+    shares: Tensor  # [tokens]; later positions are outside
+    tau: float
+
+    def weights(self, weights: Tensor, site: Site) -> Tensor:
+        inside = self.shares[site.columns.start : site.columns.stop].to(weights)
+        return _split(
+            weights, torch.nn.functional.pad(inside, (0, len(site.columns) - len(inside))), self.tau
+        )
+
+
+def _split(weights: Tensor, inside: Tensor, tau: float) -> Tensor:
+    within, without = weights * inside, weights * (1 - inside)
+    mass, rest = within.sum(-1, keepdim=True), without.sum(-1, keepdim=True)
+    total = mass + rest  # below 1 where the model has learned sinks
+    target = total * (mass / total) ** tau
+    # A row that sees only one side has nowhere to move its attention.
+    return torch.where(
+        (mass > 0) & (rest > 0), within / mass * target + without / rest * (total - target), weights
+    )

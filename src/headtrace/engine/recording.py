@@ -23,6 +23,7 @@ class Record:
     patterns: bool = True
     outputs: bool = False
     stream: bool = False  # the residual stream, in every attention layer whichever heads are named
+    keys: bool = False
 
 
 class Stream(NamedTuple):
@@ -44,6 +45,14 @@ class Recording:
     _stream: Stream | None
     # [rows]: what each norm divided by. By layer for norms after attention; None is the final norm.
     _norm_scales: dict[int | None, Tensor]
+    _keys: Tensor | None = None
+
+    @property
+    def keys(self) -> Tensor:
+        """[heads, tokens, head width], rotated and scaled: a query shift d adds `keys @ d` to scores."""
+        if self._keys is None:
+            raise InputError("Keys were not recorded. Run with Record(keys=True).")
+        return self._keys
 
     @property
     def patterns(self) -> Tensor:
@@ -102,6 +111,7 @@ class Recorder:
             self.indices[head.layer].append(head.index)
             self._slots[head.layer].append(slot)
         self._patterns: list[tuple[int, range, range, Tensor]] = []
+        self._keys: list[tuple[int, range, Tensor]] = []
         self._outputs: dict[int, list[Tensor]] = defaultdict(list)
         self._scales: dict[int | None, list[Tensor]] = defaultdict(list)
         self._stream: dict[str, dict[int, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
@@ -109,6 +119,10 @@ class Recorder:
     # Pieces stay on their device until the run ends, so that a GPU is not synchronised per layer.
     def add_pattern(self, layer: int, rows: range, columns: range, weights: Tensor) -> None:
         self._patterns.append((layer, rows, columns, weights))
+
+    def add_keys(self, layer: int, columns: range, keys: Tensor) -> None:
+        seen = max((at.stop for own, at, _ in self._keys if own == layer), default=columns.start)
+        self._keys.append((layer, range(seen, columns.stop), keys[:, seen - columns.start :].clone()))
 
     def add_output(self, layer: int, z: Tensor) -> None:
         self._outputs[layer].append(z.float())
@@ -127,7 +141,16 @@ class Recorder:
         outputs = self._join_outputs() if self.record.outputs else None
         scales = {layer: torch.cat(pieces).cpu() for layer, pieces in self._scales.items()}
         stream = self._join_stream() if self.record.stream else None
-        return Recording(self.heads, rows, patterns, outputs, stream, scales)
+        keys = self._join_keys(length) if self.record.keys else None
+        return Recording(self.heads, rows, patterns, outputs, stream, scales, keys)
+
+    def _join_keys(self, length: int) -> Tensor:
+        joined = torch.zeros(
+            len(self.heads), length, max(keys.shape[-1] for *_, keys in self._keys), device="cpu"
+        )
+        for layer, at, keys in self._keys:
+            joined[self._slots[layer], at.start : at.stop, : keys.shape[-1]] = keys.cpu()
+        return joined
 
     def _join_stream(self) -> Stream:
         before, attention, after = (

@@ -123,7 +123,7 @@ def _mlps(model: Model) -> list[tuple[nn.Module, nn.Module]]:
 
 @contextmanager
 def _rules_on(model: Model, state: _Pass) -> Iterator[None]:
-    hooks = [(model.module.get_input_embeddings(), _start)]
+    hooks: list[tuple[nn.Module, Any]] = [(model.module.get_input_embeddings(), _start)]
     hooks += [(part, _frozen_denominator) for part in model.module.modules() if is_norm(part)]
     for mlp, activation in _mlps(model):
         hooks.append((activation, _secant_slope))

@@ -38,6 +38,14 @@ class Dial(BaseModel):
     rows: int  # that it was fitted on
 
 
+class Directions(BaseModel):
+    """Trained focus directions. The vectors are the array "directions"."""
+
+    heads: list[str]
+    alpha: float
+    rows: int  # that they were trained on
+
+
 class Summary(BaseModel):
     """The content of profile.json."""
 
@@ -53,6 +61,7 @@ class Summary(BaseModel):
     thresholds: Thresholds
     probes: dict[str, Probe]
     dial: Dial | None = None
+    directions: Directions | None = None
     heads_sha256: str = ""
 
 

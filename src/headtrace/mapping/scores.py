@@ -53,7 +53,7 @@ def measure(metric: Callable[..., float], groups: Sequence[str], *columns: Seque
     low, high = np.nanpercentile(
         [metric(*(array[rows] for array in arrays)) for rows in samples], [2.5, 97.5]
     )
-    if len(members) < 5 or value in (0, 1):
+    if (len(members) < 5 or value in (0, 1)) and 0 <= value <= 1:
         # Resampling sees no spread in a perfect score or in a few groups, so widen to Wilson's interval.
         wilson = binomtest(round(value * len(groups)), len(groups)).proportion_ci(method="wilson")
         low, high = min(low, wilson.low), max(high, wilson.high)

@@ -1,6 +1,16 @@
 """The result types, and how they show in a terminal and in HTML. No torch."""
 
 from headtrace.results.escaping import printable
-from headtrace.results.types import Citation, DocumentUse, Result, Source, Span, Words
+from headtrace.results.types import Citation, Claim, DocumentUse, RankedDocument, Result, Source, Span, Words
 
-__all__ = ["Citation", "DocumentUse", "Result", "Source", "Span", "Words", "printable"]
+__all__ = [
+    "Citation",
+    "Claim",
+    "DocumentUse",
+    "RankedDocument",
+    "Result",
+    "Source",
+    "Span",
+    "Words",
+    "printable",
+]

@@ -32,21 +32,23 @@ def fragment(result: Result) -> Markup:
 
 def page(result: Result) -> str:
     """Return a whole page, whose policy allows nothing but its own style and script."""
-    style, script = asset("page.css") + asset("result.css"), asset("result.js")
+    return shell(result.question, fragment(result))
+
+
+def shell(title: str, body: Markup, style: str = "", script: str = "", may_fetch: bool = False) -> str:
+    """A page around fragments, with more style and script. With `may_fetch`, it may call its own server."""
+    style, script = asset("page.css") + asset("result.css") + style, asset("result.js") + script
     policy = (
         f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; "
-        "base-uri 'none'; form-action 'none'"
+        "base-uri 'none'; form-action 'none'" + "; connect-src 'self'; img-src data:" * may_fetch
     )
-    return str(
-        _render(
-            "page.html",
-            title=result.question,
-            policy=Markup(policy),
-            style=Markup(style),
-            script=Markup(script),
-            fragment=fragment(result),
-        )
-    )
+    parts = {"policy": policy, "style": style, "script": script, "fragment": body}
+    return str(_render("page.html", title=title, **{name: Markup(part) for name, part in parts.items()}))
+
+
+def filled(template: str, **values: object) -> Markup:
+    """Another package's template, with users' text escaped as it is here."""
+    return Markup(_TEMPLATES.from_string(template).render(values))
 
 
 def notebook(result: Result) -> str:

@@ -58,7 +58,9 @@ class Outline:
         return self._names.get(document, f"document {document}")
 
     def where(self, citation: Citation) -> str:
-        return f"{self.name(citation.document)}, characters {citation.start}-{citation.end}"
+        place = f"page {citation.page}" if citation.page else f"characters {citation.start}-{citation.end}"
+        fall = "" if citation.fall is None else f"; without it, log-probability {-citation.fall:+.1f}"
+        return f"{self.name(citation.document)}, {place}{fall}"
 
     def drafts(self) -> list[tuple[str, str]]:
         """The answers that this one replaced, latest first, each with a word for what became of it."""

@@ -30,6 +30,10 @@ class Citation(BaseModel):
     quote: str
     score: float
     words: Words | None = None
+    # These two are in the JSON only where they apply.
+    page: int | None = Field(default=None, exclude_if=lambda page: page is None)  # of a PDF, from 1
+    # With `verify`: how far the span's log-probability falls without this sentence.
+    fall: float | None = Field(default=None, exclude_if=lambda fall: fall is None)
 
 
 class Span(BaseModel):
@@ -53,6 +57,24 @@ class DocumentUse(BaseModel):
     used: bool
 
 
+class RankedDocument(BaseModel):
+    """One document of `rerank`. `index` is its place in the caller's list."""
+
+    index: int
+    id: str | int | None
+    relevance: float
+
+
+class Claim(BaseModel):
+    """A sentence of the answer, with each sentence that is the best source of one of its spans."""
+
+    start: int
+    end: int
+    text: str
+    spans: list[Span]
+    citations: list[Citation]
+
+
 class Result(BaseModel):
     """An answer with its provenance. `model` names the model that judged it."""
 
@@ -67,6 +89,20 @@ class Result(BaseModel):
 
     # The views show whole documents; the JSON holds only quotes, so a result read from JSON has none.
     _texts: tuple[Document, ...] = PrivateAttr(default=())
+
+    def claims(self) -> list[Claim]:
+        """The answer by sentences. One that joins several documents cites each."""
+        from headtrace.text.sentences import split_sentences
+
+        claims = []
+        for start, end in split_sentences(self.answer):
+            spans = [span for span in self.spans if start < span.end and span.start < end]
+            best = [span.citations[0] for span in spans if span.source in ("context", "both")]
+            cited = list({(one.document, one.start): one for one in best}.values())
+            claims.append(
+                Claim(start=start, end=end, text=self.answer[start:end], spans=spans, citations=cited)
+            )
+        return claims
 
     def _showing(self, documents: Sequence[Document]) -> Self:
         self._texts = tuple(documents)

@@ -1,0 +1,23 @@
+"""Check citations by their effect: how much less likely a span is once its sentence is gone."""
+
+from dataclasses import replace
+
+from headtrace.answering.turn import Draft, Turn
+from headtrace.results import Result
+
+
+def verified(turn: Turn, draft: Draft) -> Result:
+    """The draft's result, with a `fall` on each citation. It costs one pass for each distinct sentence."""
+    result, falls = draft.result.model_copy(deep=True), {}
+    for span in result.spans:
+        tokens = draft.answer.tokens(span.start, span.end)
+        for citation in span.citations:
+            if (place := (citation.document, citation.start, citation.end)) not in falls:
+                documents = list(turn.documents)
+                text = documents[citation.document].text
+                rest = text[: citation.start] + text[citation.end :].lstrip(" ")
+                documents[citation.document] = replace(documents[citation.document], text=rest)
+                prompt = turn.reader.prompt_format.prompt(turn.question, documents)
+                falls[place] = draft.log_probs - turn.reader.model.run(prompt, draft.answer.ids).log_probs()
+            citation.fall = round(float(falls[place][tokens.start : tokens.stop].sum()), 4)
+    return result
