@@ -68,13 +68,23 @@ def _figure(
     by_method: Mapping[str, Any],
     labels: Sequence[bool] | None = None,
 ) -> Figure:
-    groups = [one.row.group for one in outcomes]
+    return figure_of(name, [one.row.group for one in outcomes], by_method, metric, labels)
+
+
+def figure_of(
+    name: str,
+    groups: Sequence[str],
+    by_method: Mapping[str, Any],
+    metric: Callable[..., float] = np.mean,
+    labels: Any = None,
+) -> Figure:
+    """Each method's `metric(values)` or `metric(labels, values)`, where that is defined."""
     scores = {
         method: measure(metric, groups, *([values] if labels is None else [labels, values]))
         for method, values in by_method.items()
     }
     return Figure(
-        measure=name, rows=len(outcomes), methods={method: one for method, one in scores.items() if one}
+        measure=name, rows=len(groups), methods={method: one for method, one in scores.items() if one}
     )
 
 

@@ -1,27 +1,24 @@
 """The figures of `headtrace eval --task steering`: the dial, its rivals, and `require_context`."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from headtrace.answering.dial import Trust, steer
 from headtrace.answering.grounding import rests_on_memory
 from headtrace.answering.turn import Turn, draft_together
 from headtrace.batch.grouping import like_lengths
-from headtrace.evaluation.report import Figure, Report
+from headtrace.evaluation.report import Figure, Report, figure_of
 from headtrace.evaluation.rivals import RIVALS, no_documents
+from headtrace.evaluation.source import source_digest
 from headtrace.evaluation.steering_rows import Question, mentions
 from headtrace.mapping.profile import Profile
 from headtrace.mapping.profile_store import dial_of
 from headtrace.mapping.reader import Reader
 from headtrace.mapping.recorded import Progress, work_store
-from headtrace.mapping.scores import measure, paired_change
+from headtrace.mapping.scores import paired_change
 from headtrace.results import Result
 from headtrace.text.documents import Document
 from headtrace.text.words import contains_words
@@ -125,7 +122,7 @@ class _Asker:
             ]
             inputs = [
                 stage,
-                _source_digest(),
+                source_digest(),
                 self._profile.summary.model_dump(),
                 [prompts[at] for at in batch],
             ]
@@ -134,19 +131,8 @@ class _Asker:
         return [done[at] for at in range(len(questions))]
 
 
-@cache
-def _source_digest() -> str:
-    """Whole answers are kept, and nearly any change to the package can change those."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-
-
 def _figure(name: str, rows: Sequence[_Answered], by_method: Mapping[str, Sequence[float]]) -> Figure:
-    groups = [one.question.group for one in rows]
-    scores = {method: measure(np.mean, groups, values) for method, values in by_method.items()}
-    return Figure(
-        measure=name, rows=len(rows), methods={method: one for method, one in scores.items() if one}
-    )
+    return figure_of(name, [one.question.group for one in rows], by_method)
 
 
 def _accuracy(name: str, rows: Sequence[_Answered], rivals: Mapping[str, Sequence[str]]) -> Figure:

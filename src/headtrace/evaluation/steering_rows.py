@@ -8,7 +8,7 @@ from pathlib import Path
 from headtrace.errors import InputError
 from headtrace.evaluation.public_data import CounterFact, SwapRow, usable_swaps
 from headtrace.evaluation.tasks import Split, in_split
-from headtrace.text.records import parse_records, read_records
+from headtrace.text.rows import parse_records, read_records
 from headtrace.text.words import contains_words
 
 _SYLLABLES = "bal cor dun esk fal gor hin jor kel lum mav nor osk pel rud sar tov ulm var wen yor zan"

@@ -11,14 +11,20 @@ from headtrace.evaluation import public_data
 from headtrace.evaluation.own_rows import OwnRow, own_rows
 from headtrace.evaluation.public_data import CounterFact, SquadArticle, SwapRow
 from headtrace.text.labelled import LabelledRow
-from headtrace.text.records import RawRow, parse_records, read_records
+from headtrace.text.rows import RawRow, parse_records, read_records
+from headtrace.text.rows.columns import Columns, logged_row
 
 Split = Literal["all", "dev", "test"]
 Task = Literal["all", "verdicts", "citations"]
 
 
 def load_rows(
-    paths: Sequence[Path], *, task: Task = "all", split: Split = "all", limit: int | None = None
+    paths: Sequence[Path],
+    *,
+    task: Task = "all",
+    split: Split = "all",
+    limit: int | None = None,
+    columns: Columns | None = None,
 ) -> list[LabelledRow]:
     """At most `limit` rows of each kind. The same arguments always give the same rows."""
     raw = [row for path in paths for row in read_records(path)]
@@ -44,7 +50,7 @@ def load_rows(
         shuffled.append(public_data.citation_rows(articles, random.Random(0)))
     for scenes in shuffled:
         random.Random(0).shuffle(scenes)
-    own = [scene for scene in map(_own, kinds[""]) if in_split(split, scene[0].group)]
+    own = [scene for row in kinds[""] if in_split(split, (scene := _own(row, columns or {}))[0].group)]
     rows = [row for scenes in [*shuffled, own] for row in [row for scene in scenes for row in scene][:limit]]
     if not rows:
         raise InputError(
@@ -59,8 +65,13 @@ def in_split(split: Split, group: str) -> bool:
     return split == "all" or is_dev == (split == "dev")
 
 
-def _own(row: RawRow) -> list[LabelledRow]:
-    (parsed,) = parse_records(OwnRow, [row])
+def _own(row: RawRow, columns: Columns) -> list[LabelledRow]:
+    try:
+        logged = logged_row(row.fields, columns)
+    except InputError as error:
+        raise InputError(f"{row.where}: {error}") from None
+    found = {"question": logged.question, "documents": list(logged.documents), "answer": logged.answer or ""}
+    (parsed,) = parse_records(OwnRow, [row._replace(fields=row.fields | found)])
     try:
         return own_rows(parsed)
     except InputError as error:

@@ -47,11 +47,18 @@ def difference(scores: np.ndarray | Sequence[float], base: np.ndarray | Sequence
     return _padded_mean(np.subtract(scores, base, dtype=float), -1)
 
 
+def smooth_mean(values: np.ndarray) -> dict[str, Any]:
+    """Of independent rows whose values always vary, such as shares of attention."""
+    mean, margin = mean_and_margin(values, np.arange(len(values)))
+    value, low, high = plain(np.array([mean, mean - margin, mean + margin]))
+    return {"value": value, "low": low, "high": high, "rows": len(values)}
+
+
 def _padded_mean(values: np.ndarray | Sequence[float], least: float) -> dict[str, Any]:
     """A made-up row at each end keeps the interval open when few rows differ (after Agresti and Caffo)."""
     if not len(values):
         return {"value": None, "low": None, "high": None, "rows": 0}
-    mean, padded = np.mean(values), np.append(values, [least, 1])
+    mean, padded = float(np.mean(values)), np.append(values, [least, 1])
     margin = t.ppf(0.975, len(padded) - 1) * padded.std(ddof=1) / np.sqrt(len(padded))
     low, high = np.clip([min(padded.mean() - margin, mean), max(padded.mean() + margin, mean)], least, 1)
     return {"value": plain(mean), "low": plain(low), "high": plain(high), "rows": len(values)}
@@ -61,5 +68,7 @@ def shown(score: dict[str, Any] | None, signed: bool = False) -> str:
     """An estimate as a table shows it, in points."""
     if not score or score["value"] is None:
         return "–"
+    if score["low"] is None:
+        return f"{100 * score['value']:{'+' * signed}.1f}"
     value, low, high = (f"{100 * score[key]:{'+' * signed}.1f}" for key in ("value", "low", "high"))
     return f"{value} ({low} to {high})"

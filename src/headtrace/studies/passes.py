@@ -17,6 +17,7 @@ from headtrace.mapping.recorded import Progress, work_store
 from headtrace.text.prompt import Prompt, decode
 
 _BATCH_TOKENS = 3072
+_CACHED_TOKENS = 20_000  # each variant of a prompt has its own copy of the cache
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,20 @@ class Passes:
         """The first line that the model writes for each job, greedily."""
         done: dict[int, list[int]] = {}
         for batch in like_lengths([token_ids(job.prompt) for job in jobs], _BATCH_TOKENS):
-            together = [jobs[at] for at in batch]
-            inputs = ["first line", new_tokens, list(map(_identity, together))]
-            said = self.store.get_json(inputs, partial(self._generate, together, new_tokens))
-            done |= zip(batch, said, strict=True)
+            done |= zip(batch, self._stored([jobs[at] for at in batch], new_tokens), strict=True)
             self.progress(stage, len(done), len(jobs))
         return [Prompt.from_ids(self.model.tokenizer, done[at]) for at in range(len(jobs))]
+
+    def variants(self, stage: str, rows: Sequence[Sequence[Job]], new_tokens: int) -> list[list[Prompt]]:
+        """`replies`, where a row's jobs edit one prompt in several ways. Its unedited start is read once."""
+        done: list[list[Prompt]] = []
+        for jobs in rows:
+            said, size = [], max(1, _CACHED_TOKENS // len(token_ids(jobs[0].prompt)))
+            for start in range(0, len(jobs), size):
+                said += self._stored(jobs[start : start + size], new_tokens)
+            done.append([Prompt.from_ids(self.model.tokenizer, ids) for ids in said])
+            self.progress(stage, len(done), len(rows))
+        return done
 
     def each(
         self, stage: str, jobs: Sequence[Job], measure: Callable[..., Arrays], *more: Any
@@ -53,11 +62,17 @@ class Passes:
             self.progress(stage, len(found), len(jobs))
         return found
 
-    def _generate(self, jobs: Sequence[Job], new_tokens: int) -> list[tuple[int, ...]]:
-        def has_ended(tokens: Sequence[int]) -> bool:
-            return "\n" in decode(self.model.tokenizer, tokens).lstrip()
+    def _stored(self, jobs: Sequence[Job], new_tokens: int) -> list[list[int]]:
+        inputs = ["first line", new_tokens, list(map(_identity, jobs))]
+        return self.store.get_json(inputs, partial(self._generate, jobs, new_tokens))
 
-        return [run.answer for run in self.model.generate_batch(jobs, new_tokens, stop=has_ended)]
+    def _generate(self, jobs: Sequence[Job], new_tokens: int) -> list[tuple[int, ...]]:
+        runs = self.model.generate_batch(jobs, new_tokens, stop=first_line_rule(self.model))
+        return [run.answer for run in runs]
+
+
+def first_line_rule(model: Model) -> Callable[[Sequence[int]], bool]:
+    return lambda tokens: "\n" in decode(model.tokenizer, tokens).lstrip()
 
 
 def stack(rows: Sequence[Arrays], name: str) -> np.ndarray:

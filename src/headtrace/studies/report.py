@@ -51,7 +51,7 @@ class Section:
     draw: Callable[[Figure], None]
 
 
-def setting_of(study: str, model: Model, rows: object, **data: object) -> Results:
+def setting_of(study: str, model: Model, rows: object, /, **data: object) -> Results:
     """The top of results.json. Parts are kept together only while it stays the same, `rows` included."""
     digest = hashlib.sha256(repr(rows).encode(errors="backslashreplace")).hexdigest()[:16]
     named = {"study": study, "model": model.name, "dtype": model.precision, "layers": list(model.layers)}

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -12,10 +12,10 @@ from headtrace.engine.relevance import check_supported
 from headtrace.errors import InputError
 from headtrace.evaluation.tasks import in_split
 from headtrace.mapping.recorded import Progress, no_progress
+from headtrace.studies.asking import brief_prompt
 from headtrace.studies.atlas.material import Material, Question, load_material
 from headtrace.studies.passes import Passes
 from headtrace.text.documents import Document
-from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.words import find_words
 
 Item = TypeVar("Item")
@@ -23,8 +23,6 @@ Split = Literal["dev", "test"]
 Condition = Literal["closed-book", "oracle", "counterfactual"]
 DEFAULT_LIMIT = 200
 _NEW_TOKENS = 20
-_SYSTEM = "Reply with the answer alone, in a few words."
-_LEAD = "Answer:"  # put in the model's mouth, so that it does not spend its 20 tokens restating the question
 _ARTICLES = {"a", "an", "the"}
 
 
@@ -60,15 +58,7 @@ class Bench:
 
     def prompt(self, question: str, passage: str = "") -> Prompt:
         """With the spans "question" and "document 0". It ends with "Answer:"."""
-        tokenizer, documents = self.model.tokenizer, [Document(passage)] if passage else []
-        if not tokenizer.chat_template:
-            return PromptFormat(tokenizer, None, f"{{documents}}\n\n{{question}}\n{_LEAD}").prompt(
-                question, documents
-            )
-        asked = PromptFormat(tokenizer, _SYSTEM, "{documents}\n\n{question}").prompt(question, documents)
-        lead, end = asked.continuation(tokenizer, _LEAD), len(asked.text)
-        offsets = asked.offsets + tuple((end + start, end + stop) for start, stop in lead.offsets)
-        return replace(asked, text=asked.text + _LEAD, ids=asked.ids + lead.ids, offsets=offsets)
+        return brief_prompt(self.model.tokenizer, question, [Document(passage)] if passage else [])
 
     def posed(self, question: Question, condition: Condition) -> tuple[Prompt, tuple[str, ...]]:
         """The prompt, and the answers that count as right."""

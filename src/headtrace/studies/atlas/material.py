@@ -17,7 +17,7 @@ from headtrace.errors import InputError
 from headtrace.evaluation.public_data import CounterFact, SwapRow, usable_swaps
 from headtrace.mapping.corpus import MARK, load_corpus
 from headtrace.mapping.scenes import capitalised
-from headtrace.text.records import RawRow, parse_records, read_records
+from headtrace.text.rows import RawRow, parse_records, read_records
 from headtrace.text.sentences import split_sentences
 from headtrace.text.words import contains_words
 

@@ -1,0 +1,136 @@
+"""The figures of `headtrace eval --task focus` and `--task rerank`, each with a wrong-question control."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from headtrace.answering.focus import Stressed, direction_edits, stress_edits, stressed_by_scores
+from headtrace.answering.turn import Turn
+from headtrace.engine import Job
+from headtrace.errors import InputError
+from headtrace.evaluation.report import Figure, Report, figure_of
+from headtrace.evaluation.retrieved_rows import Retrieval, has_answer, ndcg, wrong_questions
+from headtrace.evaluation.rivals import replies
+from headtrace.evaluation.source import source_digest
+from headtrace.mapping.features import ReadingFeatures
+from headtrace.mapping.profile import Profile
+from headtrace.mapping.reader import Reader
+from headtrace.mapping.recorded import Progress, work_store
+from headtrace.mapping.scores import paired_change
+from headtrace.text.exchange import Exchange
+from headtrace.text.search import bm25_scores
+
+_NEW_TOKENS = 32
+
+
+def evaluate_rerank(
+    reader: Reader, profile: Profile, rows: Sequence[Retrieval], progress: Progress
+) -> Report:
+    scored = _each("Ranking", reader, profile, rows, _relevances, progress)
+    scores = {
+        "headtrace": [own for own, _ in scored],
+        "wrong question": [control for _, control in scored],
+        "BM25": [
+            bm25_scores(row.question, [f"{one.title or ''}\n{one.text}" for one in row.documents])
+            for row in rows
+        ],
+        "as given": [[0] * len(row.documents) for row in rows],
+    }
+    orders = {
+        name: [np.argsort(np.negative(one), kind="stable") for one in own] for name, own in scores.items()
+    }
+    first = {
+        name: [row.grades[order[0]] == max(row.grades) for row, order in zip(rows, own, strict=True)]
+        for name, own in orders.items()
+    }
+    gains = {
+        name: [ndcg(order.tolist(), row.grades) for row, order in zip(rows, own, strict=True)]
+        for name, own in orders.items()
+    }
+    groups = [row.question for row in rows]
+    figures = [
+        figure_of("The best passage is first", groups, first),
+        _change("Against the wrong question", first["headtrace"], first["wrong question"]),
+        figure_of("nDCG@10", groups, gains),
+        figure_of(
+            "nDCG@10, less BM25's", groups, {"headtrace": np.subtract(gains["headtrace"], gains["BM25"])}
+        ),
+    ]
+    return Report(model=reader.model.name, figures=figures, cells={})
+
+
+def evaluate_focus(reader: Reader, profile: Profile, rows: Sequence[Retrieval], progress: Progress) -> Report:
+    if not all(row.answers for row in rows):
+        raise InputError('Focus is measured on rows with "answers". For graded passages, use --task rerank.')
+    said = _each("Answering", reader, profile, rows, _answers, progress)
+    right = {
+        name: [has_answer(own[name], row.answers) for row, own in zip(rows, said, strict=True)]
+        for name in said[0]
+    }
+    figures = [figure_of("Right answers", [row.question for row in rows], right)]
+    for name in right:
+        if name != "no focus":
+            figures.append(
+                _change(
+                    f"Change with {'focus=True' if name == 'headtrace' else name}",
+                    right[name],
+                    right["no focus"],
+                )
+            )
+    return Report(model=reader.model.name, figures=figures, cells={})
+
+
+def _each(
+    stage: str,
+    reader: Reader,
+    profile: Profile,
+    rows: Sequence[Retrieval],
+    work: Callable[..., Any],
+    progress: Progress,
+) -> list[Any]:
+    store, done = work_store(reader.model), []
+    for row, control in zip(rows, wrong_questions(rows), strict=True):
+        turn = Turn(reader, profile, row.question, row.documents, _NEW_TOKENS)
+        inputs = [
+            stage,
+            source_digest(),
+            profile.summary.model_dump(),
+            turn.prompt.ids,
+            control.question,
+            row.gold,
+        ]
+        done.append(store.get_json(inputs, partial(work, turn, control.question, row.gold)))
+        progress(stage, len(done), len(rows))
+    return done
+
+
+def _relevances(turn: Turn, wrong: str, _: int) -> list[list[float]]:
+    """With the row's question and with the wrong one. The documents are read once."""
+    exchanges = [Exchange(question, turn.documents, "") for question in (turn.question, wrong)]
+    scored = (turn.profile.judge.relevance(ReadingFeatures(one)) for one in turn.reader.trace(exchanges))
+    return [[round(own.get(at, 0.0), 4) for at in range(len(turn.documents))] for own in scored]
+
+
+def _answers(turn: Turn, wrong: str, gold: int) -> dict[str, str]:
+    prompt, profile = turn.prompt, turn.profile
+    own, control = (stressed_by_scores(scores, turn.documents) for scores in _relevances(turn, wrong, gold))
+    directions = direction_edits(prompt, profile)
+    edits = {
+        "headtrace": stress_edits(prompt, profile, own) + directions,
+        "no focus": [],
+        "focus by a wrong question": stress_edits(prompt, profile, control) + directions,
+        "focus on the gold passage": stress_edits(
+            prompt, profile, [Stressed(gold, 0, len(turn.documents[gold].text), 1)]
+        ),
+    }
+    said = dict(zip(edits, replies([turn], [Job(prompt, edits=one) for one in edits.values()]), strict=True))
+    alone = replace(turn, documents=turn.documents[gold : gold + 1])
+    return said | {"the gold passage alone": replies([alone], [Job(alone.prompt)])[0]}
+
+
+def _change(name: str, ours: Sequence[bool], base: Sequence[bool]) -> Figure:
+    score = paired_change([int(one) - int(other) for one, other in zip(ours, base, strict=True)])
+    return Figure(measure=name, rows=len(ours), methods={"headtrace": score} if score else {})

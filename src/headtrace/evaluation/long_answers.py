@@ -1,0 +1,103 @@
+"""`headtrace eval --task unsupported`: do `memory` spans find the unsupported words marked in RAGTruth?"""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from headtrace.answering.verdicts import build_result
+from headtrace.evaluation.report import Report, figure_of
+from headtrace.evaluation.source import source_digest
+from headtrace.evaluation.tasks import Split, in_split
+from headtrace.mapping.profile import Profile
+from headtrace.mapping.reader import Reader
+from headtrace.mapping.recorded import Progress, work_store
+from headtrace.mapping.scores import auc
+from headtrace.results import Result
+from headtrace.text.documents import Document
+from headtrace.text.exchange import Exchange
+from headtrace.text.rows import parse_records, read_records
+from headtrace.text.words import find_words
+
+
+class _Mark(BaseModel):
+    start: int
+    end: int
+
+
+class _Answer(BaseModel):
+    response: str
+    labels: list[_Mark]
+
+
+class _Source(BaseModel):
+    question: str
+    passages: str
+
+
+class Marked(BaseModel):
+    source: _Source
+    responses: list[_Answer]
+
+    @property
+    def documents(self) -> tuple[Document, ...]:
+        passages = re.split(r"(?m)^passage \d+:", self.source.passages)
+        return tuple(Document(text.strip()) for text in passages if text.strip())
+
+
+def load_marked(paths: Sequence[Path], split: Split, limit: int | None) -> list[Marked]:
+    """`limit` counts questions. Each has several answers."""
+    rows = parse_records(Marked, [row for path in paths for row in read_records(path)])
+    return [row for row in rows if in_split(split, row.source.question)][:limit]
+
+
+def evaluate_unsupported(
+    reader: Reader, profile: Profile, rows: Sequence[Marked], progress: Progress
+) -> Report:
+    """The baseline gives 1 to each word of a span that the documents lack."""
+    store, words, answers = work_store(reader.model), list[np.ndarray](), list[np.ndarray]()
+    for number, row in enumerate(rows):
+        inputs = [
+            "unsupported",
+            source_digest(),
+            profile.summary.model_dump(),
+            reader.prompt_format.system,
+            row.model_dump(),
+        ]
+        results = map(Result.model_validate, store.get_json(inputs, partial(_traced, reader, profile, row)))
+        stems = {word.stem for document in row.documents for word in find_words(document.text)}
+        for answer, result in zip(row.responses, results, strict=True):
+            marked, ours, lacking = _by_word(answer, result, stems)
+            words.append(np.stack([np.full(len(marked), number), marked, ours, lacking], 1))
+            answers.append(np.array([[number, bool(answer.labels), ours.sum(), lacking.sum()]]))
+        progress("Tracing long answers", number + 1, len(rows))
+    figures = []
+    for unit, table in (("word", words), ("answer", answers)) if answers else ():
+        groups, marked, ours, lacking = np.concatenate(table).T
+        by_method = {"headtrace": ours, "words the documents lack": lacking}
+        figures.append(
+            figure_of(f"Unsupported, by {unit}: AUC", groups.tolist(), by_method, auc, marked.astype(bool))
+        )
+    return Report(model=reader.model.name, figures=[one for one in figures if one.methods], cells={})
+
+
+def _traced(reader: Reader, profile: Profile, row: Marked) -> list[object]:
+    exchanges = [Exchange(row.source.question, row.documents, one.response) for one in row.responses]
+    judged = (
+        build_result(reader.model.name, one, profile.judge, profile.summary.thresholds)
+        for one in reader.trace(exchanges)
+    )
+    return [result.model_dump() for result in judged]
+
+
+def _by_word(answer: _Answer, result: Result, stems: set[str]) -> np.ndarray:
+    """[3, words]: whether it is marked, our score, and the baseline's. A word outside all spans scores 0."""
+    table = []
+    for word in find_words(answer.response):
+        span = next((one for one in result.spans if one.start <= word.start < one.end), None)
+        is_marked = any(mark.start < word.end and word.start < mark.end for mark in answer.labels)
+        table.append([is_marked, 1 - span.p_context if span else 0, bool(span) and word.stem not in stems])
+    return np.array(table, dtype=float).reshape(-1, 3).T

@@ -1,0 +1,23 @@
+"""The prompt of the studies that score short answers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from headtrace.text.documents import Document
+from headtrace.text.prompt import Prompt
+from headtrace.text.prompt_format import PromptFormat
+
+_SYSTEM, _TURN = "Reply with the answer alone, in a few words.", "{documents}\n\n{question}"
+
+
+def brief_prompt(
+    tokenizer: Any, question: str, documents: Sequence[Document], lead: str = "Answer:"
+) -> Prompt:
+    """`lead` is put in the model's mouth, so that it does not spend its few tokens restating the question."""
+    if not tokenizer.chat_template:
+        return PromptFormat(tokenizer, None, f"{_TURN}\n{lead}").prompt(question, documents)
+    asked = PromptFormat(tokenizer, _SYSTEM, _TURN).prompt(question, documents)
+    begun, end = asked.continuation(tokenizer, lead), len(asked.text)
+    offsets = asked.offsets + tuple((end + start, end + stop) for start, stop in begun.offsets)
+    return replace(asked, text=asked.text + lead, ids=asked.ids + begun.ids, offsets=offsets)

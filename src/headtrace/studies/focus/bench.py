@@ -1,0 +1,129 @@
+"""One model with the study's material: its three sets of rows, their prompts, and accuracy under edits."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from headtrace.engine import Edit, Job, Model, Prompt
+from headtrace.errors import InputError
+from headtrace.evaluation.retrieved_rows import Retrieval, has_answer, with_passages
+from headtrace.evaluation.tasks import in_split
+from headtrace.mapping.recorded import Progress, no_progress
+from headtrace.studies.asking import brief_prompt
+from headtrace.studies.focus.material import Material, load_material
+from headtrace.studies.passes import Passes
+from headtrace.text.prompt_format import document_span, title_span
+
+NEW_TOKENS = 24
+Setting = Callable[[Prompt, Retrieval], Sequence[Edit]]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What every part works on. Make it with `prepare`."""
+
+    model: Model
+    material: Material
+    limit: int
+    passages: int
+    rows: Literal["answer", "all"]  # where edits act
+    passes: Passes
+
+    @cached_property
+    def held_out(self) -> list[Retrieval]:
+        return with_passages(self._split("test")[: self.limit], self.passages)
+
+    @cached_property
+    def validation(self) -> list[Retrieval]:
+        """Development questions with their own distractors, for choosing alpha."""
+        return with_passages(self._split("dev")[: self._validated], self.passages)
+
+    @cached_property
+    def training(self) -> list[Retrieval]:
+        """The other development questions, among each other's gold passages: so style gives nothing away."""
+        rows, rng = self._split("dev"), random.Random(0)
+        placed = []
+        for turn, row in enumerate(rows[self._validated :][: self.limit]):
+            golds = (one.documents[one.gold] for one in rng.sample(rows, len(rows)) if one is not row)
+            others = (gold for gold in golds if not has_answer(gold.text, row.answers))
+            placed.append(row.among(list(islice(others, self.passages - 1)), turn))
+        return placed
+
+    @property
+    def swept(self) -> int:
+        """How many held-out rows a sweep gets."""
+        return max(self.limit // 4, min(self.limit, 8))
+
+    def prompt(self, row: Retrieval) -> Prompt:
+        return brief_prompt(self.model.tokenizer, row.question.rstrip("? ") + "?", row.documents)
+
+    def accuracy(self, stage: str, rows: Sequence[Retrieval], settings: Sequence[Setting]) -> np.ndarray:
+        """[settings, rows]: whether the reply has an answer."""
+        prompts = list(map(self.prompt, rows))
+        jobs = [
+            [Job(prompt, edits=edits(prompt, row)) for edits in settings]
+            for prompt, row in zip(prompts, rows, strict=True)
+        ]
+        said = self.passes.variants(stage, jobs, NEW_TOKENS)
+        right = [
+            [has_answer(reply.text, row.answers) for reply in own]
+            for row, own in zip(rows, said, strict=True)
+        ]
+        return np.array(right, dtype=float).reshape(len(rows), len(settings)).T
+
+    def replies(self, stage: str, rows: Sequence[Retrieval], gold: bool) -> list[Prompt]:
+        """With the gold passage alone, or with the distractors alone."""
+        kept = [(row.documents[row.gold],) if gold else row.distractors for row in rows]
+        jobs = [Job(self.prompt(replace(row, documents=own))) for row, own in zip(rows, kept, strict=True)]
+        return self.passes.replies(stage, jobs, NEW_TOKENS)
+
+    @property
+    def _validated(self) -> int:
+        return min(self.swept, len(self._split("dev")) // 3 + 1)
+
+    def _split(self, split: Literal["dev", "test"]) -> list[Retrieval]:
+        rows = list(
+            {row.question: row for row in self.material.questions if in_split(split, row.question)}.values()
+        )
+        if len(rows) < 2:
+            raise InputError(
+                f"{len(self.material.questions)} questions are too few to hold some out. Give 20 or more."
+            )
+        return rows
+
+
+def prepare(
+    model: Model,
+    material: Material | None = None,
+    *,
+    limit: int = 200,
+    passages: int = 6,
+    rows: Literal["answer", "all"] = "answer",
+    progress: Progress = no_progress,
+) -> Bench:
+    """Choose the rows.
+
+    Args:
+        limit: Held-out questions behind each headline figure, where there are as many.
+        passages: In each prompt, with the gold one.
+        rows: "answer" edits from the prompt's last token on, so that a prompt is read once for a whole
+            sweep. "all" edits every position, as the paper does.
+    """
+    if limit < 2 or passages < 2 or rows not in ("answer", "all"):
+        raise InputError('Give a limit and passages of 2 or more, and rows "answer" or "all".')
+    return Bench(model, material or load_material(), limit, passages, rows, Passes(model, progress))
+
+
+def passage_span(prompt: Prompt, index: int) -> range:
+    """A passage's tokens, with its title."""
+    start, end = prompt.spans.get(document_span(index), (0, 0))
+    return prompt.tokens(prompt.spans.get(title_span(index), (start,))[0], end)
+
+
+def unedited(_: Prompt, __: Retrieval) -> list[Edit]:
+    return []

@@ -1,0 +1,77 @@
+"""The `reweight` part: split softmax on the gold passage, which is given."""
+
+import random
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from headtrace.engine import Edit, Head, Prompt, SplitSoftmax
+from headtrace.evaluation.retrieved_rows import Retrieval, has_answer
+from headtrace.studies.focus.bench import Bench, Setting, passage_span, unedited
+from headtrace.studies.focus.contextual import contextual_heads
+from headtrace.studies.intervals import difference, estimate
+
+_RAISED, _LOWERED = 0.1, 3.0  # the headline taus, fixed beforehand
+_TAUS, _COUNTS = (0.1, 0.3, 0.6, 1.5, 3.0), (5, 20, 50)
+
+
+def reweight(bench: Bench) -> dict[str, Any]:
+    """Accuracy with the contextual heads turned to the gold passage or from it, and with random heads.
+
+    The baselines have the gold passage alone, and the distractors alone. `settings` has each one's accuracy
+    and paired change, also by the gold passage's position. `sweep` is over tau and the count, on fewer rows.
+    """
+    rows, chosen = bench.held_out, contextual_heads(bench)
+
+    def split(heads: Sequence[Head] | int, tau: float) -> Setting:
+        """A number stands for that many random heads, drawn anew for each question."""
+
+        def edits(prompt: Prompt, row: Retrieval) -> list[Edit]:
+            own = (
+                random.Random(row.question).sample(bench.model.heads, heads)
+                if isinstance(heads, int)
+                else heads
+            )
+            return [SplitSoftmax(own, passage_span(prompt, row.gold), tau, rows=bench.rows)]
+
+        return edits
+
+    headline = {
+        "all passages": unedited,
+        f"tau {_RAISED:g}": split(chosen, _RAISED),
+        f"tau {_LOWERED:g}": split(chosen, _LOWERED),
+        f"tau {_RAISED:g}, random heads": split(len(chosen), _RAISED),
+    }
+    sets = {len(own): own for own in (contextual_heads(bench, count) for count in _COUNTS)}
+    grid = list(product(sets, _TAUS))
+    swept = [split(sets[count], tau) for count, tau in grid]
+    first = bench.accuracy("Sweeping tau", rows[: bench.swept], [*headline.values(), *swept])
+    rest = bench.accuracy("Reweighting", rows[bench.swept :], list(headline.values()))
+    right = dict(zip(headline, np.concatenate([first[: len(headline)], rest], 1), strict=True))
+    for name, wanted in (("gold alone", True), ("distractors alone", False)):
+        replies = bench.replies(name.capitalize(), rows, wanted)
+        right[name] = np.array(
+            [has_answer(reply.text, row.answers) for reply, row in zip(replies, rows, strict=True)]
+        )
+    base, positions = right["all passages"], np.array([row.gold for row in rows])
+    return {
+        "heads": len(chosen),
+        "positions": np.unique(positions).tolist(),
+        "settings": {
+            name: {
+                "accuracy": estimate(scores),
+                "change": None if scores is base else difference(scores, base),
+                "by_position": [estimate(scores[positions == at]) for at in np.unique(positions)],
+            }
+            for name, scores in right.items()
+        },
+        "sweep": [
+            {"heads": count, "tau": tau, "accuracy": estimate(scores)}
+            for (count, tau), scores in [
+                *zip(grid, first[len(headline) :], strict=True),
+                *(((count, 1.0), first[0]) for count in sets),
+            ]
+        ],
+    }

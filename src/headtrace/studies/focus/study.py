@@ -1,0 +1,61 @@
+"""Run the study's parts, and write its folder."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from headtrace.errors import ProfileError
+from headtrace.mapping.profile import Directions
+from headtrace.mapping.profile_store import find_profile
+from headtrace.studies.focus.bench import Bench
+from headtrace.studies.focus.contextual import heads
+from headtrace.studies.focus.helmet import check_length, helmet
+from headtrace.studies.focus.reweighting import reweight
+from headtrace.studies.focus.sections import introduction, sections
+from headtrace.studies.focus.training import directions, train_directions
+from headtrace.studies.report import Results, setting_of, write_report, write_results
+from headtrace.text.prompt_format import PromptFormat
+
+PARTS = ("heads", "reweight", "directions", "helmet")
+_log = logging.getLogger("headtrace")
+
+
+def run_study(bench: Bench, folder: Path, only: Sequence[str], tokens: int) -> Results:
+    """results.json is written after each part, since a whole run is long."""
+    if "helmet" in only:
+        check_length(bench, tokens)
+    parts: list[Callable[[Bench], Any]] = [heads, reweight, directions, lambda bench: helmet(bench, tokens)]
+    data = {
+        "limit": bench.limit,
+        "passages": bench.passages,
+        "rows": bench.rows,
+        "notes": bench.material.notes,
+    }
+    setting = setting_of("focus", bench.model, bench.material.questions, **data)
+    for name, part in zip(PARTS, parts, strict=True):
+        if name in only:
+            results = write_results(folder, setting, {name: part(bench)}, PARTS)
+    if "directions" in only:
+        _store_directions(bench, results["directions"]["chosen"], folder / "profile")
+    write_report(folder, f"Focus: {bench.model.name}", introduction(results), sections(results))
+    return results
+
+
+def _store_directions(bench: Bench, chosen: dict[str, Any], folder: Path) -> None:
+    """In a copy of the model's profile, so that a study never changes what `ask` does unasked."""
+    try:
+        profile = find_profile(bench.model, PromptFormat(bench.model.tokenizer))
+    except ProfileError as error:
+        _log.warning("The directions are not stored in a profile. %s", error)
+        return
+    trained, count = train_directions(bench), chosen["heads"]
+    stored = Directions(
+        heads=list(map(str, trained.heads[:count])), alpha=chosen["alpha"], rows=len(bench.training)
+    )
+    summary = profile.summary.model_copy(update={"directions": stored})
+    replace(
+        profile, summary=summary, arrays=profile.arrays | {"directions": trained.vectors[:count].numpy()}
+    ).save(folder)
+    _log.warning("To use the directions in ask, add: --focus --profile %s", folder)

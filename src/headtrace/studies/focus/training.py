@@ -1,0 +1,189 @@
+"""The `directions` part: train a shift of each contextual head's query, towards the relevant passage.
+
+The paper trains a shift of the keys too. That adds one constant to a row of scores, which softmax cancels.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from headtrace.batch.resumable import Arrays
+from headtrace.engine import Edit, Head, Job, Model, Record, ShiftQuery
+from headtrace.engine.jobs import token_ids
+from headtrace.engine.rows import Rows
+from headtrace.evaluation.retrieved_rows import Retrieval, wrong_questions
+from headtrace.studies.focus.bench import Bench, Setting
+from headtrace.studies.focus.contextual import SPANS, contextual_heads, passage_bounds, span_shares
+from headtrace.studies.intervals import difference, estimate, plain, smooth_mean
+from headtrace.studies.passes import stack
+
+_EPOCHS, _MOST_STEPS, _RATE = 20, 4000, 0.03  # the paper takes 66,000 steps at 0.001
+_ALPHAS = (-0.5, -0.2, 0.0, 0.2, 0.5, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    heads: tuple[Head, ...]  # best first
+    vectors: Tensor  # [heads, head width]
+
+    def edits(self, count: int, alpha: float, rows: Rows = "answer") -> list[Edit]:
+        return [ShiftQuery(self.heads[:count], self.vectors[:count], alpha, rows=rows)] if alpha else []
+
+    @property
+    def counts(self) -> list[int]:
+        """All the heads, and the better half."""
+        return sorted({len(self.heads), max(1, len(self.heads) // 2)}, reverse=True)
+
+
+def train_directions(bench: Bench) -> Trained:
+    """Maximise attention on the gold passage, at the rows of the reply that it gives alone.
+
+    The model runs once for each training row. A second call loads the first's work.
+    """
+    heads, rows = contextual_heads(bench), bench.training
+    jobs, bounds = _teacher_forced(bench, rows, Record(heads, keys=True))
+    golds = [own[0] for own in bounds]
+
+    def fit() -> Arrays:
+        cached = bench.passes.each("Caching keys", jobs, _cached)
+        return {"vectors": fit_directions(cached, golds, partial(bench.passes.progress, "Training")).numpy()}
+
+    inputs = [
+        "directions",
+        _EPOCHS,
+        _MOST_STEPS,
+        _RATE,
+        repr(heads),
+        golds,
+        [[token_ids(job.prompt), job.answer] for job in jobs],
+    ]
+    return Trained(heads, torch.tensor(bench.passes.store.get(inputs, fit)["vectors"]))
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def fit_directions(
+    cached: Sequence[Arrays], golds: Sequence[tuple[int, int]], progress: Callable[[int, int], None]
+) -> Tensor:
+    """Each head trains alone, on unsteered attention: a shift d multiplies a weight by exp(key . d)."""
+    heads, _, width = cached[0]["keys"].shape
+    vectors = torch.zeros(heads, width, requires_grad=True)
+    optimiser, rng = torch.optim.AdamW([vectors], _RATE), random.Random(0)
+    steps = min(_EPOCHS * len(cached), _MOST_STEPS)
+    for step in range(steps):
+        at = rng.randrange(len(cached))
+        keys, logs = (torch.tensor(cached[at][name]).float() for name in ("keys", "logs"))
+        shifted = (logs + (keys @ vectors[..., None]).mT).softmax(-1)
+        optimiser.zero_grad()
+        (-shifted[..., slice(*golds[at])].sum(-1).mean(1).sum()).backward()
+        optimiser.step()
+        progress(step + 1, steps)
+    return vectors.detach()
+
+
+def directions(bench: Bench) -> dict[str, Any]:
+    """Train, choose the count and alpha on validation rows, and report on held-out ones.
+
+    `attention` has the heads' mean share of each span by alpha, and `control` the relevant passage's under
+    another row's question. `sweep` has accuracy by count and alpha, on fewer rows than `chosen`.
+    """
+    trained, rows = train_directions(bench), bench.held_out
+    first = rows[: bench.swept]
+
+    def setting(count: int, alpha: float) -> Setting:
+        return lambda _, __: trained.edits(count, alpha, bench.rows)
+
+    # On a tie the weaker setting wins, so that directions which do not help are left off.
+    grid = sorted(product(trained.counts, _ALPHAS), key=lambda one: (abs(one[1]), -one[1]))
+    grid = [one for one in grid if one[1] or one == grid[0]]
+    settings = [setting(*one) for one in grid]
+    count, alpha = grid[int(bench.accuracy("Choosing alpha", bench.validation, settings).mean(1).argmax())]
+    swept = bench.accuracy("Sweeping alpha", first, settings)
+    rest = bench.accuracy("With the chosen alpha", rows[bench.swept :], [settings[0], setting(count, alpha)])
+    base, ours = np.concatenate([swept[[0, grid.index((count, alpha))]], rest], 1)
+    shares, control = (
+        _attention(bench, trained, first, first),
+        _attention(bench, trained, first, wrong_questions(rows)[: bench.swept]),
+    )
+    zero = _ALPHAS.index(0)
+    return {
+        "heads": list(map(str, trained.heads)),
+        "trained_on": len(bench.training),
+        "norm": plain(float(trained.vectors.norm(dim=-1).mean())),
+        "chosen": {
+            "heads": count,
+            "alpha": alpha,
+            "accuracy": estimate(ours),
+            "change": difference(ours, base),
+        },
+        "unedited": estimate(base),
+        "sweep": [
+            {"heads": one[0], "alpha": one[1], "accuracy": estimate(scores)}
+            for one, scores in zip(grid, swept, strict=True)
+        ],
+        "attention": [
+            {
+                "alpha": value,
+                **{span: smooth_mean(shares[:, at, number]) for number, span in enumerate(SPANS)},
+                "relevant_change": smooth_mean(shares[:, at, 0] - shares[:, zero, 0]),
+                "sink_change": smooth_mean(shares[:, at, -1] - shares[:, zero, -1]),
+                "control": smooth_mean(control[:, at, 0]),
+                "control_change": smooth_mean(control[:, at, 0] - control[:, zero, 0]),
+            }
+            for at, value in enumerate(_ALPHAS)
+        ],
+    }
+
+
+def _teacher_forced(
+    bench: Bench, rows: Sequence[Retrieval], record: Record, asked: Sequence[Retrieval] = ()
+) -> tuple[list[Job], list[list[tuple[int, int]]]]:
+    """Each whole prompt, or that of `asked`, with the reply that the gold passage gives alone."""
+    prompts, replies = list(map(bench.prompt, asked or rows)), bench.replies("Gold alone", rows, True)
+    jobs = [
+        Job(prompt, reply.ids[:-1], record=record) for prompt, reply in zip(prompts, replies, strict=True)
+    ]
+    return jobs, list(map(passage_bounds, prompts, rows))
+
+
+def _cached(model: Model, job: Job) -> Arrays:
+    recording = model.run(job.prompt, job.answer, record=job.record).recording
+    assert recording is not None
+    return {"keys": recording.keys.half().numpy(), "logs": recording.patterns.log().half().numpy()}
+
+
+def _attention(
+    bench: Bench, trained: Trained, rows: Sequence[Retrieval], asked: Sequence[Retrieval]
+) -> np.ndarray:
+    """[rows, alphas, SPANS]. A wrong question gets no reply, which would give the passage away."""
+    jobs, bounds = _teacher_forced(bench, rows, Record(trained.heads), asked)
+    shifted = [
+        Job(
+            job.prompt,
+            job.answer if asked is rows else (),
+            edits=trained.edits(len(trained.heads), 1.0, bench.rows),
+            record=job.record,
+        )
+        for job in jobs
+    ]
+    return stack(
+        bench.passes.each("Following attention", shifted, _by_alpha, bounds, [_ALPHAS] * len(jobs)), "shares"
+    )
+
+
+def _by_alpha(model: Model, job: Job, bounds: Sequence[Sequence[int]], alphas: Sequence[float]) -> Arrays:
+    (shift,) = job.edits
+    assert isinstance(shift, ShiftQuery)
+    runs = model.run_batch([replace(job, edits=[replace(shift, scale=alpha)]) for alpha in alphas])
+    return {
+        "shares": np.stack(
+            [span_shares(run.recording.patterns, bounds).mean(1) for run in runs if run.recording]
+        )
+    }
