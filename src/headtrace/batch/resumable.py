@@ -40,11 +40,17 @@ def check_writable(folder: Path) -> None:
         pass
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Write a file so that no reader, and no crash, ever meets half of it."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give another path to write, and move it here: so no reader, and no crash, ever meets half a file."""
     with _scratch_in(path.parent) as scratch:
-        (scratch / path.name).write_bytes(content)
+        yield scratch / path.name
         (scratch / path.name).replace(path)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,181 @@
+"""Run an audit so that it can be killed at any moment: each record is appended as soon as it is made."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from headtrace.audit.record import AuditRecord
+from headtrace.audit.storage import SUFFIXES, TABLES, is_torn, read_audit, write_table
+from headtrace.batch.parallel import Cluster, map_rows
+from headtrace.batch.resumable import check_writable, replacing
+from headtrace.errors import InputError
+from headtrace.text.rows import RawRow, stream_records
+from headtrace.text.rows.columns import Columns, column_of, expanded, logged_row, row_id
+from headtrace.text.rows.names import NAMES
+
+if TYPE_CHECKING:
+    from headtrace.answering.tracer import Tracer
+
+_SAMPLED = 100  # rows; if none of them can be used, the fault is the file's
+_SYNCED_EVERY = 50  # records
+
+
+@dataclass(frozen=True)
+class Audit:
+    rows: Path
+    out: Path
+    load_tracer: "Callable[[], Tracer]"
+    identity: Mapping[str, object]  # of the tracer: all that can change a result
+    columns: Columns = field(default_factory=dict)
+    max_new_tokens: int = 128
+    top_k: int | None = None
+    verify: bool = False
+    limit: int | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        with self.rows.open("rb") as file:
+            content = hashlib.file_digest(file, "sha256").hexdigest()
+        settings = [content, self.identity, self.columns, self.max_new_tokens, self.top_k, self.verify]
+        return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+
+    @property
+    def journal(self) -> Path:
+        return (
+            self.out.with_name(f"{self.out.name}.partial") if self.out.suffix.lower() in TABLES else self.out
+        )
+
+    def raw_rows(self) -> Iterator[RawRow]:
+        return islice(expanded(stream_records(self.rows)), self.limit)
+
+    def run(
+        self, progress: Callable[[str, int, int], None], cluster: Cluster | None = None, restart: bool = False
+    ) -> None:
+        """Go on from whatever an earlier run of the same audit wrote. `restart` discards another audit's."""
+        self._check()
+        total, lock = sum(1 for _ in self.raw_rows()), self.out.with_name(f".{self.out.name}.lock")
+        try:
+            with FileLock(lock, timeout=0):
+                done = self._resume(restart)
+                progress("Auditing", min(done, total), total)
+                rows = islice(enumerate(self.raw_rows(), 1), done, None)
+                with self.journal.open("a", encoding="ascii", newline="\n") as journal:
+                    for number, line in enumerate(
+                        map_rows(partial(_worker, self, self.digest), rows, cluster), done + 1
+                    ):
+                        journal.write(line + "\n")
+                        journal.flush()
+                        if number % _SYNCED_EVERY == 0:
+                            os.fsync(journal.fileno())
+                        progress("Auditing", number, total)
+                if self.journal != self.out:
+                    write_table(read_audit(self.journal), self.out)
+                    self.journal.unlink()
+        except Timeout:
+            raise InputError(
+                f"Another audit is writing {self.out}. Wait for it, or give another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(f"The audit stopped: {error}. Mend that, and run it again to go on.") from error
+
+    def _check(self) -> None:
+        if self.rows.exists() and not self.rows.is_file():
+            raise InputError(
+                f"{self.rows} is not a file. An audit reads its rows twice, so save them in one."
+            )
+        sample = list(islice(expanded(stream_records(self.rows)), _SAMPLED))
+        if any(path.exists() and path.samefile(self.rows) for path in (self.out, self.journal)):
+            raise InputError(f"{self.out} is the input, which is never overwritten. Give another --out.")
+        if self.out.suffix.lower() not in SUFFIXES or self.out.is_dir():
+            raise InputError(f"Cannot write {self.out}. Give a file that ends in {', '.join(SUFFIXES)}.")
+        check_writable(self.out.parent)
+        causes = []
+        for row in sample:
+            try:
+                names = {role: column_of(_fields(row), role, self.columns) for role in NAMES}
+            except InputError as error:
+                causes.append(f"{row.where}: {error}")
+                continue
+            found = ", ".join(f"{role} in {name!r}" for role, name in names.items() if name)
+            missing = "" if names["answer"] else " It has no answer, so one is generated."
+            logging.getLogger("headtrace").warning("The first row has its %s.%s", found, missing)
+            return
+        raise InputError(causes[0])
+
+    def _resume(self, restart: bool) -> int:
+        """Bring the journal to a whole record, and count those."""
+        earlier = [
+            path for path in dict.fromkeys([self.journal, self.out]) if path.exists() and path.stat().st_size
+        ]
+        for path in earlier:
+            try:
+                first = next(read_audit(path), None)
+            except InputError as error:
+                raise InputError(f"{error} It is left as it is: give another --out.") from None
+            if first and first.run != self.digest and not restart:
+                raise InputError(
+                    f"{path} is from other input or settings, so it cannot be resumed. Give another --out, "
+                    "or add --restart to replace it."
+                )
+        if restart:
+            for path in earlier:
+                path.unlink()
+        elif earlier == [self.out] != [self.journal]:
+            with (
+                replacing(self.journal) as scratch,
+                scratch.open("w", encoding="ascii", newline="\n") as file,
+            ):
+                file.writelines(record.to_json() + "\n" for record in read_audit(self.out))
+        done = size = 0
+        with self.journal.open("a+b") as journal:
+            journal.seek(0)
+            for line in journal:
+                if not is_torn(line):
+                    if not line.endswith(b"\n") or self.digest.encode() not in line[:64]:
+                        raise InputError(
+                            f"{self.journal}, line {done + 1} is damaged. Delete it and all after it."
+                        )
+                    done, size = done + 1, size + len(line)
+            journal.truncate(size)
+        return done
+
+
+def _fields(row: RawRow) -> dict[str, object]:
+    if row.fault:
+        raise InputError(f"It {row.fault}")
+    return row.fields
+
+
+def _worker(audit: Audit, digest: str) -> Callable[[tuple[int, RawRow]], str]:
+    tracer = audit.load_tracer()
+
+    def work(numbered: tuple[int, RawRow]) -> str:
+        import torch
+
+        place, row = numbered
+        named = row_id(row.fields, audit.columns)
+        record = partial(AuditRecord, digest, place if named is None else named, row.number)
+        try:
+            one = logged_row(_fields(row), audit.columns)
+            if one.answer is None:
+                result = tracer.ask(
+                    one.question, one.documents, audit.max_new_tokens, top_k=audit.top_k, verify=audit.verify
+                )
+            else:
+                result = tracer.trace(
+                    one.question, one.documents, one.answer, top_k=audit.top_k, verify=audit.verify
+                )
+        except (InputError, torch.OutOfMemoryError) as error:
+            return record(error=f"{row.unit.capitalize()} {row.number}: {error}").to_json()
+        return record(result, one.answer is None).to_json()
+
+    return work

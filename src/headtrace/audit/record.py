@@ -1,0 +1,52 @@
+"""What an audit says of one row."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Self
+
+from headtrace.errors import InputError
+from headtrace.results import Result
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class AuditRecord:
+    """It has a `result` or an `error`. In JSON, the result's fields stand beside the others."""
+
+    run: str  # a digest of the input and the settings
+    id: str | int  # the row's own or, without one, its place among the rows, from 1
+    line: int  # in the input; for formats without lines, the row's number
+    result: Result | None = None
+    generated: bool = False  # the row had no answer
+    error: str | None = None
+
+    def to_json(self) -> str:
+        """One line, in ASCII, so that no character of it can act on a terminal or end the line."""
+        fields: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "run": self.run,
+            "id": self.id,
+            "line": self.line,
+        }
+        if self.result is None:
+            return json.dumps(fields | {"error": self.error})
+        return json.dumps(fields | {"generated": self.generated} | self.result.model_dump(mode="json"))
+
+    @classmethod
+    def from_json(cls, line: str | bytes, name: object) -> Self:
+        try:
+            fields = json.loads(line)
+            if (version := fields["format_version"]) == FORMAT_VERSION:
+                result = None if "error" in fields else Result.model_validate(fields)
+                return cls(
+                    fields["run"],
+                    fields["id"],
+                    fields["line"],
+                    result,
+                    fields.get("generated", False),
+                    fields.get("error"),
+                )
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise InputError(f"{name} is not an audit's result, or is damaged.") from None
+        raise InputError(f"{name} has format {version}, which needs a later release of headtrace.")

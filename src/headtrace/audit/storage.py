@@ -1,0 +1,98 @@
+"""An audit's files: JSON Lines, which also serve as its journal, and Parquet or CSV made from those."""
+
+import csv
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from headtrace.answering.grounding import memory_share
+from headtrace.audit.record import FORMAT_VERSION, AuditRecord
+from headtrace.batch.resumable import replacing
+from headtrace.errors import InputError
+from headtrace.results import printable
+from headtrace.text.rows import stream_records
+
+TABLES = (".parquet", ".csv")
+SUFFIXES = (".jsonl", *TABLES)
+_COLUMNS = {
+    "format_version": "int64",
+    "id": "string",
+    "line": "int64",
+    "question": "string",
+    "answer": "string",
+    "memory_share": "float64",
+    "from_memory": "string",
+    "conflicts": "string",
+    "cited": "string",
+    "error": "string",
+    "record": "string",  # the whole JSON line: the other columns are for reading and filtering
+}
+
+
+def read_audit(path: str | os.PathLike[str]) -> Iterator[AuditRecord]:
+    """The records of a file that `headtrace audit` wrote, in any of its three formats."""
+    path = Path(path)
+    try:
+        if path.suffix.lower() in TABLES:
+            yield from (
+                AuditRecord.from_json(row.fields.get("record", ""), path) for row in stream_records(path)
+            )
+        else:
+            with path.open("rb") as file:
+                yield from (AuditRecord.from_json(line, path) for line in file if not is_torn(line))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def is_torn(line: bytes) -> bool:
+    """Whether it is the start of a record whose writer was killed."""
+    opening = b'{"format_version": %d, "run": ' % FORMAT_VERSION
+    return not line.endswith(b"\n") and line[: len(opening)] == opening[: len(line)]
+
+
+def write_table(records: Iterable[AuditRecord], path: Path) -> None:
+    rows = map(_flat, records)
+    with replacing(path) as scratch:
+        if path.suffix.lower() == ".csv":
+            # The BOM tells spreadsheets that it is UTF-8.
+            with scratch.open("w", encoding="utf-8-sig", newline="") as file:
+                writer = csv.DictWriter(file, list(_COLUMNS))
+                writer.writeheader()
+                writer.writerows({name: _inert(cell) for name, cell in row.items()} for row in rows)
+            return
+        import pyarrow
+        import pyarrow.parquet
+
+        schema = pyarrow.schema(list(_COLUMNS.items()))
+        with pyarrow.parquet.ParquetWriter(scratch, schema) as parquet:
+            while batch := list(islice(rows, 1000)):
+                parquet.write_table(pyarrow.Table.from_pylist(batch, schema))
+
+
+def _flat(record: AuditRecord) -> dict[str, Any]:
+    row = {
+        "format_version": FORMAT_VERSION,
+        "id": str(record.id),
+        "line": record.line,
+        "record": record.to_json(),
+    }
+    if (result := record.result) is None:
+        return row | {"error": printable(record.error or "")}
+    return row | {
+        "question": result.question,
+        "answer": result.answer,
+        "memory_share": round(memory_share(result), 4),
+        "from_memory": "\n".join(span.text for span in result.spans if span.source == "memory"),
+        "conflicts": "\n".join(dict.fromkeys(one.quote for span in result.spans for one in span.conflicts)),
+        "cited": "\n".join(dict.fromkeys(one.quote for claim in result.claims() for one in claim.citations)),
+    }
+
+
+def _inert(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe."""
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@＝＋－＠")) or text.startswith("\t") else text

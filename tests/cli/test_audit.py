@@ -1,0 +1,164 @@
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from tiny import BRIDGE, QUESTION, SOUP
+
+from headtrace import Tracer
+from headtrace.audit import read_audit
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+GOOD = {
+    "id": "read",
+    "user_input": QUESTION,
+    "retrieved_contexts": [SOUP, BRIDGE],
+    "response": "The Velmor bridge opened in 1987.",
+}
+MADE_UP = GOOD | {"id": 7, "response": "=SUM(A1) <script>Quux [red]Zork\x1b[31m"}
+UNANSWERED = {"user_input": QUESTION, "retrieved_contexts": [BRIDGE]}
+
+
+def write(folder, *rows):
+    (folder / "log.jsonl").write_text(
+        "\n".join(row if isinstance(row, str) else json.dumps(row) for row in rows)
+    )
+
+
+@pytest.fixture
+def audit(headtrace, tiny_folder):
+    def run(*more, out="out.jsonl"):
+        return headtrace(
+            "audit", "log.jsonl", "--out", out, "--model", tiny_folder, "--max-new-tokens", 4, *more
+        )
+
+    return run
+
+
+def test_each_row_gets_its_record_in_order_and_bad_ones_their_cause(audit, tmp_path, tiny_tracer):
+    write(
+        tmp_path,
+        GOOD,
+        "",
+        '{"user_input": ',
+        UNANSWERED,
+        GOOD | {"retrieved_contexts": [SOUP * 300]},
+        MADE_UP,
+    )
+    code, out, err = audit()
+    records = list(read_audit(tmp_path / "out.jsonl"))
+    assert [(one.id, one.line, one.generated) for one in records] == [
+        ("read", 1, 0),
+        (2, 3, 0),
+        (3, 4, 1),
+        ("read", 5, 0),
+        (7, 6, 0),
+    ]
+    assert "Line 3: It is not valid JSON" in records[1].error and "window" in records[3].error
+    assert records[0].result == tiny_tracer.trace(QUESTION, [SOUP, BRIDGE], GOOD["response"])
+    assert (code, "2 of 5" in out, "\x1b" in out + err) == (1, True, False)
+    page = (tmp_path / "out.report.html").read_text()
+    assert (
+        "&lt;" in page
+        and "<script>Quux" not in page
+        and "Lentil soup" in page.split("Documents never used")[-1]
+    )
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_tables_hold_the_same_records_and_can_be_extended(audit, tmp_path, name):
+    write(tmp_path, MADE_UP, "{", GOOD)
+    audit()
+    assert audit("--limit", 1, out=name)[0] == 0
+    audit(out=name)
+    assert list(read_audit(tmp_path / name)) == list(read_audit(tmp_path / "out.jsonl"))
+    assert not list(tmp_path.glob("*.partial"))
+    if name == "out.csv":
+        text = (tmp_path / name).read_text(encoding="utf-8-sig")
+        assert (
+            next(csv.DictReader(text.splitlines(True)))["answer"].startswith("'=SUM") and "\x1b" not in text
+        )
+
+
+def test_it_resumes_from_any_byte(audit, tmp_path, monkeypatch, tiny_tracer):
+    monkeypatch.setattr(Tracer, "from_pretrained", lambda **_: tiny_tracer)
+    write(tmp_path, GOOD, MADE_UP, GOOD)
+    audit()
+    whole = (tmp_path / "out.jsonl").read_bytes()
+    end = whole.index(b"\n")
+    for size in (0, 1, 40, end, end + 1, end + 9, len(whole) - 1):
+        (tmp_path / "out.jsonl").write_bytes(whole[:size])
+        assert audit()[0] == 0 and (tmp_path / "out.jsonl").read_bytes() == whole
+    monkeypatch.setattr(Tracer, "from_pretrained", None)  # a finished audit needs no model
+    assert [audit("--fail-above", share)[0] for share in (0.3, 0.4)] == [3, 0]
+
+
+def test_nothing_is_overwritten(audit, tmp_path):
+    write(tmp_path, GOOD)
+    audit()
+    (tmp_path / "notes.jsonl").write_text('{"mine": 1}')
+    (tmp_path / "link.jsonl").symlink_to("log.jsonl")
+    before = {path: path.read_bytes() for path in tmp_path.glob("*.jsonl")}
+    with FileLock(tmp_path / ".busy.jsonl.lock"):
+        refusals = {
+            "other input or settings": audit("--verify"),
+            "is the input": audit("--restart", out="link.jsonl"),
+            "not an audit's result": audit("--restart", out="notes.jsonl"),
+            "Another audit": audit(out="busy.jsonl"),
+            "ends in .jsonl": audit(out="out.xlsx"),
+            "no column 'frage'": audit("--column", "question=frage"),
+            "from 0 to 1": audit("--fail-above", 20),
+        }
+    for message, (code, _, err) in refusals.items():
+        assert code == 2 and message in err
+    assert {path: path.read_bytes() for path in tmp_path.glob("*.jsonl")} == before
+    write(tmp_path, MADE_UP)
+    assert (audit()[0], audit("--restart")[0]) == (2, 0)
+    assert [one.id for one in read_audit(tmp_path / "out.jsonl")] == [7]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
+def test_format_1_still_opens(suffix):
+    traced, failed = read_audit(SAMPLES / f"audit-format-1.{suffix}")
+    assert (traced.id, traced.result.spans[0].citations[0].quote) == (
+        "read",
+        "The Velmor bridge opened in 1987.",
+    )
+    assert (failed.line, failed.result, "JSON" in failed.error) == (2, None, True)
+
+
+def actors_under(parent):
+    children = [
+        int(one)
+        for task in Path(f"/proc/{parent}/task").glob("*/children")
+        for one in task.read_text().split()
+    ]
+    named = [one for one in children if b"_Actor" in Path(f"/proc/{one}/cmdline").read_bytes()]
+    return named + [actor for one in children for actor in actors_under(one)]
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="finds two workers through /proc")
+def test_ray_gives_the_local_results_though_a_worker_is_killed(audit, tmp_path, tiny_folder):
+    write(
+        tmp_path, *({**GOOD, "id": number, "response": f"In {1900 + number}."} for number in range(240)), "{"
+    )
+    audit()
+    command = ["audit", "log.jsonl", "--ray", "--out", "ray.jsonl", "--workers", "2", "--max-new-tokens", "4"]
+    out, expected = tmp_path / "ray.jsonl", (tmp_path / "out.jsonl").read_bytes()
+    with subprocess.Popen([sys.executable, "-m", "headtrace", *command, "--model", tiny_folder]) as driver:
+        try:
+            while driver.poll() is None and not (out.exists() and out.stat().st_size):
+                time.sleep(0.02)
+            actors = actors_under(driver.pid)
+            os.kill(actors[0], signal.SIGKILL)
+            assert len(actors) == 2 and out.stat().st_size < len(expected)
+            assert driver.wait(300) == 1
+        finally:
+            driver.terminate()
+    assert out.read_bytes() == expected
