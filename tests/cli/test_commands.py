@@ -144,3 +144,39 @@ def test_the_head_map_has_a_line_for_each_layer(headtrace, tiny_folder):
     assert code == 0 and [line.split() for line in out.splitlines()[3:6]] == [
         [f"L{at}", *"BBBB"] for at in range(3)
     ]
+
+
+def test_rerank(headtrace, tiny_folder):
+    code, out, _ = headtrace(
+        "rerank", QUESTION, "--doc", "soup.md", "bridge.txt", "--model", tiny_folder, "--json"
+    )
+    assert code == 0 and [(one["index"], one["id"]) for one in json.loads(out)] == [
+        (1, "bridge.txt"),
+        (0, "soup.md"),
+    ]
+
+
+def test_eval_of_reranking_focus_and_long_answers(headtrace, tiny_folder, tmp_path):
+    def figures(task, *rows):
+        (tmp_path / "rows.json").write_text(json.dumps(rows))
+        out = headtrace("eval", "rows.json", "--task", task, "--model", tiny_folder, "--json")[1]
+        return {
+            one["measure"]: {name: score["value"] for name, score in one["methods"].items()}
+            for one in json.loads(out)["figures"]
+        }
+
+    bridge = {"question": QUESTION, "answers": ["1987"], "ctxs": [{"text": BRIDGE}, {"text": SOUP}]}
+    soup = {
+        "question": "How long does lentil soup simmer?",
+        "answers": ["forty"],
+        "ctxs": bridge["ctxs"][::-1],
+    }
+    first = figures("rerank", bridge, soup)["The best passage is first"]
+    assert (first["headtrace"], first["BM25"], first["wrong question"]) == (1, 1, 0)
+    assert len(figures("focus", bridge, soup)["Right answers"]) == 5
+    answers = [
+        {"response": "The Velmor bridge opened in 1987.", "labels": []},
+        {"response": "The Velmor bridge opened in 1521.", "labels": [{"start": 28, "end": 32}]},
+    ]
+    marked = {"source": {"question": QUESTION, "passages": f"passage 1:{BRIDGE}"}, "responses": answers}
+    assert figures("unsupported", marked)["Unsupported, by word: AUC"]["headtrace"] == 1

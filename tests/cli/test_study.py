@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from headtrace.studies.focus.long_prompts import NEW_TOKENS
+
 PARTS = ["lens", "attribution", "steer", "premise", "domain"]
 
 
@@ -69,3 +71,36 @@ def test_the_atlas_writes_every_part(headtrace, tiny_folder, tmp_path):
     assert list(results(tmp_path))[-6:] == parts
     assert {path.stem for path in (tmp_path / "out").glob("*.png")} == set(parts)
     assert [one["curve"]["heads"] for one in results(tmp_path)["ablation"]] == [[0, 1]] * 3
+
+
+def test_the_focus_study_writes_every_part_and_a_profile_that_ask_uses(
+    headtrace, tiny_folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("headtrace.studies.focus.bench.NEW_TOKENS", 3)
+    for category in NEW_TOKENS:
+        monkeypatch.setitem(NEW_TOKENS, category, 3)
+    small = ("--limit", 2, "--passages", 2, "--context-tokens", 400)
+    assert headtrace("study", "focus", "--out", "out", "--model", tiny_folder, *small)[0] == 0
+    parts = ["heads", "reweight", "directions", "helmet"]
+    assert list(results(tmp_path))[-4:] == parts
+    assert {path.stem for path in (tmp_path / "out").glob("*.png")} == set(parts)
+    assert len(results(tmp_path)["helmet"]["tasks"]) == 5
+    ask = (
+        "ask",
+        "When?",
+        "--doc",
+        "bridge.txt",
+        "soup.md",
+        "--focus",
+        "--model",
+        tiny_folder,
+        "--max-new-tokens",
+        8,
+        "--json",
+    )
+    stored = tmp_path / "out" / "profile" / "profile.json"
+    summary, answers = json.loads(stored.read_text()), set()
+    for alpha in (0, 50):
+        stored.write_text(json.dumps(summary | {"directions": summary["directions"] | {"alpha": alpha}}))
+        answers.add(json.loads(headtrace(*ask, "--profile", stored.parent)[1])["answer"])
+    assert len(answers) == 2

@@ -1,8 +1,9 @@
-"""headtrace ask"""
+"""headtrace ask and headtrace rerank"""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
+from pydantic import RootModel
 from rich.console import Console
 from typer import Argument, Option
 
@@ -10,15 +11,21 @@ from headtrace.cli import options
 from headtrace.cli.console import complain
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import InputError
+from headtrace.results import printable
 from headtrace.text.files import TEXT_SUFFIXES, read_documents
+
+_Documents = Annotated[
+    list[Path] | None,
+    Option(help="Text, Markdown, HTML or PDF files, or folders of them.", metavar="PATH..."),
+]
+# An option takes one value, so the further paths of `--doc *.md` arrive as arguments.
+_MoreDocuments = Annotated[list[Path] | None, Argument(hidden=True, metavar="")]
 
 
 def ask(
     question: Annotated[str, Argument(help="The question.")],
-    more_documents: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
-    doc: Annotated[
-        list[Path] | None, Option(help="Text or Markdown files, or folders of them.", metavar="PATH...")
-    ] = None,
+    more_documents: _MoreDocuments = None,
+    doc: _Documents = None,
     answer: Annotated[
         str | None, Option(help="Trace this answer instead of generating.", metavar="TEXT")
     ] = None,
@@ -28,6 +35,14 @@ def ask(
     strength: Annotated[
         float, Option(min=0, help="Of --trust: 0 is off, 1 calibrated, more is harder.")
     ] = 1.0,
+    focus: Annotated[
+        bool, Option("--focus", help="Stress the documents that the heads find relevant.")
+    ] = False,
+    focus_on: Annotated[
+        list[str] | None, Option(help="Stress the document of this name. Can be repeated.", metavar="NAME")
+    ] = None,
+    top_k: options.TopK = None,
+    verify: options.Verify = False,
     require_context: Annotated[
         bool, Option("--require-context", help="Withhold an answer that rests on memory.")
     ] = False,
@@ -45,45 +60,35 @@ def ask(
     dtype: options.Dtype = "auto",
 ) -> None:
     """Answer from documents, and show where each part of the answer came from."""
-    if more_documents and not doc:
+    paths = _paths(doc, more_documents)
+    if answer is not None and (trust or require_context or focus or focus_on):
         raise InputError(
-            f"Did not expect {str(more_documents[0])!r}. Quote the question, and put --doc before files."
+            "--answer is traced as it is. Leave it out to use --trust, --focus or --require-context."
         )
-    if answer is not None and (trust or require_context):
-        raise InputError("--answer is traced as it is. Leave it out to use --trust or --require-context.")
     if strength != 1 and not trust:
         raise InputError("--strength does nothing alone. Add --trust context or --trust memory.")
-    # An option takes one value, so the further paths of `--doc *.md` arrive as arguments.
-    paths = [*(doc or []), *(more_documents or [])]
     documents = read_documents(paths)
     if html:
         _check_page_path(html, paths)
 
-    from headtrace.answering.tracer import Tracer
-
-    options.quiet_transformers()
-    tracer = Tracer.from_pretrained(
-        model,
-        device=device,
-        dtype=dtype,
-        system=system,
-        template=options.template_text(template),
-        profile=profile,
-    )
+    tracer = options.TracerOptions(model, device, dtype, system, template, profile).load()
     if answer is None:
         result = tracer.ask(
             question,
             documents,
             max_new_tokens,
             trust,
+            focus_on or focus,
             strength=strength,
             require_context=require_context,
             temperature=temperature,
             top_p=top_p,
             seed=seed,
+            top_k=top_k,
+            verify=verify,
         )
     else:
-        result = tracer.trace(question, documents, answer)
+        result = tracer.trace(question, documents, answer, top_k=top_k, verify=verify)
     if as_json:
         options.print_json(result)
     else:
@@ -94,6 +99,37 @@ def ask(
         except OSError as error:
             raise InputError(f"Cannot write {html}: {error.strerror}. Choose another place.") from error
         complain("Page", str(html))
+
+
+def rerank(
+    question: Annotated[str, Argument(help="The question.")],
+    more_documents: _MoreDocuments = None,
+    doc: _Documents = None,
+    as_json: options.AsJson = False,
+    template: options.Template = None,
+    profile: options.ProfileFolder = None,
+    model: options.ModelName = DEFAULT_MODEL,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Order documents by how likely each is to answer the question."""
+    if not (documents := read_documents(_paths(doc, more_documents))):
+        raise InputError("There is nothing to rank. Name files or folders with --doc.")
+    ranked = (
+        options.TracerOptions(model, device, dtype, None, template, profile)
+        .load()
+        .rerank(question, documents)
+    )
+    if as_json:
+        options.print_json(RootModel(ranked))
+    for one in () if as_json else ranked:
+        print(f"{one.relevance:.3f}  {printable(str(one.id))}")
+
+
+def _paths(doc: list[Path] | None, more: list[Path] | None) -> list[Path]:
+    if more and not doc:
+        raise InputError(f"Did not expect {str(more[0])!r}. Quote the question, and put --doc before files.")
+    return [*(doc or []), *(more or [])]
 
 
 def _check_page_path(html: Path, documents: list[Path]) -> None:

@@ -14,6 +14,7 @@ from headtrace.cli.console import progress_display
 from headtrace.defaults import DEFAULT_SCENES
 from headtrace.errors import InputError
 from headtrace.results import printable
+from headtrace.text.rows.columns import parse_columns
 
 if TYPE_CHECKING:
     from headtrace.engine import Head, Model
@@ -25,6 +26,7 @@ def calibrate(
     data: Annotated[
         list[Path] | None, Option(help="Add your own rows. Can be repeated.", metavar="ROWS")
     ] = None,
+    column: options.Column = None,
     split: options.Split = "all",
     limit: Annotated[
         int | None, Option(min=1, help="Take at most this many rows of each kind from --data.")
@@ -51,7 +53,7 @@ def calibrate(
         )
     from headtrace.evaluation.tasks import load_rows
 
-    rows = load_rows(data, split=split, limit=limit) if data else []
+    rows = load_rows(data, split=split, limit=limit, columns=parse_columns(column or ())) if data else []
 
     from headtrace.engine import Model
     from headtrace.mapping.calibration import write_dial, write_profile

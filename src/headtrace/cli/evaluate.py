@@ -1,5 +1,7 @@
 """headtrace eval"""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
@@ -14,19 +16,21 @@ from headtrace.cli.console import complain, progress_display
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import InputError
 from headtrace.results import Source, printable
+from headtrace.text.rows.columns import Columns, parse_columns
 
 if TYPE_CHECKING:
     from headtrace.evaluation.report import Report
 
+_Task = Literal["all", "verdicts", "citations", "steering", "focus", "rerank", "unsupported"]
+
 
 def evaluate(
-    rows: Annotated[list[Path], Argument(help="Labelled rows, or SQuAD, NQ-Swap or CounterFact files.")],
-    task: Annotated[
-        Literal["all", "verdicts", "citations", "steering"],
-        Option(
-            help="What to measure. all is verdicts and citations; steering generates answers, and is slower."
-        ),
-    ] = "all",
+    rows: Annotated[
+        list[Path], Argument(help="Labelled rows, or the public data that docs/accuracy.md lists.")
+    ],
+    task: Annotated[_Task, Option(help="What to measure. all is verdicts and citations.")] = "all",
+    column: options.Column = None,
+    passages: Annotated[int, Option(min=2, help="For focus and rerank: passages for each question.")] = 6,
     split: options.Split = "all",
     limit: Annotated[int | None, Option(min=1, help="Take at most this many rows of each kind.")] = None,
     compare: Annotated[
@@ -43,20 +47,12 @@ def evaluate(
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
 ) -> None:
-    """Measure verdicts, citations or steering, beside baselines. An interrupted run resumes."""
-    from headtrace.evaluation.steering_rows import steering_questions
-    from headtrace.evaluation.tasks import load_rows
-
-    if task == "steering":
-        questions = steering_questions(rows, split)
-    elif compare:
+    """Measure verdicts, citations, steering, focus or reranking, beside baselines. A run resumes."""
+    if compare and task != "steering":
         raise InputError("--compare is for steering. Add --task steering, or leave it out.")
-    else:
-        labelled = load_rows(rows, task=task, split=split, limit=limit)
+    measure = _measurer(rows, task, split, limit, compare, passages, parse_columns(column or ()))
 
     from headtrace.engine import Model
-    from headtrace.evaluation import report
-    from headtrace.evaluation.steering import evaluate_steering
     from headtrace.mapping.profile_store import find_profile
     from headtrace.mapping.reader import Reader
     from headtrace.text.prompt_format import PromptFormat
@@ -68,15 +64,47 @@ def evaluate(
     if found.summary.calibration.get("own_rows"):
         complain("Note", "This profile was fitted on --data rows too. Figures on those rows will flatter it.")
     with progress_display() as progress:
-        if task == "steering":
-            reader = Reader(loaded, prompt_format, found.heads)
-            measured = evaluate_steering(reader, found, questions, limit, compare, progress)
-        else:
-            measured = report.evaluate(loaded, prompt_format, found, labelled, progress)
+        measured = measure(Reader(loaded, prompt_format, found.heads), found, progress=progress)
     if as_json:
         options.print_json(measured)
     else:
         _show(measured)
+
+
+def _measurer(
+    paths: list[Path],
+    task: _Task,
+    split: options.Split,
+    limit: int | None,
+    compare: int,
+    passages: int,
+    columns: Columns,
+) -> "Callable[..., Report]":
+    """Read the rows, so that a bad file fails before the model loads."""
+    from headtrace.evaluation import (
+        focusing,
+        long_answers,
+        report,
+        retrieved_rows,
+        steering,
+        steering_rows,
+        tasks,
+    )
+
+    if task == "steering":
+        kinds = steering_rows.steering_questions(paths, split)
+        return partial(steering.evaluate_steering, kinds=kinds, limit=limit, compare=compare)
+    if task == "unsupported":
+        return partial(long_answers.evaluate_unsupported, rows=long_answers.load_marked(paths, split, limit))
+    if task == "focus" or task == "rerank":
+        chosen = [row for row in retrieved_rows.load_retrievals(paths) if tasks.in_split(split, row.question)]
+        if len(chosen := retrieved_rows.with_passages(chosen[:limit], passages)) < 2:
+            raise InputError("The wrong-question control needs two rows or more. Give more rows.")
+        return partial(focusing.evaluate_focus if task == "focus" else focusing.evaluate_rerank, rows=chosen)
+    rows = tasks.load_rows(paths, task=task, split=split, limit=limit, columns=columns)
+    return lambda reader, profile, progress: report.evaluate(
+        reader.model, reader.prompt_format, profile, rows, progress
+    )
 
 
 def _show(report: "Report") -> None:

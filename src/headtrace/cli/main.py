@@ -7,11 +7,13 @@ from typing import Annotated
 
 import typer
 
-from headtrace.cli.ask import ask
+from headtrace.cli.ask import ask, rerank
+from headtrace.cli.audit import AuditCommand, audit
 from headtrace.cli.calibrate import calibrate
 from headtrace.cli.console import complain, show_warnings
 from headtrace.cli.evaluate import evaluate
 from headtrace.cli.heads import heads
+from headtrace.cli.serve import serve
 from headtrace.cli.study import study
 from headtrace.errors import HeadtraceError
 
@@ -19,6 +21,9 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command("ask")(ask)
+app.command("rerank")(rerank)
+app.command("audit", cls=AuditCommand)(audit)
+app.command("serve")(serve)
 app.command("calibrate")(calibrate)
 app.command("eval")(evaluate)
 app.command("heads")(heads)

@@ -3,8 +3,9 @@
 import json
 import os
 import sys
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel
 from typer import Argument, Option
@@ -12,6 +13,9 @@ from typer import Argument, Option
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import InputError
 from headtrace.text.files import read_text
+
+if TYPE_CHECKING:
+    from headtrace.answering.tracer import Tracer
 
 ModelName = Annotated[str, Option("--model", help="A Hugging Face name or a folder.", metavar="MODEL")]
 ModelArgument = Annotated[str | None, Argument(help="A Hugging Face name or a folder.", metavar="MODEL")]
@@ -31,7 +35,49 @@ ProfileFolder = Annotated[Path | None, Option(help="Use the profile in this fold
 Split = Annotated[
     Literal["all", "dev", "test"], Option(help="Which rows to take: dev is a fixed third, and test the rest.")
 ]
+Column = Annotated[
+    list[str] | None,
+    Option(
+        help="Where rows have their question, documents, answer or id. Can be repeated.", metavar="ROLE=NAME"
+    ),
+]
+TopK = Annotated[
+    int | None,
+    Option(
+        min=1, help="Cut documents into passages, and read only the K that BM25 ranks first.", metavar="K"
+    ),
+]
+Verify = Annotated[bool, Option("--verify", help="Remove each cited sentence, and report the effect.")]
 AsJson = Annotated[bool, Option("--json", help="Write JSON to standard output.")]
+
+
+@dataclass(frozen=True)
+class TracerOptions:
+    model: str
+    device: str
+    dtype: str
+    system: str | None
+    template: str | None
+    profile: Path | None
+
+    def identity(self) -> dict[str, object]:
+        """All that can change a result, as far as it is known before the model loads."""
+        stored = self.profile / "profile.json" if self.profile else None
+        profile = read_text(stored) if stored and stored.is_file() else None
+        model = os.path.realpath(self.model) if os.path.isdir(self.model) else self.model  # noqa: PTH112
+        return {
+            "model": model,
+            "dtype": self.dtype,
+            "prompt": [self.system, template_text(self.template)],
+            "profile": profile,
+        }
+
+    def load(self) -> "Tracer":
+        from headtrace.answering.tracer import Tracer
+
+        quiet_transformers()
+        given: dict[str, Any] = vars(self) | {"template": template_text(self.template)}
+        return Tracer.from_pretrained(**given)
 
 
 def one_model(argument: str | None, option: str | None) -> str:

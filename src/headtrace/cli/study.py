@@ -121,6 +121,48 @@ def competition(
     _show(out, introduction(results), sections(results), parts)
 
 
+@study.command()
+def focus(
+    out: _Out,
+    data: Annotated[
+        list[Path] | None,
+        Option(
+            help="Questions with a gold passage among distractors, or a HELMET task. Can be repeated. "
+            "By default, a small built-in set.",
+            metavar="ROWS",
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(help="heads, reweight, directions or helmet. Can be repeated.", metavar="PART"),
+    ] = None,
+    limit: Annotated[
+        int, Option(min=2, help="Held-out questions. Sweeps and HELMET tasks get a quarter.", metavar="N")
+    ] = 200,
+    passages: Annotated[int, Option(min=2, help="For each question, with the gold one.")] = 6,
+    context_tokens: Annotated[
+        int | None, Option(min=128, help="For helmet. 2048, or a smaller window.")
+    ] = None,
+    rows: Annotated[
+        Literal["answer", "all"], Option(help="Where edits act. all is the paper's, and slower.")
+    ] = "answer",
+    model: options.ModelName = DEFAULT_MODEL,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+) -> None:
+    """The heads that let a model be distracted, and how to turn them. An interrupted run resumes."""
+    from headtrace.studies.focus import load_material, prepare
+    from headtrace.studies.focus.sections import introduction, sections
+    from headtrace.studies.focus.study import PARTS, run_study
+
+    parts, material = _parts(only, PARTS), load_material(data or ())
+    loaded = _model_for(out, model, device, dtype)
+    with progress_display() as progress:
+        bench = prepare(loaded, material, limit=limit, passages=passages, rows=rows, progress=progress)
+        results = run_study(bench, out, parts, context_tokens or min(2048, loaded.window or 2048))
+    _show(out, introduction(results), sections(results), parts)
+
+
 def _parts(only: list[str] | None, known: Collection[str]) -> list[str]:
     parts = [name.strip() for names in only or known for name in names.split(",")]
     if unknown := [name for name in parts if name not in known]:

@@ -122,7 +122,9 @@ def _document(item: Any) -> Any:
     if not isinstance(item, dict):
         return _as_text(item) if isinstance(item, int | float) else item
     own = item["node"] if isinstance(item.get("node"), dict) else item  # LlamaIndex
-    about = next((own[key] for key in ("metadata", "meta") if isinstance(own.get(key), dict)), {})
+    about: dict[str, Any] = next(
+        (own[key] for key in ("metadata", "meta") if isinstance(own.get(key), dict)), {}
+    )
     fields = {bare(key): value for key, value in {**about, **own}.items() if value is not None}
     text = next((fields[key] for key in _TEXT_KEYS if key in fields), None)
     if text is None:

@@ -1,0 +1,94 @@
+"""headtrace serve"""
+
+import logging
+import signal
+import socket
+from typing import Annotated
+
+from typer import Option
+
+from headtrace.cli import options
+from headtrace.cli.console import complain
+from headtrace.defaults import DEFAULT_MODEL
+from headtrace.errors import InputError, needs_extra
+
+_GRACE_SECONDS = 30  # for running requests, at shutdown
+
+
+def serve(
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.", metavar="N")] = 8000,
+    host: Annotated[
+        str, Option(help="The address to listen on. Any but loopback needs a key.")
+    ] = "127.0.0.1",
+    api_key: Annotated[
+        str | None,
+        Option(envvar="HEADTRACE_API_KEY", help="Clients must send it as a bearer token.", metavar="KEY"),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(help="A name by which clients reach the server. Can be repeated.", metavar="NAME"),
+    ] = None,
+    workers: Annotated[int, Option(min=1, help="Requests that the model works on at once.")] = 1,
+    queue: Annotated[int, Option(min=0, help="Requests that may wait. More get 429.")] = 16,
+    max_body_mib: Annotated[int, Option(min=1, help="The largest request.")] = 8,
+    max_prompt_tokens: Annotated[
+        int, Option(min=1, help="The longest prompt, if the window holds it.")
+    ] = 32_768,
+    max_new_tokens: Annotated[
+        int, Option(min=1, help="The longest answer that a request may ask for.")
+    ] = 1024,
+    citation_markers: Annotated[
+        bool, Option("--citation-markers", help="Put [n] in answers by default.")
+    ] = False,
+    system: options.System = None,
+    template: options.Template = None,
+    profile: options.ProfileFolder = None,
+    model: options.ModelName = DEFAULT_MODEL,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+) -> None:
+    """Start the OpenAI-compatible API and the web page."""
+    with needs_extra("server", "headtrace serve"):
+        import uvicorn
+    from headtrace.server import Settings, create_app
+    from headtrace.server.settings import is_loopback
+
+    if not api_key and not is_loopback(host):
+        raise InputError(
+            f"Other machines can reach {host!r}, so it needs a key. Set HEADTRACE_API_KEY, or add --api-key."
+        )
+    settings = Settings(
+        api_key=api_key or None,
+        allowed_hosts=[host, *(allow_host or ())],
+        workers=workers,
+        queue=queue,
+        max_body_bytes=max_body_mib * 2**20,
+        max_prompt_tokens=max_prompt_tokens,
+        max_new_tokens=max_new_tokens,
+        citation_markers=citation_markers,
+    )
+    with _bound(host, port) as listener:  # before the model loads, which is slow
+        app = create_app(
+            options.TracerOptions(model, device, dtype, system, template, profile).load(), settings
+        )
+        # uvicorn raises a signal again after shutting down. By then that is a clean end.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        listener.listen()
+        shown = f"[{host}]" if ":" in host else host
+        complain("Serving", f"http://{shown}:{listener.getsockname()[1]}")
+        config = uvicorn.Config(app, log_level=logging.WARNING, timeout_graceful_shutdown=_GRACE_SECONDS)
+        uvicorn.Server(config).run([listener])
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Give another --port or --host."
+        ) from error
+    return listener

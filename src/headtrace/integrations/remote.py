@@ -1,0 +1,78 @@
+"""A tracer that is a `headtrace serve` somewhere else. It needs no torch."""
+
+import json
+import os
+import urllib.error
+import urllib.request
+from collections.abc import Iterable
+from typing import Any
+
+from headtrace.errors import HeadtraceError, InputError, PromptTooLongError
+from headtrace.results import RankedDocument, Result
+from headtrace.text.documents import Document, DocumentLike, as_documents
+
+_OPTIONS = ("strength", "require_context", "temperature", "top_p", "seed")
+
+
+class RemoteTracer:
+    """`ask`, `trace` and `rerank` as on a `Tracer`. The key is by default `$HEADTRACE_API_KEY`."""
+
+    def __init__(self, url: str, api_key: str | None = None, timeout: float = 600) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise InputError(f"{url!r} is not a server's address. Write it as in http://127.0.0.1:8000.")
+        self._url, self._timeout = url.rstrip("/").removesuffix("/v1"), timeout
+        self._key = api_key or os.environ.get("HEADTRACE_API_KEY")
+
+    def ask(
+        self,
+        question: str,
+        documents: Iterable[DocumentLike],
+        max_new_tokens: int = 128,
+        trust: str | None = None,
+        focus: Any = False,
+        **options: Any,
+    ) -> Result:
+        if unknown := [name for name in options if name not in _OPTIONS]:
+            raise InputError(f"A server does not take {unknown[0]}. It takes: {', '.join(_OPTIONS)}.")
+        given, messages = as_documents(documents), [{"role": "user", "content": question}]
+        body = {"messages": messages, "max_tokens": max_new_tokens, "trust": trust, "focus": focus} | options
+        reply = self._post("/v1/chat/completions", body, given)
+        return Result.model_validate(reply["choices"][0]["message"]["provenance"])._showing(given)
+
+    def trace(
+        self, question: str, documents: Iterable[DocumentLike], answer: str, *, verify: bool = False
+    ) -> Result:
+        given = as_documents(documents)
+        reply = self._post("/v1/trace", {"question": question, "answer": answer, "verify": verify}, given)
+        return Result.model_validate(reply)._showing(given)
+
+    def rerank(self, question: str, documents: Iterable[DocumentLike]) -> list[RankedDocument]:
+        given = as_documents(documents)
+        return [
+            RankedDocument(index=one["index"], id=given[one["index"]].id, relevance=one["relevance_score"])
+            for one in self._post("/v1/rerank", {"query": question}, given)["results"]
+        ]
+
+    def _post(self, path: str, body: dict[str, Any], documents: tuple[Document, ...]) -> Any:
+        content = json.dumps(body | {"documents": list(map(vars, documents))}).encode()
+        request = urllib.request.Request(self._url + path, content, {"Content-Type": "application/json"})
+        if self._key:
+            request.add_unredirected_header("Authorization", f"Bearer {self._key}")
+        try:
+            with urllib.request.urlopen(request, timeout=self._timeout) as response:
+                return json.load(response)
+        except urllib.error.HTTPError as error:
+            raise _refused(error) from None
+        except (OSError, ValueError) as error:
+            raise HeadtraceError(
+                f"No answer from {self._url}: {error}. Is headtrace serve running there?"
+            ) from error
+
+
+def _refused(error: urllib.error.HTTPError) -> HeadtraceError:
+    try:
+        fault = json.load(error)["error"]
+        kind = PromptTooLongError if fault["code"] == "context_length_exceeded" else InputError
+        return (kind if error.code in (400, 413) else HeadtraceError)(fault["message"])
+    except (ValueError, KeyError, TypeError):
+        return HeadtraceError(f"{error.url} answered {error.code}. Is that a headtrace server?")

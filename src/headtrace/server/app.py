@@ -1,0 +1,187 @@
+"""The routes."""
+
+import json
+import time
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import HTMLResponse, StreamingResponse
+
+from headtrace.answering.tracer import Tracer
+from headtrace.server import page
+from headtrace.server.answering import Answerer
+from headtrace.server.completions import complete
+from headtrace.server.conversation import Conversation
+from headtrace.server.guard import Guard
+from headtrace.server.metrics import Metrics
+from headtrace.server.refusals import Refusal, invalid, json_response, refusal_of
+from headtrace.server.settings import Settings
+from headtrace.server.wire import ChatRequest, RerankRequest, TraceRequest
+from headtrace.server.work import Channel, WorkQueue
+from headtrace.text.documents import check_text
+
+Body = TypeVar("Body", bound=BaseModel)
+Work = Callable[[Channel], None]
+_GONE = 499  # for metrics: the client left
+_PAGE_HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff"}
+
+
+def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
+    """An ASGI application around one tracer. Without `settings.api_key`, serve it on loopback only."""
+    settings = settings or Settings()
+    queue, answerer = WorkQueue(settings.workers, settings.queue), Answerer(tracer, settings)
+    metrics, started = Metrics(lambda: queue.taken), int(time.time())
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        queue.close()
+
+    app = FastAPI(openapi_url=None, lifespan=lifespan)  # its own pages would load scripts from the network
+    app.add_middleware(Guard, settings=settings)
+
+    @app.exception_handler(HTTPException)
+    def no_route(request: Request, error: HTTPException) -> Response:
+        message = f"There is no route {request.method} {request.url.path}."
+        return Refusal(error.status_code, message, "no_route", headers=dict(error.headers or {})).response()
+
+    def post(path: str, plan: Callable[[bytes, Request], tuple[Work, bool]]) -> None:
+        """`plan` gives the work for a body, and whether to stream what that sends."""
+
+        async def route(request: Request) -> Response:
+            begun = time.monotonic()
+
+            def note(status: int) -> None:
+                metrics.requests.labels(path, status).inc()
+                metrics.seconds.labels(path).observe(time.monotonic() - begun)
+
+            try:
+                work, streams = plan(await _body(request, settings.max_body_bytes), request)
+                events = queue.events(request, work)
+                if streams:
+                    # Until the first event, a failure can still have its own status.
+                    stream = _stream(await anext(events), events, note)
+                    return StreamingResponse(
+                        stream, media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
+                    )
+                (whole,) = [event async for event in events]
+                response = json_response(whole)
+            except ClientDisconnect:
+                response = Response(status_code=_GONE)
+            except Exception as error:
+                response = refusal_of(error).response()
+            note(response.status_code)
+            return response
+
+        app.post(path)(route)
+
+    def chat(content: bytes, _: Request) -> tuple[Work, bool]:
+        body = _parsed(ChatRequest, content)
+        return partial(complete, answerer, body, metrics.count), body.stream
+
+    def trace(body: TraceRequest, channel: Channel) -> None:
+        answerer.turn(
+            Conversation(None, (), body.question, body.documents),
+            answer=check_text(body.answer, "The answer"),
+        )
+        result = tracer.trace(body.question, body.documents, body.answer, verify=body.verify)
+        metrics.count(result)
+        channel.send(result.model_dump(mode="json"))
+
+    post("/v1/chat/completions", chat)
+    post("/v1/trace", lambda content, _: (partial(trace, _parsed(TraceRequest, content)), False))
+    for path in ("/rerank", "/v1/rerank", "/v2/rerank"):
+        post(path, lambda content, _: (partial(_rerank, answerer, _parsed(RerankRequest, content)), False))
+    post(
+        "/page/answer",
+        lambda content, _: (
+            partial(page.answer, answerer, _parsed(ChatRequest, content), metrics.count),
+            True,
+        ),
+    )
+    post(
+        "/page/document",
+        lambda content, request: (
+            partial(page.document, content, request.query_params.get("name", "")),
+            False,
+        ),
+    )
+
+    @app.get("/")
+    async def home() -> Response:
+        return HTMLResponse(page.home(tracer.model.name), headers=_PAGE_HEADERS)
+
+    @app.get("/health")
+    async def health() -> Response:
+        return json_response({"status": "ok"})
+
+    @app.get("/v1/models")
+    async def models() -> Response:
+        model = {"id": tracer.model.name, "object": "model", "created": started, "owned_by": "headtrace"}
+        return json_response({"object": "list", "data": [model]})
+
+    @app.get("/metrics")
+    async def measured() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    content = bytearray()
+    async for chunk in request.stream():
+        content += chunk
+        if len(content) > limit:
+            raise Refusal(
+                413, f"The body is larger than the limit of {limit:,} bytes. Send less.", "body_too_large"
+            )
+    return bytes(content)
+
+
+def _parsed(shape: type[Body], content: bytes) -> Body:
+    try:
+        return shape.model_validate_json(content)
+    except ValidationError as error:
+        raise invalid(error) from None
+
+
+async def _stream(first: Any, rest: AsyncGenerator[Any], note: Callable[[int], None]) -> AsyncIterator[str]:
+    status = _GONE
+    try:
+        async with aclosing(rest):
+            yield f"data: {json.dumps(first)}\n\n"
+            async for event in rest:
+                yield f"data: {json.dumps(event)}\n\n"
+        status = 200
+        yield "data: [DONE]\n\n"
+    except ClientDisconnect:
+        pass
+    except Exception as error:
+        # A stream that merely closed would pass for a whole answer.
+        refusal = refusal_of(error)
+        status = refusal.status
+        yield f"data: {json.dumps(refusal.body)}\n\n"
+    finally:
+        note(status)
+
+
+def _rerank(answerer: Answerer, body: RerankRequest, channel: Channel) -> None:
+    tokens = len(answerer.turn(Conversation(None, (), body.query, body.documents)).prompt.ids)
+    results = [
+        {
+            "index": one.index,
+            "relevance_score": one.relevance,
+            "document": {"text": body.documents[one.index].text},
+        }
+        for one in answerer.tracer.rerank(body.query, body.documents)[: body.top_n]
+    ]
+    about = {"id": f"rerank-{uuid.uuid4().hex}", "model": answerer.tracer.model.name}
+    channel.send(about | {"usage": {"total_tokens": tokens}, "results": results})

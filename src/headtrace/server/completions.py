@@ -1,0 +1,121 @@
+"""Chat completions in OpenAI's format. A whole message is its stream's deltas, joined."""
+
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from headtrace.results import Claim, Result
+from headtrace.server.answering import Answerer
+from headtrace.server.wire import ChatRequest
+from headtrace.server.work import Channel
+
+Delta = dict[str, Any]
+
+
+class _Deltas:
+    """Turns one answer into deltas. Entries of lists carry an `index`, by which clients join them."""
+
+    def __init__(self, send: Callable[[Delta], None], markers: bool) -> None:
+        self._send, self._markers = send, markers
+        self._sent = self._judged = 0  # characters of the answer
+        self._added = self._spans = self._links = 0  # characters of markers, spans and annotations so far
+
+    def grew(self, text: str) -> None:
+        # With markers, a sentence waits for its own: its end shows only once the next has begun.
+        self._write(text, self._sent if self._markers else len(text))
+
+    def judged(self, result: Result, end: int) -> None:
+        for claim in result.claims():
+            if self._judged < claim.end <= end:
+                self._write(result.answer, claim.end)
+                self._close(result, claim)
+
+    def finish(self, result: Result) -> None:
+        self.judged(result, len(result.answer))
+        self._write(result.answer, len(result.answer))
+        self._send(
+            {
+                "provenance": result.model_dump(mode="json")
+                | {"spans": self._new_spans(result, len(result.answer))}
+            }
+        )
+
+    def _write(self, text: str, end: int) -> None:
+        if end > self._sent:
+            self._send({"content": text[self._sent : end]})
+            self._sent = end
+
+    def _close(self, result: Result, claim: Claim) -> None:
+        cited, links = sorted({one.document for one in claim.citations}), []
+        for document in (result._texts[at] for at in cited):
+            if document.url:
+                place = {"start_index": claim.start + self._added, "end_index": claim.end + self._added}
+                link = place | {"title": document.title or document.url, "url": document.url}
+                links.append({"index": self._links, "type": "url_citation", "url_citation": link})
+                self._links += 1
+        marker = " " + "".join(f"[{at + 1}]" for at in cited) if cited and self._markers else ""
+        self._added += len(marker)
+        spans = self._new_spans(result, claim.end)
+        delta = {"content": marker, "annotations": links, "provenance": spans and {"spans": spans}}
+        if delta := {key: value for key, value in delta.items() if value}:
+            self._send(delta)
+
+    def _new_spans(self, result: Result, end: int) -> list[dict[str, Any]]:
+        spans = [span for span in result.spans if self._judged <= span.start < end]
+        first, self._spans, self._judged = (
+            self._spans,
+            self._spans + len(spans),
+            max([end, *(one.end for one in spans)]),
+        )
+        return [{"index": at} | span.model_dump(mode="json") for at, span in enumerate(spans, first)]
+
+
+def complete(
+    answerer: Answerer, body: ChatRequest, count: Callable[[Result], None], channel: Channel
+) -> None:
+    """Send each chunk of a stream or, for a plain request, one whole completion."""
+    about = {
+        "id": f"chatcmpl-{uuid.uuid4().hex}",
+        "created": int(time.time()),
+        "model": answerer.tracer.model.name,
+    }
+    markers = answerer.settings.citation_markers if body.citation_markers is None else body.citation_markers
+    choices, written = [], 0
+
+    def send(choices: list[dict[str, Any]], **more: Any) -> None:
+        kind = "chat.completion.chunk" if body.stream else "chat.completion"
+        channel.send(about | {"object": kind, "choices": choices} | more)
+
+    for index in range(body.n):
+        said: list[Delta] = []
+
+        def add(
+            delta: Delta, reason: str | None = None, index: int = index, said: list[Delta] = said
+        ) -> None:
+            if body.stream:
+                opening = {} if said else {"role": "assistant", "content": ""}
+                send([{"index": index, "delta": opening | delta, "finish_reason": reason}])
+            said.append(delta)
+
+        deltas = _Deltas(add, markers)
+        turn, response = answerer.answer(body, index, channel, deltas if body.stream else None)
+        deltas.finish(response.result)
+        add({}, reason := "length" if response.is_cut_short else "stop")
+        count(response.result)
+        written += len(response.draft.answer.ids)
+        choices.append({"index": index, "message": _message(said, response.result), "finish_reason": reason})
+    read = len(turn.prompt.ids)
+    usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    if not body.stream or body.stream_options.include_usage:
+        send([] if body.stream else choices, usage=usage)
+
+
+def _message(deltas: list[Delta], result: Result) -> dict[str, Any]:
+    links = [link for delta in deltas for link in delta.get("annotations", ())]
+    return {
+        "role": "assistant",
+        "content": "".join(delta.get("content", "") for delta in deltas),
+        "annotations": [{key: value for key, value in link.items() if key != "index"} for link in links],
+        "provenance": result.model_dump(mode="json"),
+    }

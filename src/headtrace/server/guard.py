@@ -1,0 +1,47 @@
+"""Who may ask: checks on the Host, the Origin and the key, before any route."""
+
+import secrets
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from headtrace.server.refusals import Refusal
+from headtrace.server.settings import Settings, as_address, is_loopback
+
+_OPEN = ("/", "/health")  # they hold nothing of any request
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app, self._settings = app, settings
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = self._refusal(Headers(scope=scope), scope) if scope["type"] == "http" else None
+        await (refusal.response() if refusal else self._app)(scope, receive, send)
+
+    def _refusal(self, headers: Headers, scope: Scope) -> Refusal | None:
+        host, key = headers.get("host", "").lower(), self._settings.api_key
+        # A page elsewhere can point its own name at this machine, so names must be known.
+        if not self._knows(host):
+            return Refusal(
+                400, f"The server does not answer to {host!r}. Start it with --allow-host NAME.", "bad_host"
+            )
+        if (origin := headers.get("origin")) and origin.lower().partition("://")[2] != host:
+            return Refusal(403, "Pages of other sites may not call this server.", "bad_origin")
+        if key and scope["path"].removeprefix(scope.get("root_path", "")) not in _OPEN:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not secrets.compare_digest(
+                given.strip().encode("latin-1"), key.encode()
+            ):
+                message = "The API key is missing or wrong. Send it as: Authorization: Bearer KEY"
+                return Refusal(401, message, "invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
+        return None
+
+    def _knows(self, host: str) -> bool:
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+        except ValueError:
+            return False
+        is_named = name in (one.lower() for one in self._settings.allowed_hosts)
+        return is_named or is_loopback(name) or bool(self._settings.api_key and as_address(name))

@@ -1,0 +1,55 @@
+"""The page at `/`, and its two routes. All markup is made here, so the page never counts offsets."""
+
+import tomllib
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+
+from headtrace.answering.looking import looks
+from headtrace.results import Result
+from headtrace.results.html import filled, fragment, shell
+from headtrace.results.outline import Outline
+from headtrace.server.answering import Answerer
+from headtrace.server.wire import ChatRequest
+from headtrace.server.work import Channel
+from headtrace.text.files import document_from
+
+
+@cache
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+@cache
+def home(model: str) -> str:
+    body = filled(_asset("app.html"), model=model, examples=tomllib.loads(_asset("examples.toml"))["example"])
+    return shell("Ask", body, _asset("app.css"), _asset("app.js"), may_fetch=True)
+
+
+def document(content: bytes, name: str, channel: Channel) -> None:
+    """The text of a dropped file. `name` only says whether it is HTML."""
+    channel.send({"text": document_from(content, name).text})
+
+
+class _Growing:
+    """Sends the judged sentences as markup, and the text after them as it is."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel, self._end = channel, 0
+
+    def grew(self, text: str) -> None:
+        self._channel.send({"tail": text[self._end :]})
+
+    def judged(self, result: Result, end: int) -> None:
+        self._end = end
+        over = {"answer": result.answer[:end], "spans": [span for span in result.spans if span.end <= end]}
+        self._channel.send({"html": fragment(result.model_copy(update=over)), "tail": ""})
+
+
+def answer(answerer: Answerer, body: ChatRequest, count: Callable[[Result], None], channel: Channel) -> None:
+    turn, response = answerer.answer(body, 0, channel, _Growing(channel))
+    result = response.result
+    count(result)
+    by_span = [(span, looks(turn, response.draft, span)) for span in result.spans]
+    maps = filled(_asset("heads.html"), by_span=by_span, outline=Outline(result))
+    channel.send({"html": fragment(result) + maps, "tail": "", "cut": response.is_cut_short})

@@ -1,0 +1,55 @@
+"""Errors in the shape that OpenAI's clients read."""
+
+import json
+import logging
+from typing import Any
+
+from pydantic import ValidationError
+from starlette.responses import Response
+
+from headtrace.errors import HeadtraceError, PromptTooLongError
+
+_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
+
+
+class Refusal(Exception):
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        code: str,
+        param: str | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        kind = _TYPES.get(status, "invalid_request_error")
+        self.status, self.headers = status, headers
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+    def response(self) -> Response:
+        return json_response(self.body, self.status, self.headers)
+
+
+def json_response(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    # In ASCII, which can carry even a lone surrogate that a request brought.
+    return Response(json.dumps(body), status, headers, "application/json")
+
+
+def refusal_of(error: Exception) -> Refusal:
+    """Clients retry 429 and 5xx, so a request that can never work gets 400."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, PromptTooLongError):
+        # LangChain knows an overflow by these words.
+        return Refusal(400, f"The prompt is too long. {error}", "context_length_exceeded", "messages")
+    if isinstance(error, HeadtraceError):
+        return Refusal(400, str(error), "invalid_value")
+    logging.getLogger("headtrace.server").error("A request failed: %r", error, exc_info=error)
+    return Refusal(500, "The server failed on this request. Its log has the cause.", "internal_error")
+
+
+def invalid(error: ValidationError) -> Refusal:
+    fault = error.errors()[0]
+    param = ".".join(map(str, fault["loc"]))
+    cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    return Refusal(400, f"{param or 'The body'}: {cause}.", "invalid_value", param or None)

@@ -1,0 +1,31 @@
+"""What the person who runs the server decides. No request can change any of it."""
+
+import ipaddress
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    api_key: str | None = field(default=None, repr=False)
+    allowed_hosts: Sequence[
+        str
+    ] = ()  # names in the Host header, beside loopback and, with a key, any address
+    workers: int = 1  # requests that the model works on at once
+    queue: int = 16  # that may wait
+    max_body_bytes: int = 8 * 2**20
+    max_prompt_tokens: int = 32_768  # or the model's window, if that is smaller
+    max_new_tokens: int = 1024
+    citation_markers: bool = False  # for requests that do not say
+
+
+def as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def is_loopback(host: str) -> bool:
+    address = as_address(host)
+    return address.is_loopback if address else host.lower() == "localhost"

@@ -1,0 +1,95 @@
+"""A bounded queue before the model. Work runs in threads, and stops when its client leaves."""
+
+import asyncio
+import math
+import threading
+import time
+import traceback
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+
+from headtrace.server.refusals import Refusal
+
+_END = object()
+
+
+class Channel:
+    """From the working thread to its request."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.events: asyncio.Queue[Any] = asyncio.Queue()
+        self.abandoned = threading.Event()
+
+    def send(self, event: object) -> None:
+        with suppress(RuntimeError):  # the server has stopped
+            self._loop.call_soon_threadsafe(self.events.put_nowait, event)
+
+    def check(self) -> None:
+        """Call it often: it raises once nobody is waiting for the work."""
+        if self.abandoned.is_set():
+            raise ClientDisconnect
+
+
+class WorkQueue:
+    def __init__(self, workers: int, waiting: int) -> None:
+        self._threads = ThreadPoolExecutor(workers, "headtrace")
+        self._room, self._lock = workers + waiting, threading.Lock()
+        self._seconds = 1.0  # that recent requests took
+        self.taken = 0
+
+    async def events(self, request: Request, work: Callable[[Channel], None]) -> AsyncGenerator[Any]:
+        """What `work` sends, and then what it raises. The request's body must have been read."""
+        with self._lock:
+            if self.taken >= self._room:
+                wait = str(math.ceil(self._seconds))
+                raise Refusal(
+                    429,
+                    f"The queue is full. Try again in {wait} s.",
+                    "queue_full",
+                    headers={"Retry-After": wait},
+                )
+            self.taken += 1
+        channel = Channel()
+        future = self._threads.submit(self._run, work, channel)
+        future.add_done_callback(lambda _: self._release(channel))
+        watcher = asyncio.create_task(_watch(request, channel))
+        try:
+            while (event := await channel.events.get()) is not _END:
+                if isinstance(event, Exception):
+                    raise event
+                yield event
+        finally:
+            channel.abandoned.set()
+            watcher.cancel()
+            future.cancel()
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+
+    def _run(self, work: Callable[[Channel], None], channel: Channel) -> None:
+        started = time.monotonic()
+        try:
+            channel.check()
+            work(channel)
+        except Exception as error:
+            # Its frames hold the run's tensors, which would otherwise wait for the garbage collector.
+            traceback.clear_frames(error.__traceback__)
+            channel.send(error)
+        self._seconds += (time.monotonic() - started - self._seconds) / 4
+
+    def _release(self, channel: Channel) -> None:
+        with self._lock:
+            self.taken -= 1
+        channel.send(_END)
+
+
+async def _watch(request: Request, channel: Channel) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    channel.abandoned.set()
+    channel.send(ClientDisconnect())
