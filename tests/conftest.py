@@ -7,6 +7,7 @@ from tiny import tiny_module, tiny_tokenizer
 
 from headtrace import Tracer, calibrate
 
+os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "false"
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 CHROMIUM_FLAGS = [

@@ -8,9 +8,16 @@ import sys
 from pathlib import Path
 
 import pytest
+from serving import serving
+
+from headtrace import Tracer
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.real_model
+
+
+def examples(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))
 
 
 @pytest.mark.parametrize(
@@ -20,13 +27,26 @@ pytestmark = pytest.mark.real_model
         ("docs/usage.md", "memory The Velmor bridge opened in 1987."),
         ("docs/engine.md", "Apple"),
         ("docs/steering.md", "India. | unsteered"),
+        ("docs/focus.md", "['bridge', None]"),
         ("docs/competition.md", "[L10H7, L11H10]"),
     ],
 )
-def test_python_examples(page, printed, capsys):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    exec("\n".join(blocks), {"__name__": __name__})
+def test_python_examples(page, printed, capsys, monkeypatch, default_tracer):
+    monkeypatch.setattr(Tracer, "from_pretrained", lambda: default_tracer)  # loaded once for all pages
+    exec(examples(page), {"__name__": __name__})
     assert printed in capsys.readouterr().out
+
+
+def test_the_servers_examples(default_tracer, capsys):
+    with serving(default_tracer) as url:
+        exec(examples("docs/server.md").replace("http://127.0.0.1:8000", url), {"__name__": __name__})
+    assert capsys.readouterr().out.endswith("1987. [1]\ncontext\nbridge\nbridge\nbridge\n")
+
+
+def test_the_atlas_example_on_a_tiny_model(tiny_folder, capsys):
+    code = examples("docs/atlas.md").replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny_folder))
+    exec(code.replace("limit=24", "limit=1"), {"__name__": __name__})
+    assert "against_random" in capsys.readouterr().out
 
 
 def test_the_demo_shows_both_verdicts():

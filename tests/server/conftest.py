@@ -1,10 +1,6 @@
-import os
-
 import openai
 import pytest
 from serving import serving
-
-os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "false"
 
 
 @pytest.fixture(scope="session")
