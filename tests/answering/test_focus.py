@@ -122,3 +122,11 @@ def test_a_claim_that_joins_documents_cites_each(tiny_tracer):
         "Thanks.",
         [],
     )
+
+
+def test_more_documents_than_the_window_holds_are_all_ranked(tiny_tracer, monkeypatch):
+    monkeypatch.setattr(tiny_tracer.model, "window", 200)
+    ranked = tiny_tracer.rerank(QUESTION, [SOUP] * 6 + [BRIDGE])
+    assert (ranked[0].index, len(ranked)) == (6, 7)
+    with pytest.raises(InputError, match="window"):
+        tiny_tracer.rerank(QUESTION, [BRIDGE, SOUP * 9])

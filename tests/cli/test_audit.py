@@ -95,6 +95,10 @@ def test_it_resumes_from_any_byte(audit, tmp_path, monkeypatch, tiny_tracer):
     for size in (0, 1, 40, end, end + 1, end + 9, len(whole) - 1):
         (tmp_path / "out.jsonl").write_bytes(whole[:size])
         assert audit()[0] == 0 and (tmp_path / "out.jsonl").read_bytes() == whole
+    with monkeypatch.context() as other:
+        other.setattr(type(tiny_tracer.model), "precision", "bfloat16")
+        (tmp_path / "half.jsonl").write_bytes(whole[: end + 1])
+        assert "another profile or precision" in audit(out="half.jsonl")[2]
     monkeypatch.setattr(Tracer, "from_pretrained", None)  # a finished audit needs no model
     assert [audit("--fail-above", share)[0] for share in (0.3, 0.4)] == [3, 0]
 
@@ -118,6 +122,8 @@ def test_nothing_is_overwritten(audit, tmp_path):
     for message, (code, _, err) in refusals.items():
         assert code == 2 and message in err
     assert {path: path.read_bytes() for path in tmp_path.glob("*.jsonl")} == before
+    assert audit("--restart", "--model", tmp_path)[0] == 2
+    assert (tmp_path / "out.jsonl").read_bytes() == before[tmp_path / "out.jsonl"]
     write(tmp_path, MADE_UP)
     assert (audit()[0], audit("--restart")[0]) == (2, 0)
     assert [one.id for one in read_audit(tmp_path / "out.jsonl")] == [7]

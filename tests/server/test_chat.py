@@ -112,6 +112,7 @@ def test_history_is_in_the_prompt_as_text(chat, tiny_tracer, monkeypatch):
                 f"Answer it.\nQuery: {QUESTION}\nAnswer: ",
             )
         ],
+        [("user", f"{SOUP}\n\n{BRIDGE}\n\nQuestion: {QUESTION}\nAnswer:")],
         [("system", SOUP), ("user", BRIDGE), ("user", QUESTION)],
     ],
 )

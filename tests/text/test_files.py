@@ -104,3 +104,10 @@ def test_html_gives_what_a_browser_shows(tmp_path):
         "Bridges",
         "Velmor\n\nIt opened in 1987 & stands.\n\nLength | 412 m",
     )
+
+
+def test_html_keeps_its_facts_and_its_declared_encoding(tmp_path):
+    markup = '<meta charset="windows-1251">Мост: 10<sup>6</sup> <del>5</del>7'
+    markup += "<div hidden><div>a</div>b</div><pre>x\ny</pre>"
+    (tmp_path / "a.html").write_bytes(markup.encode("cp1251"))
+    assert read_documents([tmp_path])[0].text == "Мост: 10^6 7\n\nx\ny"

@@ -186,3 +186,43 @@ def test_exports_of_real_tools(shared_data):
     }
     assert found["ragchecker.json"][0] == 4 and found["deepeval.csv"][:2] == [2, 1]
     assert min(found["ragas-v01.csv"]) > 1
+
+
+def test_a_stray_quotation_mark_swallows_no_row(tmp_path):
+    (tmp_path / "rows").write_text('question,contexts\nq1,"open\nq2,b\nq3,c\n')
+    rows = list(stream_records(tmp_path / "rows"))
+    assert [(row.number, row.fields.get("question")) for row in rows] == [(2, None), (3, "q2"), (4, "q3")]
+    raw = b'question\tcontexts\nq1\t"Open\nq2\tHe is 6"\n'
+    assert logged(tmp_path, raw) == [("q1", ['"Open'], None), ("q2", ['He is 6"'], None)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "texts"),
+    [
+        ("Plan | Price\nBasic | 5", None),
+        ("if a || b", None),
+        ("[Document(metadata={'page': 1}, page_content='a'), Document(page_content='b')]", ["a", "b"]),
+        ('{"title": ["T", "U"], "sentences": [["a"], ["b"]]}', ["a", "b"]),
+    ],
+)
+def test_further_cells(cell, texts):
+    assert [one.text for one in logged_row({"query": "q", "contexts": cell}, {}).documents] == (
+        texts or [cell]
+    )
+
+
+def test_further_layouts(tmp_path):
+    row = {
+        "question": "Où «\xa0fermé\xa0» à côté, déjà, and where else is it?",
+        "docs": [{"text": "a"}, {"text": "b"}],
+    }
+    parts = {"response": [{"type": "text", "text": text} for text in ("One.", "Two.")]}
+    for content in (
+        json.dumps([row | parts] * 2, ensure_ascii=False)
+        .replace("[{", "[\n{")
+        .replace("}]", "}\n]")
+        .encode("cp1252"),
+        "\n".join([json.dumps({"data": row | parts})] * 2).encode(),
+        {"0": row | parts, "1": row | parts},
+    ):
+        assert logged(tmp_path, content) == [(row["question"], ["a", "b"], "One.\nTwo.")] * 2

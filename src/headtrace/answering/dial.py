@@ -1,6 +1,6 @@
 """The trust dial: where a draft took a span from the wrong side, put in the other side's and write on.
 
-No head is edited while an answer is written or judged, so verdicts on a steered answer are those of `trace`.
+No head is edited while an answer is judged, so verdicts on a steered answer are those of `trace`.
 """
 
 import math
@@ -13,6 +13,7 @@ import numpy as np
 from headtrace.answering.grounding import is_name_or_number, key_spans
 from headtrace.answering.turn import Draft, Turn
 from headtrace.engine import Head
+from headtrace.engine.edits import Stress
 from headtrace.errors import InputError
 from headtrace.mapping.features import ReadingFeatures
 from headtrace.mapping.pointing import attention_on, candidates
@@ -22,6 +23,7 @@ from headtrace.text.vocabulary import NEGATIONS, YES_OR_NO
 from headtrace.text.words import contains_words, find_words
 
 Trust = Literal["context", "memory"]
+_UNSTRESSED = 0.01
 _PLAIN_WORDS = 0.15  # how much less a plain word counts as the stand-in for a name or a number
 
 
@@ -112,6 +114,9 @@ class _Rewriter:
         row = len(prompt.ids) - 1 + draft.answer.tokens(span.start, span.end).start - recording.rows.start
         heads = [recording.heads.index(Head.parse(name)) for name in self.dial.heads]
         attention = attention_on(found, recording.patterns[heads, row]).mean(0)
+        for edit in self.turn.edits:
+            if isinstance(edit, Stress):  # what focus has set aside must not come back this way
+                attention *= [max(float(edit.shares[one.tokens.start]), _UNSTRESSED) for one in found]
         if is_name_or_number(span.text):
             attention *= [1 if is_name_or_number(one.text) else _PLAIN_WORDS for one in found]
         return found[int(np.argmax(attention))].text

@@ -16,6 +16,7 @@ from headtrace.text.prompt_format import document_span, title_span
 
 Focus = bool | Iterable[int | str | float | tuple[int | str, int, int]]
 HEADS, TAU = 20, 0.1  # the poster's
+_RELEVANT_FROM = 0.05
 _FORMS = (
     "True, or a list of document indices, ids, (document, start, end) spans, or a float for each document"
 )
@@ -41,11 +42,16 @@ def stressed_by_user(focus: object, documents: Sequence[Document]) -> list[Stres
             raise InputError(
                 f"focus has {len(items)} values. Give a finite score for each of {len(documents)} documents."
             )
-        return stressed_by_scores([item - min(items) for item in items], documents)
+        return _stressed_by_scores([item - min(items) for item in items], documents)
     return [part for item in items for part in _named(item, documents)]
 
 
-def stressed_by_scores(scores: Sequence[float], documents: Sequence[Document]) -> list[Stressed]:
+def stressed_by_heads(relevances: Sequence[float], documents: Sequence[Document]) -> list[Stressed]:
+    """Where no document seems to answer, the model is not pushed to copy from one."""
+    return _stressed_by_scores(relevances, documents) if max(relevances, default=0) >= _RELEVANT_FROM else []
+
+
+def _stressed_by_scores(scores: Sequence[float], documents: Sequence[Document]) -> list[Stressed]:
     """Scores of 0 or more. Where they prefer no document to another, nothing is stressed."""
     read = {at: score for at, score in enumerate(scores) if documents[at].text.strip()}
     if len(set(read.values())) < 2:
@@ -88,7 +94,7 @@ def stress_edits(prompt: Prompt, profile: Profile, parts: Sequence[Stressed]) ->
         is_whole = (start, end) == (0, last - first)
         low = prompt.spans.get(title_span(document), (first,))[0] if is_whole else first + start
         tokens = prompt.tokens(low, first + end)
-        shares[tokens.start : tokens.stop].clamp_(min=weight)
+        shares[max(tokens.start, 1) : tokens.stop].clamp_(min=weight)  # idle heads rest on the first token
     heads, rows = profile.summary.contextual_heads[:HEADS], slice(len(prompt.ids) - 1, None)
     return [Stress(heads, shares, TAU, rows=rows)] if shares.any() else []
 

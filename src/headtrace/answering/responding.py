@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from headtrace.answering.dial import Trust, check_trust, steer
-from headtrace.answering.focus import Stressed, direction_edits, stress_edits, stressed_by_scores
+from headtrace.answering.focus import Stressed, direction_edits, stress_edits, stressed_by_heads
 from headtrace.answering.grounding import rests_on_memory, withheld
 from headtrace.answering.turn import Draft, Turn
 from headtrace.answering.verification import verified
@@ -42,7 +42,7 @@ def respond(turn: Turn, controls: Controls) -> Response:
     dial = dial_of(turn.profile, model, turn.reader.prompt_format) if trust else None
     model._check_budget(turn.prompt, turn.max_new_tokens)  # before any of it is read
     if controls.focus is True:
-        parts = stressed_by_scores([one.relevance for one in turn.read(()).result.documents], turn.documents)
+        parts = stressed_by_heads([one.relevance for one in turn.read(()).result.documents], turn.documents)
         # With one document there is no distractor, and the answer is left as it is.
         turn.edits = stress_edits(turn.prompt, turn.profile, parts) + (
             direction_edits(turn.prompt, turn.profile) if parts else []

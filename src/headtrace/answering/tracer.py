@@ -18,11 +18,11 @@ from headtrace.answering.verification import verified
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.engine import Model
 from headtrace.engine.loading import load
-from headtrace.errors import InputError
+from headtrace.errors import InputError, PromptTooLongError
 from headtrace.mapping.profile_store import find_profile
 from headtrace.mapping.reader import Reader
 from headtrace.results import RankedDocument, Result
-from headtrace.text.documents import DocumentLike, as_documents, check_text
+from headtrace.text.documents import Document, DocumentLike, as_documents, check_text
 from headtrace.text.exchange import Exchange
 from headtrace.text.prompt_format import PromptFormat
 
@@ -142,10 +142,22 @@ class Tracer:
         return build_result(self.model.name, reading, self._profile.judge, self._profile.summary.thresholds)
 
     def rerank(self, question: str, documents: Iterable[DocumentLike]) -> list[RankedDocument]:
-        """All documents, best first, from one pass. The scores are the `relevance` of `ask` and `trace`."""
-        scored = self.trace(question, documents, "").documents
-        ranked = sorted(scored, key=lambda one: -one.relevance)
-        return [RankedDocument(index=one.index, id=one.id, relevance=one.relevance) for one in ranked]
+        """All documents, best first, with the `relevance` of `ask` and `trace`.
+
+        It takes one pass. Documents that together pass the window are scored in groups that fit.
+        """
+        given = as_documents(documents)
+        scored = enumerate(zip(given, self._relevances(question, given), strict=True))
+        ranked = [RankedDocument(index=at, id=one.id, relevance=score) for at, (one, score) in scored]
+        return sorted(ranked, key=lambda one: -one.relevance)
+
+    def _relevances(self, question: str, documents: tuple[Document, ...]) -> list[float]:
+        try:
+            return [one.relevance for one in self.trace(question, documents, "").documents]
+        except PromptTooLongError:
+            if not (half := len(documents) // 2):
+                raise
+        return self._relevances(question, documents[:half]) + self._relevances(question, documents[half:])
 
     def render(self, question: str, documents: Iterable[DocumentLike]) -> str:
         """The exact text that the model reads."""

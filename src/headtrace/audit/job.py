@@ -4,10 +4,11 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,7 @@ from headtrace.audit.record import AuditRecord
 from headtrace.audit.storage import SUFFIXES, TABLES, is_torn, read_audit, write_table
 from headtrace.batch.parallel import Cluster, map_rows
 from headtrace.batch.resumable import check_writable, replacing
-from headtrace.errors import InputError
+from headtrace.errors import InputError, first_line
 from headtrace.text.rows import RawRow, stream_records
 from headtrace.text.rows.columns import Columns, column_of, expanded, logged_row, row_id
 from headtrace.text.rows.names import NAMES
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from headtrace.answering.tracer import Tracer
 
 _SAMPLED = 100  # rows; if none of them can be used, the fault is the file's
+_CANNOT_RESUME = "so it cannot be resumed. Give another --out, or add --restart to replace it."
 _SYNCED_EVERY = 50  # records
 
 
@@ -65,18 +67,16 @@ class Audit:
         total, lock = sum(1 for _ in self.raw_rows()), self.out.with_name(f".{self.out.name}.lock")
         try:
             with FileLock(lock, timeout=0):
-                done = self._resume(restart)
+                first = self._first_record(restart)
+                done = 0 if restart else self._resume()
                 progress("Auditing", min(done, total), total)
                 rows = islice(enumerate(self.raw_rows(), 1), done, None)
-                with self.journal.open("a", encoding="ascii", newline="\n") as journal:
-                    for number, line in enumerate(
-                        map_rows(partial(_worker, self, self.digest), rows, cluster), done + 1
-                    ):
-                        journal.write(line + "\n")
-                        journal.flush()
-                        if number % _SYNCED_EVERY == 0:
-                            os.fsync(journal.fileno())
-                        progress("Auditing", number, total)
+                with closing(map_rows(partial(_worker, self, self.digest), rows, cluster)) as records:
+                    for line in islice(
+                        records, 1
+                    ):  # nothing is touched until the model has shown that it works
+                        self._admit(AuditRecord.from_json(line, "A record"), first, restart)
+                        self._append(chain([line], records), done, partial(progress, "Auditing"), total)
                 if self.journal != self.out:
                     write_table(read_audit(self.journal), self.out)
                     self.journal.unlink()
@@ -111,25 +111,41 @@ class Audit:
             return
         raise InputError(causes[0])
 
-    def _resume(self, restart: bool) -> int:
-        """Bring the journal to a whole record, and count those."""
-        earlier = [
-            path for path in dict.fromkeys([self.journal, self.out]) if path.exists() and path.stat().st_size
-        ]
-        for path in earlier:
+    def _first_record(self, restart: bool) -> AuditRecord | None:
+        """Of an earlier run. A file that this audit may not go on with is refused."""
+        first = None
+        for path in (path for path in (self.out, self.journal) if path.exists() and path.stat().st_size):
             try:
-                first = next(read_audit(path), None)
+                first = next(read_audit(path), first)
             except InputError as error:
                 raise InputError(f"{error} It is left as it is: give another --out.") from None
             if first and first.run != self.digest and not restart:
-                raise InputError(
-                    f"{path} is from other input or settings, so it cannot be resumed. Give another --out, "
-                    "or add --restart to replace it."
-                )
+                raise InputError(f"{path} is from other input or settings, {_CANNOT_RESUME}")
+        return first
+
+    def _admit(self, new: AuditRecord, first: AuditRecord | None, restart: bool) -> None:
         if restart:
-            for path in earlier:
-                path.unlink()
-        elif earlier == [self.out] != [self.journal]:
+            self.out.unlink(missing_ok=True)
+            self.journal.unlink(missing_ok=True)
+        elif first and first.judge != new.judge:
+            raise InputError(f"{self.out} was begun with another profile or precision, {_CANNOT_RESUME}")
+
+    def _append(
+        self, lines: Iterable[str], done: int, progress: Callable[[int, int], None], total: int
+    ) -> None:
+        with self.journal.open("a", encoding="ascii", newline="\n") as journal:
+            for number, line in enumerate(lines, done + 1):
+                journal.write(line + "\n")
+                journal.flush()
+                if number % _SYNCED_EVERY == 0:
+                    os.fsync(journal.fileno())
+                progress(number, total)
+
+    def _resume(self) -> int:
+        """Bring the journal to a whole record, and count those."""
+        if not self.journal.exists():
+            if not self.out.exists() or not self.out.stat().st_size:
+                return 0
             with (
                 replacing(self.journal) as scratch,
                 scratch.open("w", encoding="ascii", newline="\n") as file,
@@ -157,13 +173,14 @@ def _fields(row: RawRow) -> dict[str, object]:
 
 def _worker(audit: Audit, digest: str) -> Callable[[tuple[int, RawRow]], str]:
     tracer = audit.load_tracer()
+    judge = hashlib.sha256(
+        (tracer._profile.summary.model_dump_json() + tracer.model.precision).encode()
+    ).hexdigest()[:8]
 
     def work(numbered: tuple[int, RawRow]) -> str:
-        import torch
-
         place, row = numbered
         named = row_id(row.fields, audit.columns)
-        record = partial(AuditRecord, digest, place if named is None else named, row.number)
+        record = partial(AuditRecord, digest, judge, place if named is None else named, row.number)
         try:
             one = logged_row(_fields(row), audit.columns)
             if one.answer is None:
@@ -174,8 +191,9 @@ def _worker(audit: Audit, digest: str) -> Callable[[tuple[int, RawRow]], str]:
                 result = tracer.trace(
                     one.question, one.documents, one.answer, top_k=audit.top_k, verify=audit.verify
                 )
-        except (InputError, torch.OutOfMemoryError) as error:
-            return record(error=f"{row.unit.capitalize()} {row.number}: {error}").to_json()
+        except Exception as error:  # such as too little memory: one row must not stop every later run
+            cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}"
+            return record(error=f"{row.unit.capitalize()} {row.number}: {cause}").to_json()
         return record(result, one.answer is None).to_json()
 
     return work

@@ -15,6 +15,7 @@ class AuditRecord:
     """It has a `result` or an `error`. In JSON, the result's fields stand beside the others."""
 
     run: str  # a digest of the input and the settings
+    judge: str  # a digest of the profile and the precision, which show only once the model has loaded
     id: str | int  # the row's own or, without one, its place among the rows, from 1
     line: int  # in the input; for formats without lines, the row's number
     result: Result | None = None
@@ -26,6 +27,7 @@ class AuditRecord:
         fields: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "run": self.run,
+            "judge": self.judge,
             "id": self.id,
             "line": self.line,
         }
@@ -41,6 +43,7 @@ class AuditRecord:
                 result = None if "error" in fields else Result.model_validate(fields)
                 return cls(
                     fields["run"],
+                    fields["judge"],
                     fields["id"],
                     fields["line"],
                     result,

@@ -3,11 +3,12 @@
 import logging
 import os
 import pickle
+import site
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from headtrace.errors import HeadtraceError, InputError, first_line, needs_extra
 Row = TypeVar("Row")
 Done = TypeVar("Done")
 LOCAL = "local"
-_BLOCK = 4  # rows; a worker that dies loses at most a few blocks, which Ray runs again
+_FIRST_BLOCK, _LARGEST_BLOCK = 4, 64  # rows: a short job reaches every worker, and a long one has few blocks
 _CORES_PER_WORKER = 4
 
 
@@ -28,7 +29,7 @@ class Cluster:
 
 def map_rows(
     make_worker: Callable[[], Callable[[Row], Done]], rows: Iterable[Row], cluster: Cluster | None = None
-) -> Iterator[Done]:
+) -> Generator[Done]:
     """`make_worker` runs once in each process, and only if there is a row. For Ray, it must pickle."""
     waiting = iter(rows)
     for first in waiting:
@@ -65,11 +66,17 @@ def _on_ray(make_worker: Callable[[], Any], rows: Iterator[Any], cluster: Cluste
         workers = cluster.workers or gpus or max(1, cores // _CORES_PER_WORKER)
         if workers > min(cores, gpus or cores):
             raise InputError(f"The cluster has {cores} cores and {gpus} GPUs: too few for {workers} workers.")
+        nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+        # The most cores that let every worker fit on some node.
+        each = max(
+            size for size in range(1, _CORES_PER_WORKER + 1) if sum(own // size for own in nodes) >= workers
+        )
         context = ray.data.DataContext.get_current()
         context.execution_options.preserve_order, context.enable_progress_bars = True, False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         # Blocks go to Ray's object store, which spills to disk, so this process holds few rows at a time.
-        blocks = iter(lambda: list(map(pickle.dumps, islice(rows, _BLOCK))), [])
+        sizes = (min(_FIRST_BLOCK + number // 16, _LARGEST_BLOCK) for number in count())
+        blocks = iter(lambda: list(map(pickle.dumps, islice(rows, next(sizes)))), [])
         done = ray.data.from_arrow_refs(
             [ray.put(pyarrow.table({"row": block})) for block in blocks]
         ).map_batches(
@@ -78,7 +85,7 @@ def _on_ray(make_worker: Callable[[], Any], rows: Iterator[Any], cluster: Cluste
             compute=ray.data.ActorPoolStrategy(size=workers),
             batch_size=None,
             batch_format="pyarrow",
-            num_cpus=1 if gpus else min(_CORES_PER_WORKER, cores // workers),
+            num_cpus=1 if gpus else each,
             num_gpus=min(gpus, 1),
         )
         for batch in done.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
@@ -118,6 +125,7 @@ def _connected(address: str) -> Iterator[Any]:
 def _offline_home(folder: Path) -> Iterator[None]:
     """A new cluster asks the clouds' metadata services where it is, unless its home has this file."""
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())  # which is otherwise found from the home
     home = os.environ.get("HOME")
     os.environ["HOME"] = str(folder)
     try:

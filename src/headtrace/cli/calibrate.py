@@ -10,7 +10,7 @@ from rich.text import Text
 from typer import Option
 
 from headtrace.cli import options
-from headtrace.cli.console import progress_display
+from headtrace.cli.console import complain, progress_display
 from headtrace.defaults import DEFAULT_SCENES
 from headtrace.errors import InputError
 from headtrace.results import printable
@@ -86,6 +86,8 @@ def calibrate(
             f"Dial:             {' '.join(dial.heads)}; memory overrules from {dial.confidence_from}"
         )
     console.print(Text(printable(f"Profile: {folder}")), soft_wrap=True)
+    if method == "lrp" and not out:
+        complain("Note", "This profile is now the model's default. To keep both, calibrate with --out.")
     warn_if_weak(summary, folder)
 
 

@@ -3,6 +3,8 @@
 import logging
 import signal
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from typer import Option
@@ -74,7 +76,8 @@ def serve(
         # uvicorn raises a signal again after shutting down. By then that is a clean end.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
-        listener.listen()
+        with _listening(host, port):
+            listener.listen()  # another server may have bound the port too, while neither listened
         shown = f"[{host}]" if ":" in host else host
         complain("Serving", f"http://{shown}:{listener.getsockname()[1]}")
         config = uvicorn.Config(app, log_level=logging.WARNING, timeout_graceful_shutdown=_GRACE_SECONDS)
@@ -83,12 +86,17 @@ def serve(
 
 def _bound(host: str, port: int) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    try:
+    with _listening(host, port):
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind((host, port))
+    return listener
+
+
+@contextmanager
+def _listening(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        listener.close()
         raise InputError(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Give another --port or --host."
         ) from error
-    return listener

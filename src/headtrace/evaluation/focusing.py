@@ -1,5 +1,6 @@
 """The figures of `headtrace eval --task focus` and `--task rerank`, each with a wrong-question control."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from headtrace.answering.focus import Stressed, direction_edits, stress_edits, stressed_by_scores
+from headtrace.answering.focus import Stressed, direction_edits, stress_edits, stressed_by_heads
 from headtrace.answering.turn import Turn
 from headtrace.engine import Job
 from headtrace.errors import InputError
 from headtrace.evaluation.report import Figure, Report, figure_of
-from headtrace.evaluation.retrieved_rows import Retrieval, has_answer, ndcg, wrong_questions
+from headtrace.evaluation.retrieved_rows import Retrieval, fitting, has_answer, ndcg, wrong_questions
 from headtrace.evaluation.rivals import replies
 from headtrace.evaluation.source import source_digest
+from headtrace.evaluation.tasks import in_split
 from headtrace.mapping.features import ReadingFeatures
 from headtrace.mapping.profile import Profile
 from headtrace.mapping.reader import Reader
@@ -29,6 +31,7 @@ _NEW_TOKENS = 32
 def evaluate_rerank(
     reader: Reader, profile: Profile, rows: Sequence[Retrieval], progress: Progress
 ) -> Report:
+    rows = _fitting(reader, rows, 0)
     scored = _each("Ranking", reader, profile, rows, _relevances, progress)
     scores = {
         "headtrace": [own for own, _ in scored],
@@ -65,6 +68,11 @@ def evaluate_rerank(
 def evaluate_focus(reader: Reader, profile: Profile, rows: Sequence[Retrieval], progress: Progress) -> Report:
     if not all(row.answers for row in rows):
         raise InputError('Focus is measured on rows with "answers". For graded passages, use --task rerank.')
+    if profile.summary.directions and any(in_split("dev", row.question) for row in rows):
+        logging.getLogger("headtrace").warning(
+            "The profile's directions may have been trained on these rows. Add --split test."
+        )
+    rows = _fitting(reader, rows, _NEW_TOKENS)
     said = _each("Answering", reader, profile, rows, _answers, progress)
     right = {
         name: [has_answer(own[name], row.answers) for row, own in zip(rows, said, strict=True)]
@@ -81,6 +89,13 @@ def evaluate_focus(reader: Reader, profile: Profile, rows: Sequence[Retrieval], 
                 )
             )
     return Report(model=reader.model.name, figures=figures, cells={})
+
+
+def _fitting(reader: Reader, rows: Sequence[Retrieval], new_tokens: int) -> list[Retrieval]:
+    def length(row: Retrieval) -> int:
+        return len(reader.prompt_format.prompt(row.question, row.documents).ids) + new_tokens
+
+    return fitting(rows, length, reader.model.window, len(rows))
 
 
 def _each(
@@ -116,12 +131,12 @@ def _relevances(turn: Turn, wrong: str, _: int) -> list[list[float]]:
 
 def _answers(turn: Turn, wrong: str, gold: int) -> dict[str, str]:
     prompt, profile = turn.prompt, turn.profile
-    own, control = (stressed_by_scores(scores, turn.documents) for scores in _relevances(turn, wrong, gold))
+    own, control = (stressed_by_heads(scores, turn.documents) for scores in _relevances(turn, wrong, gold))
     directions = direction_edits(prompt, profile)
     edits = {
-        "headtrace": stress_edits(prompt, profile, own) + directions,
+        "headtrace": stress_edits(prompt, profile, own) + directions * bool(own),
         "no focus": [],
-        "focus by a wrong question": stress_edits(prompt, profile, control) + directions,
+        "focus by a wrong question": stress_edits(prompt, profile, control) + directions * bool(control),
         "focus on the gold passage": stress_edits(
             prompt, profile, [Stressed(gold, 0, len(turn.documents[gold].text), 1)]
         ),

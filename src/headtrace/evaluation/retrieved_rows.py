@@ -1,20 +1,22 @@
 """Questions with a gold passage among distractors, and queries with graded passages."""
 
+import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
-from headtrace.errors import InputError
+from headtrace.errors import InputError, PromptTooLongError
 from headtrace.text.documents import Document
 from headtrace.text.files import read_text
 from headtrace.text.rows import parse_records, read_records
 from headtrace.text.words import find_words
 
 _POSITIONS = (0, 4, 9, 14, 19)  # of the gold passage among 20, as in Liu et al. 2023
+_QUESTION_ROOM = 32  # tokens
 _ARTICLES = {"a", "an", "the"}
 
 
@@ -58,7 +60,7 @@ class _Row(BaseModel):
 
 
 def load_retrievals(paths: Sequence[Path]) -> list[Retrieval]:
-    """Rows with `ctxs`, or a folder in TREC's layout. Without `label` or `isgold`, the first is gold."""
+    """Rows with `ctxs`, or a folder in TREC's layout. Without marks, the first with an answer is gold."""
     rows = []
     for path in paths:
         if path.is_dir():
@@ -67,7 +69,14 @@ def load_retrievals(paths: Sequence[Path]) -> list[Retrieval]:
         for row in parse_records(_Row, read_records(path)):
             grades = [max(one.label or 0, int(bool(one.isgold))) for one in row.ctxs]
             is_marked = any(one.label is not None or one.isgold is not None for one in row.ctxs)
-            grades = grades if is_marked else [1, *grades[1:]]
+            if not is_marked:
+                stating = (
+                    at
+                    for at, one in enumerate(row.ctxs)
+                    if not row.answers or has_answer(one.text, row.answers)
+                )
+                gold = next(stating, None)
+                grades = [int(at == gold) for at in range(len(grades))]
             documents = tuple(Document(one.text, title=one.title) for one in row.ctxs)
             rows.append(Retrieval(row.question, tuple(row.answers), documents, tuple(grades)))
     if not (rows := [row for row in rows if any(row.grades)]):
@@ -89,6 +98,25 @@ def with_passages(rows: Sequence[Retrieval], count: int) -> list[Retrieval]:
             )
             placed.append(replace(row, documents=documents, grades=grades))
     return placed
+
+
+def fitting(
+    rows: Sequence[Retrieval], length: Callable[[Retrieval], int], window: int | None, count: int
+) -> list[Retrieval]:
+    """The first `count` rows that fit the window, with room for another row's question."""
+    kept, skipped = list[Retrieval](), 0
+    for row in rows:
+        if len(kept) < count and (window is None or length(row) + _QUESTION_ROOM <= window):
+            kept.append(row)
+        else:
+            skipped += len(kept) < count
+    if not kept:
+        raise PromptTooLongError(f"No row fits the window of {window} tokens. Give fewer --passages.")
+    if skipped:
+        logging.getLogger("headtrace").warning(
+            "%d rows pass the window of %d tokens, and are left out.", skipped, window
+        )
+    return kept
 
 
 def wrong_questions(rows: Sequence[Retrieval]) -> list[Retrieval]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterable
@@ -58,15 +59,20 @@ class RemoteTracer:
         request = urllib.request.Request(self._url + path, content, {"Content-Type": "application/json"})
         if self._key:
             request.add_unredirected_header("Authorization", f"Bearer {self._key}")
-        try:
-            with urllib.request.urlopen(request, timeout=self._timeout) as response:
-                return json.load(response)
-        except urllib.error.HTTPError as error:
-            raise _refused(error) from None
-        except (OSError, ValueError) as error:
-            raise HeadtraceError(
-                f"No answer from {self._url}: {error}. Is headtrace serve running there?"
-            ) from error
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                with urllib.request.urlopen(request, timeout=self._timeout) as response:
+                    return json.load(response)
+            except urllib.error.HTTPError as error:
+                wait = error.headers.get("Retry-After", "")
+                if error.code != 429 or not wait.isdecimal() or time.monotonic() + int(wait) > deadline:
+                    raise _refused(error) from None
+                time.sleep(max(int(wait), 1))
+            except (OSError, ValueError) as error:
+                raise HeadtraceError(
+                    f"No answer from {self._url}: {error}. Is headtrace serve running there?"
+                ) from error
 
 
 def _refused(error: urllib.error.HTTPError) -> HeadtraceError:

@@ -35,10 +35,12 @@ class Answerer:
     tracer: Tracer
     settings: Settings
 
-    def turn(self, talk: Conversation, new_tokens: int | None = None, answer: str = "") -> Turn:
+    def turn(
+        self, talk: Conversation, new_tokens: int | None = None, answer: str = "", in_parts: bool = False
+    ) -> Turn:
         """Within the server's limits. Without `new_tokens`, the default is cut to what the window leaves."""
         limits, reader, window = self.settings, self.tracer._reader, self.tracer.model.window
-        most = min(limits.max_prompt_tokens, window or limits.max_prompt_tokens)
+        most = min(limits.max_prompt_tokens, window) if window and not in_parts else limits.max_prompt_tokens
         texts = [talk.system or "", talk.question, answer, *(text for _, text in talk.history)]
         size = sum(map(len, texts)) + sum(len(one.text) + len(one.title or "") for one in talk.documents)
         if size > _LONGEST_TOKEN * most:
@@ -83,7 +85,7 @@ class Answerer:
             channel.check()
             if listener and not controls.may_replace:
                 text = _certain(decode(self.tracer.model.tokenizer, tokens).lstrip(), body.stop)
-                if (end := max((end for _, end in split_sentences(text)[:-1]), default=0)) > judged:
+                if (end := _closed(text)) > judged:
                     listener.judged(turn.read(tokens).result, judged := end)
                 listener.grew(text)
 
@@ -93,6 +95,18 @@ class Answerer:
             return turn, respond(turn, controls)
         finally:
             turn.watch = None  # it refers to the turn, whose caches should go as soon as the request does
+
+
+def _closed(text: str) -> int:
+    """The end of the last sentence that more text cannot reopen, as it can a quotation or a list's "1."."""
+    for start, end in reversed(split_sentences(text)[:-1]):
+        own = text[start:end]
+        is_open = text[:end].count('"') % 2 or any(
+            text.count(a, 0, end) > text.count(b, 0, end) for a, b in ("()", "[]", "“”")
+        )
+        if not is_open and any(map(str.isalpha, own)):
+            return end
+    return 0
 
 
 def _certain(text: str, stops: Sequence[str]) -> str:

@@ -174,7 +174,7 @@ async def _stream(first: Any, rest: AsyncGenerator[Any], note: Callable[[int], N
 
 
 def _rerank(answerer: Answerer, body: RerankRequest, channel: Channel) -> None:
-    tokens = len(answerer.turn(Conversation(None, (), body.query, body.documents)).prompt.ids)
+    tokens = len(answerer.turn(Conversation(None, (), body.query, body.documents), in_parts=True).prompt.ids)
     results = [
         {
             "index": one.index,

@@ -16,8 +16,8 @@ Delta = dict[str, Any]
 class _Deltas:
     """Turns one answer into deltas. Entries of lists carry an `index`, by which clients join them."""
 
-    def __init__(self, send: Callable[[Delta], None], markers: bool) -> None:
-        self._send, self._markers = send, markers
+    def __init__(self, send: Callable[[Delta], None], markers: bool, by_id: bool) -> None:
+        self._send, self._markers, self._by_id = send, markers, by_id
         self._sent = self._judged = 0  # characters of the answer
         self._added = self._spans = self._links = 0  # characters of markers, spans and annotations so far
 
@@ -54,7 +54,10 @@ class _Deltas:
                 link = place | {"title": document.title or document.url, "url": document.url}
                 links.append({"index": self._links, "type": "url_citation", "url_citation": link})
                 self._links += 1
-        marker = " " + "".join(f"[{at + 1}]" for at in cited) if cited and self._markers else ""
+        # A front end that has numbered its sources itself shows them by those numbers.
+        ids = {at: str(result.documents[at].id) for at in cited}
+        labels = dict.fromkeys(ids[at] if self._by_id and ids[at].isdecimal() else at + 1 for at in cited)
+        marker = " " + "".join(f"[{label}]" for label in labels) if cited and self._markers else ""
         self._added += len(marker)
         spans = self._new_spans(result, claim.end)
         delta = {"content": marker, "annotations": links, "provenance": spans and {"spans": spans}}
@@ -98,7 +101,7 @@ def complete(
                 send([{"index": index, "delta": opening | delta, "finish_reason": reason}])
             said.append(delta)
 
-        deltas = _Deltas(add, markers)
+        deltas = _Deltas(add, markers, body.documents is None)
         turn, response = answerer.answer(body, index, channel, deltas if body.stream else None)
         deltas.finish(response.result)
         add({}, reason := "length" if response.is_cut_short else "stop")

@@ -10,6 +10,7 @@ from headtrace.text.documents import Document, check_text
 _SOURCE = re.compile(r"<source\b([^<>]{0,500})>")  # Open WebUI
 _ATTRIBUTE = re.compile(r'\b(id|name)="([^"]*)"')
 _RULE = re.compile(r"^-{10,}\r?$", re.MULTILINE)  # LlamaIndex
+_QUESTION = re.compile(r"^[ \t]*(?:Question|Query):", re.MULTILINE)  # most other templates
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,12 @@ def conversation_of(messages: Sequence[Message], documents: tuple[Document, ...]
         if found := _between_tags(texts[at]) or _between_rules(texts[at]):
             texts[at], documents = found
             break
+    if documents is None and (labels := list(_QUESTION.finditer(texts[-1]))):
+        before, texts[-1] = (
+            texts[-1][: labels[-1].start()],
+            texts[-1][labels[-1].end() :].strip().removesuffix("Answer:").strip(),
+        )
+        documents = tuple(_paragraphs(before)) or None
     if documents is None:
         earlier = (Document(text, f"message {at}") for at, text in enumerate(texts[:-1]))
         return Conversation(None, (), texts[-1], tuple(earlier))

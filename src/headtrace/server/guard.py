@@ -39,9 +39,13 @@ class Guard:
         return None
 
     def _knows(self, host: str) -> bool:
-        try:
-            name = urlsplit(f"//{host}").hostname or ""
-        except ValueError:
-            return False
-        is_named = name in (one.lower() for one in self._settings.allowed_hosts)
+        name = _without_port(host)
+        is_named = bool(name) and name in map(_without_port, self._settings.allowed_hosts)
         return is_named or is_loopback(name) or bool(self._settings.api_key and as_address(name))
+
+
+def _without_port(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""

@@ -17,7 +17,8 @@ from headtrace.mapping.recorded import Progress, work_store
 from headtrace.text.prompt import Prompt, decode
 
 _BATCH_TOKENS = 3072
-_CACHED_TOKENS = 20_000  # each variant of a prompt has its own copy of the cache
+_CACHED_NUMBERS = 2**29  # about 2 GB; each variant of a prompt has its own copy of the cache
+METHOD = 1  # in the key of all that is stored: raise it when a measure changes
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class Passes:
     @cached_property
     def store(self) -> WorkStore:
         return work_store(self.model)
+
+    @cached_property
+    def _cached_per_token(self) -> int:
+        config = self.model.module.config.get_text_config()
+        shared = config.num_attention_heads // (
+            getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        )
+        return 2 * len(self.model.layers) * config.hidden_size // shared
 
     def replies(self, stage: str, jobs: Sequence[Job], new_tokens: int) -> list[Prompt]:
         """The first line that the model writes for each job, greedily."""
@@ -41,7 +50,10 @@ class Passes:
         """`replies`, where a row's jobs edit one prompt in several ways. Its unedited start is read once."""
         done: list[list[Prompt]] = []
         for jobs in rows:
-            said, size = [], max(1, _CACHED_TOKENS // len(token_ids(jobs[0].prompt)))
+            said, size = (
+                [],
+                max(1, _CACHED_NUMBERS // (self._cached_per_token * len(token_ids(jobs[0].prompt)))),
+            )
             for start in range(0, len(jobs), size):
                 said += self._stored(jobs[start : start + size], new_tokens)
             done.append([Prompt.from_ids(self.model.tokenizer, ids) for ids in said])
@@ -86,4 +98,4 @@ def _identity(job: Job) -> object:
         return repr(value)
 
     edits = [[type(edit).__name__, *map(plain, vars(edit).values())] for edit in job.edits]
-    return [token_ids(job.prompt), list(job.answer), edits, repr(job.record)]
+    return [METHOD, token_ids(job.prompt), list(job.answer), edits, repr(job.record)]

@@ -1,6 +1,8 @@
 """Tell how a file's text is encoded. Where a guess could garble it, refuse."""
 
 import codecs
+import logging
+from functools import lru_cache
 from typing import IO
 
 from charset_normalizer import from_bytes
@@ -23,7 +25,7 @@ def decode_text(content: bytes, name: object) -> str:
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
-        text = _as_windows_1252(content) if encoding == "utf-8" else ""
+        text = _as_windows_1252(content, name) if encoding == "utf-8" else ""
         if not text and b"\0" not in content:
             raise InputError(
                 f"{name} is not valid {encoding.upper()} (at byte {error.start}), and its encoding is "
@@ -37,19 +39,23 @@ def decode_text(content: bytes, name: object) -> str:
 def encoding_of_file(file: IO[bytes], name: object) -> str:
     """Read a chunk at a time, and go back to the start. UTF-8 with some damaged bytes is still UTF-8."""
     opening = file.read(_CHUNK)
-    encoding, doubtful = _declared(opening), b""
+    encoding, doubtful, surplus = _declared(opening), b"", 0
     if encoding == "utf-8" and (b"\0" in opening[:1024] or opening.startswith(b"%PDF")):
         raise InputError(f"{name} is not a file of rows. Give JSON, JSON Lines, CSV, TSV, Parquet or xlsx.")
     file.seek(0)
     while encoding == "utf-8" and (chunk := file.read(_CHUNK) + file.readline(_CHUNK)):
-        if not chunk.decode("utf-8", errors="ignore").isascii():
-            doubtful = b""
-            break
-        doubtful = doubtful or (b"" if chunk.isascii() else chunk)
+        surplus += (own := _utf8_surplus(chunk))
+        doubtful = doubtful or (chunk if own < 0 else b"")
     file.seek(0)
-    if doubtful and not _as_windows_1252(doubtful):
+    if surplus < 0 and not _as_windows_1252(doubtful, name):
         raise InputError(f"{name} is not valid UTF-8, and its encoding is unclear. Save it as UTF-8.")
-    return "cp1252" if doubtful else encoding
+    return "cp1252" if surplus < 0 else encoding
+
+
+def _utf8_surplus(content: bytes) -> int:
+    """Valid characters beyond ASCII, less invalid bytes. Windows-1252 makes a few by chance, as in ß“."""
+    valid = content.decode("utf-8", errors="ignore")
+    return len(valid) - len(valid.encode("ascii", errors="ignore")) - (len(content) - len(valid.encode()))
 
 
 def _declared(content: bytes) -> str:
@@ -64,9 +70,18 @@ def _declared(content: bytes) -> str:
     return encoding
 
 
-def _as_windows_1252(content: bytes) -> str:
-    """The text, if that encoding is plausible; a wrong guess would garble it silently."""
-    damaged_utf8 = any(ord(character) > 127 for character in content.decode("utf-8", errors="ignore"))
+def _as_windows_1252(content: bytes, name: object) -> str:
+    """The text, if that encoding is plausible. Its neighbours look much the same, so a note says so."""
     mostly_ascii = 5 * sum(byte > 127 for byte in content) < len(content)
     match = from_bytes(content, cp_isolation=["cp1252"], threshold=0.5).best()
-    return str(match) if match and mostly_ascii and not damaged_utf8 else ""
+    if not (match and mostly_ascii and _utf8_surplus(content) < 0) or b"\0" in content:
+        return ""
+    _note_guess(str(name))
+    return str(match)
+
+
+@lru_cache(maxsize=1)  # a file may be read several times in a row
+def _note_guess(name: str) -> None:
+    logging.getLogger("headtrace").warning(
+        "%s is read as Windows-1252. If it is not, save it as UTF-8.", name
+    )

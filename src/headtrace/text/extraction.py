@@ -3,18 +3,21 @@
 import io
 import logging
 import re
+from contextlib import suppress
 from html.parser import HTMLParser
 from itertools import accumulate
 
 from headtrace.errors import InputError, first_line, needs_extra
 from headtrace.text.documents import Document
+from headtrace.text.encodings import decode_text
 
 MAX_PAGES = 5000
 _BLOCKS = (
     "address article aside blockquote br caption dd details div dl dt figcaption footer form h1 h2 h3 h4 "
-    "h5 h6 header hr li main nav ol p pre section summary table tr ul"
+    "h5 h6 header hr li main nav ol option button p pre section summary table tr ul"
 )
-_UNSEEN = ("script", "style", "template", "noscript", "title")
+_UNSEEN = ("script", "style", "template", "noscript", "title", "del")
+_ALWAYS_CLOSED = ("div", "span", "section", "aside", "nav", "table", "ul", "ol", "a", "form")
 
 
 def pdf_document(content: bytes, name: object) -> Document:
@@ -39,13 +42,22 @@ def pdf_document(content: bytes, name: object) -> Document:
     return Document("\n\n".join(texts), pages=tuple(starts))
 
 
-def html_document(markup: str) -> Document:
+def html_document(content: bytes, name: object) -> Document:
     """What a browser shows, with a blank line between blocks. The title is that of the page."""
     parser = _Visible()
-    parser.feed(markup)
+    parser.feed(_decoded(content, name))
     parser.close()
-    blocks = (re.sub(r"[ \t\r\n\f]+", " ", "".join(block)).strip() for block in parser.blocks)
+    blocks = (re.sub(" +", " ", "".join(block)).strip() for block in parser.blocks)
     return Document("\n\n".join(filter(None, blocks)), title=" ".join(parser.title.split()) or None)
+
+
+def _decoded(content: bytes, name: object) -> str:
+    """In the encoding that the page declares, unless it has since been saved as UTF-8."""
+    declared = re.search(rb"""<meta[^<>]*charset=["']?([\w-]+)""", content[:2048], re.IGNORECASE)
+    for encoding in ("utf-8-sig", declared[1].decode()) if declared else ():
+        with suppress(UnicodeError, LookupError):
+            return content.decode(encoding)
+    return decode_text(content, name)
 
 
 class _Visible(HTMLParser):
@@ -53,24 +65,35 @@ class _Visible(HTMLParser):
         super().__init__()
         self.blocks: list[list[str]] = [[]]
         self.title = ""
-        self._inside = ""  # an element whose content is not shown
+        self._unseen: list[str] = []  # an element that is not shown, and those of its kind open inside it
+        self._cells, self._keeps_lines = 0, False
 
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        if tag in _UNSEEN:
-            self._inside = self._inside or tag
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        named = dict(attrs)
+        is_hidden = "hidden" in named or "display:none" in (named.get("style") or "").replace(" ", "")
+        if self._unseen:
+            self._unseen += [tag] * (tag == self._unseen[0])
+        elif tag in _UNSEEN or (is_hidden and tag in _ALWAYS_CLOSED):
+            self._unseen = [tag]
         elif tag in _BLOCKS.split():
             self.blocks.append([])
-        elif tag in ("td", "th") and "".join(self.blocks[-1]).strip():
-            self.blocks[-1].append(" | ")
+            self._cells *= tag != "tr"
+            self._keeps_lines |= tag == "pre"
+        elif tag in ("td", "th"):
+            self.blocks[-1].append(" | " if self._cells else "")
+            self._cells += 1
+        elif tag == "sup":
+            self.blocks[-1].append("^")  # or 10 to the 6th would read as 106
 
     def handle_endtag(self, tag: str) -> None:
-        if tag == self._inside:
-            self._inside = ""
+        if self._unseen:
+            del self._unseen[: tag == self._unseen[0]]
         elif tag in _BLOCKS.split():
             self.blocks.append([])
+            self._keeps_lines &= tag != "pre"
 
     def handle_data(self, data: str) -> None:
-        if not self._inside:
-            self.blocks[-1].append(data)
-        elif self._inside == "title" and not self.title:
+        if not self._unseen:
+            self.blocks[-1].append(data if self._keeps_lines else re.sub(r"[\t\r\n\f]", " ", data))
+        elif self._unseen == ["title"] and not self.title:
             self.title = data

@@ -38,8 +38,9 @@ def document_from(content: bytes, name: str) -> Document:
     """A file's content as a document. A PDF is told by its content, and HTML by its name."""
     if content.startswith(b"%PDF"):
         return pdf_document(content, name)
-    text = decode_text(content, name)
-    return html_document(text) if name.lower().endswith(_HTML_SUFFIXES) else Document(text)
+    if name.lower().endswith(_HTML_SUFFIXES):
+        return html_document(content, name)
+    return Document(decode_text(content, name))
 
 
 def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:

@@ -12,7 +12,7 @@ from headtrace.batch.resumable import Arrays
 from headtrace.engine import Edit, FunctionVectors, Head, Job, Model, Named, Prompt
 from headtrace.studies.atlas.bench import Bench, Split, word_recall
 from headtrace.studies.atlas.contest import Attempt, contest
-from headtrace.studies.atlas.material import Memory
+from headtrace.studies.atlas.material import Biography, Memory, invented_biographies
 
 _SHARES = (0.04, 0.1, 0.2)  # of all heads; the paper takes 4% and 5%
 _TASK_SCALES, _PARAMETRIC_SCALES = (1.0, 2.0), (1.25, 2.0, 3.0)
@@ -25,16 +25,20 @@ def vectors(bench: Bench) -> list[dict[str, Any]]:
     A task vector is taken from a biography with a question, and patched into another biography with none.
     A parametric vector is taken from a cloze about one subject, and patched into a question about another.
     """
-    tasks = _tasks(bench, "dev", bench.fewer(8)), _tasks(bench, "test", bench.limit)
-    facts = _facts(bench, "dev", bench.fewer(8)), _facts(bench, "test", bench.limit)
-    return [
-        contest(bench, "Task vectors", "task", tasks, _SHARES, _TASK_SCALES),
-        contest(bench, "Parametric vectors", "parametric", facts, _SHARES, _PARAMETRIC_SCALES),
-    ]
+    tuned, people = bench.fewer(8), {"Task vectors": bench.material.biographies}
+    if len(bench.material.biographies[0].attributes) == 1:
+        # With one question, any reply that restates a biography's opening may count as an answer to it.
+        people["Task vectors, built-in"] = invented_biographies()
+    found = []
+    for name, own in people.items():
+        tasks = _tasks(bench, own, "dev", tuned), _tasks(bench, own, "test", bench.limit)
+        found.append(contest(bench, name, "task", tasks, _SHARES, _TASK_SCALES))
+    facts = _facts(bench, "dev", tuned), _facts(bench, "test", bench.limit)
+    return [*found, contest(bench, "Parametric vectors", "parametric", facts, _SHARES, _PARAMETRIC_SCALES)]
 
 
-def _tasks(bench: Bench, split: Split, count: int) -> list[Attempt]:
-    people = bench.rows(bench.material.biographies, lambda one: one.name, split, count + 1)
+def _tasks(bench: Bench, biographies: Sequence[Biography], split: Split, count: int) -> list[Attempt]:
+    people = bench.rows(biographies, lambda one: one.name, split, count + 1)
     rows = []
     for at, (source, target) in enumerate(pairwise(people)):
         question = list(target.attributes)[at % len(target.attributes)]

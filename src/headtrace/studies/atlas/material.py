@@ -4,7 +4,7 @@ import os
 import random
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
 from itertools import product
@@ -99,7 +99,11 @@ def load_material(paths: Iterable[str | os.PathLike[str]] = ()) -> Material:
         "biographies": list(_biographies(born)),
         "facts": list(_counterfacts(parse_records(CounterFact, rows["facts"]))),
     }
-    built_in = {"questions": _built_in_questions, "transfer": _built_in_transfer, "biographies": _invented}
+    built_in: dict[str, Callable[[], Iterable[Any]]] = {
+        "questions": _built_in_questions,
+        "transfer": _built_in_transfer,
+        "biographies": invented_biographies,
+    }
     notes = []
     for kind, usable in given.items():
         if rows[kind] and not usable:
@@ -231,8 +235,8 @@ def _built_in_transfer() -> Iterator[Question]:
                 yield Question(asked[key], (answer,), MARK.sub(r"\2", paragraph))
 
 
-def _invented() -> Iterator[Biography]:
-    rng, parts = random.Random(0), _people()
+def invented_biographies() -> list[Biography]:
+    rng, parts, people = random.Random(0), _people(), []
     for first, last in product(parts["first_names"], parts["last_names"]):
         (city, elsewhere), year = rng.sample(parts["cities"], 2), rng.randrange(1931, 1990)
         values = {"year": str(year), "city": city, "occupation": rng.choice(parts["occupations"])}
@@ -243,4 +247,7 @@ def _invented() -> Iterator[Biography]:
             elsewhere=elsewhere,
             **values,
         )
-        yield Biography(f"{first} {last}", text, {parts["questions"][key]: values[key] for key in values})
+        people.append(
+            Biography(f"{first} {last}", text, {parts["questions"][key]: values[key] for key in values})
+        )
+    return rng.sample(people, len(people))

@@ -19,6 +19,8 @@ from headtrace.studies.atlas.ranking import score_heads
 from headtrace.studies.intervals import estimate, plain
 from headtrace.studies.passes import stack
 from headtrace.text.phrases import find_phrases
+from headtrace.text.vocabulary import NEGATIONS
+from headtrace.text.words import contains_words
 
 _TOP = 10  # both answers must be among this many likeliest tokens
 _ASKED_PER_ROW = 3
@@ -83,11 +85,13 @@ def _contested(bench: Bench, heads: Sequence[Head], split: Split) -> tuple[list[
             continue
         # The same words lead up to both, so that only the answer differs.
         lead, said = reply.text[: phrases[0].start], reply.text[phrases[0].start : phrases[0].end]
+        if contains_words(question.swapped_passage, said) or phrases[0].words[0].form in NEGATIONS:
+            continue  # it could have been read, or is no answer
         read, recalled = (prompt.continuation(tokenizer, lead + one, " ").ids for one in (swapped, said))
         if (shared := tuple(os.path.commonprefix([read, recalled]))) not in (read, recalled):
             pair = read[len(shared)], recalled[len(shared)]
             jobs.append(Job(prompt.ids + shared, pair, record=Record(heads, rows="last", outputs=True)))
-            spans.append({"answer": answer, "passage": list(prompt.span("document 0"))})
+            spans.append({"answer": answer, "passage": [at for at in prompt.span("document 0") if at]})
     rows = bench.passes.each("Reading both answers", jobs, _features)
     kept = [at for at, row in enumerate(rows) if row["ranks"].max() < _TOP][: bench.limit]
     return [jobs[at] for at in kept], [

@@ -23,6 +23,7 @@ SHARES: dict[Kind, float] = {
     "retrieval": 0.04,
     "AWR": 0.1,
 }
+_FEWEST = 8  # right replies
 _EARLY = 1 / 8  # of the layers; their heads gather neighbouring tokens, whatever the task
 _CLOSED_PER_ROW = 2  # few questions are answered with no passage, so more are asked
 
@@ -32,7 +33,9 @@ class HeadScores:
     heads: tuple[Head, ...]
     scores: dict[Kind, np.ndarray]  # higher is more of that kind
     rows: dict[str, int]  # explained, by condition
-    forced: list[str]  # the conditions in which no reply was right, so that given answers were explained
+    forced: list[
+        str
+    ]  # the conditions in which too few replies were right, so that given answers were explained
     example: dict[str, Any]  # one prompt's tokens, with their relevance
 
     def best(self, kind: Kind, count: int | None = None) -> tuple[Head, ...]:
@@ -102,13 +105,13 @@ def score_heads(bench: Bench) -> HeadScores:
 
 
 def _answered(bench: Bench, condition: Condition, count: int) -> tuple[list[_Answered], bool]:
-    """The right replies and False; or, if there is none, the given answers and True."""
+    """The right replies and False; or, if those are too few, the given answers and True."""
     posed = [bench.posed(question, condition) for question in bench.questions("dev", count)]
     replies = bench.replies(f"Asking, {condition}", [Job(prompt) for prompt, _ in posed])
-    if right := _right(posed, replies):
+    if len(right := _right(posed, replies)) >= min(_FEWEST, len(posed) // 2 + 1):
         return right, False
     logging.getLogger("headtrace").warning(
-        "No %s reply was right. The given answers are explained.", condition
+        "Only %d %s replies were right, so given answers are explained.", len(right), condition
     )
     given = [prompt.continuation(bench.model.tokenizer, answers[0], " ") for prompt, answers in posed]
     return _right(posed, given), True

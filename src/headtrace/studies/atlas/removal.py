@@ -49,13 +49,18 @@ def _removal(
             [bench.recall(stage, part, [edits] * len(part)) for part in [first, rest][: 1 + whole]]
         )
 
-    def by_kind(count: int) -> dict[str, np.ndarray]:
-        whole = count == counts[-1]
-        scores = {str(kind): recall(kind, found.best(kind, count), whole) for kind in _KINDS}
-        draws = [recall(f"random ({seed + 1})", bench.random_heads(count, seed), whole) for seed in _SEEDS]
-        return scores | {"random": np.mean(draws, 0)}
+    def draws(count: int) -> list[np.ndarray]:
+        return [
+            recall(f"random ({seed + 1})", bench.random_heads(count, seed), count == counts[-1])
+            for seed in _SEEDS
+        ]
 
-    intact, by_count = recall("", (), True), [by_kind(count) for count in counts]
+    def by_kind(count: int) -> dict[str, np.ndarray]:
+        scores = {str(kind): recall(kind, found.best(kind, count), count == counts[-1]) for kind in _KINDS}
+        return scores | {"random": np.mean(drawn[count], 0)}
+
+    intact, drawn = recall("", (), True), {count: draws(count) for count in counts}
+    by_count = [by_kind(count) for count in counts]
     full = by_count[-1]
     return {
         "condition": condition,
@@ -69,6 +74,7 @@ def _removal(
             }
             for kind, scores in full.items()
         },
+        "random_draws": list(map(estimate, drawn[counts[-1]])),
         "in_context_against_awr": difference(full["in-context"], full["AWR"]),
         "curve": {
             "heads": [0, *counts],

@@ -39,7 +39,9 @@ def _heads(part: Part) -> Section:
         "chosen heads."
     )
     if part["forced"]:
-        text += f" No {' or '.join(part['forced'])} reply was right, so given answers were explained instead."
+        text += f" Too few {' or '.join(part['forced'])} replies were right, so given answers were explained."
+    leaning = sum(part["scores"]["parametric"][head] > 0 for head in part["parametric"])
+    text += f" {leaning} of the {len(part['parametric'])} parametric heads matter more without a passage."
     rows = [[kind, len(part[kind]), " ".join(part[kind][:_LISTED])] for kind in part["scores"]]
     table = Table(("Kind", "Heads", "The leading ones"), rows)
     return Section("heads", "The map of heads", text, table, partial(figures.draw_heads, part))
@@ -55,6 +57,7 @@ def _removals(entries: list[Part]) -> Table:
             ["", kind, shown(one["recall"]), shown(one["change"], True), shown(one["against_random"], True)]
             for kind, one in entry["removed"].items()
         ]
+        rows += [["", f"draw {at}", shown(one), "", ""] for at, one in enumerate(entry["random_draws"], 1)]
     return Table(("Condition (rows)", "Removed", "Recall", "Change", "Against random"), rows)
 
 
@@ -111,7 +114,7 @@ def _probe(part: Part) -> Section:
     text = (
         f"A linear model on {len(part['heads'])} retrieval heads tells the passage's answer from memory's. "
         f"It is fitted on {part['fitted_on']} prompts and tested on {part['rows']}: those with both answers "
-        "among their ten likeliest tokens."
+        "among their ten likeliest tokens. The answer is sought within the passage."
     )
     found = part.get("localisation", {})
     scores = {

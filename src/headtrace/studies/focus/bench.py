@@ -11,7 +11,7 @@ import numpy as np
 
 from headtrace.engine import Edit, Job, Model, Prompt
 from headtrace.errors import InputError
-from headtrace.evaluation.retrieved_rows import Retrieval, has_answer, with_passages
+from headtrace.evaluation.retrieved_rows import Retrieval, fitting, has_answer, with_passages
 from headtrace.evaluation.tasks import in_split
 from headtrace.mapping.recorded import Progress, no_progress
 from headtrace.studies.asking import brief_prompt
@@ -20,6 +20,7 @@ from headtrace.studies.passes import Passes
 from headtrace.text.prompt_format import document_span, title_span
 
 NEW_TOKENS = 24
+SINK = 2  # positions
 Setting = Callable[[Prompt, Retrieval], Sequence[Edit]]
 
 
@@ -36,23 +37,26 @@ class Bench:
 
     @cached_property
     def held_out(self) -> list[Retrieval]:
-        return with_passages(self._split("test")[: self.limit], self.passages)
+        return self._fitting(with_passages(self._distracted("test"), self.passages), self.limit)
 
     @cached_property
     def validation(self) -> list[Retrieval]:
         """Development questions with their own distractors, for choosing alpha."""
-        return with_passages(self._split("dev")[: self._validated], self.passages)
+        rows = self._distracted("dev")
+        return self._fitting(
+            with_passages(rows[: min(self.swept, len(rows) // 3 + 1)], self.passages), self.limit
+        )
 
     @cached_property
     def training(self) -> list[Retrieval]:
         """The other development questions, among each other's gold passages: so style gives nothing away."""
         rows, rng = self._split("dev"), random.Random(0)
-        placed = []
-        for turn, row in enumerate(rows[self._validated :][: self.limit]):
+        placed, validated = [], {row.question for row in self.validation}
+        for turn, row in enumerate([row for row in rows if row.question not in validated][: self.limit]):
             golds = (one.documents[one.gold] for one in rng.sample(rows, len(rows)) if one is not row)
             others = (gold for gold in golds if not has_answer(gold.text, row.answers))
             placed.append(row.among(list(islice(others, self.passages - 1)), turn))
-        return placed
+        return self._fitting(placed, self.limit)
 
     @property
     def swept(self) -> int:
@@ -82,19 +86,24 @@ class Bench:
         jobs = [Job(self.prompt(replace(row, documents=own))) for row, own in zip(rows, kept, strict=True)]
         return self.passes.replies(stage, jobs, NEW_TOKENS)
 
-    @property
-    def _validated(self) -> int:
-        return min(self.swept, len(self._split("dev")) // 3 + 1)
-
     def _split(self, split: Literal["dev", "test"]) -> list[Retrieval]:
-        rows = list(
-            {row.question: row for row in self.material.questions if in_split(split, row.question)}.values()
-        )
+        """A question that is given twice counts once, with the most passages."""
+        rows: dict[str, Retrieval] = {}
+        for row in (row for row in self.material.questions if in_split(split, row.question)):
+            rows[row.question] = max(rows.get(row.question, row), row, key=lambda one: len(one.documents))
+        return list(rows.values())
+
+    def _distracted(self, split: Literal["dev", "test"]) -> list[Retrieval]:
+        rows = [row for row in self._split(split) if len(row.distractors) >= self.passages - 1]
         if len(rows) < 2:
             raise InputError(
-                f"{len(self.material.questions)} questions are too few to hold some out. Give 20 or more."
+                f"Too few questions have {self.passages} passages to hold some out. Give 20 or more, "
+                "or fewer passages."
             )
         return rows
+
+    def _fitting(self, rows: Sequence[Retrieval], count: int) -> list[Retrieval]:
+        return fitting(rows, lambda row: len(self.prompt(row).ids) + NEW_TOKENS, self.model.window, count)
 
 
 def prepare(
@@ -120,9 +129,10 @@ def prepare(
 
 
 def passage_span(prompt: Prompt, index: int) -> range:
-    """A passage's tokens, with its title."""
+    """A passage's tokens, with its title. The sink, which a first passage may hold, is left out."""
     start, end = prompt.spans.get(document_span(index), (0, 0))
-    return prompt.tokens(prompt.spans.get(title_span(index), (start,))[0], end)
+    tokens = prompt.tokens(prompt.spans.get(title_span(index), (start,))[0], end)
+    return range(max(tokens.start, SINK), max(tokens.stop, SINK))
 
 
 def unedited(_: Prompt, __: Retrieval) -> list[Edit]:

@@ -10,13 +10,12 @@ from torch import Tensor
 from headtrace.batch.resumable import Arrays
 from headtrace.engine import Head, Job, Model, Prompt, Record
 from headtrace.evaluation.retrieved_rows import Retrieval, has_answer, wrong_questions
-from headtrace.studies.focus.bench import NEW_TOKENS, Bench, passage_span
+from headtrace.studies.focus.bench import NEW_TOKENS, SINK, Bench, passage_span
 from headtrace.studies.intervals import plain, smooth_mean
 from headtrace.studies.passes import first_line_rule, stack
 
 SPANS = ("relevant", "irrelevant", "most attended distractor", "sink")
 HEADS = 20
-_SINK = 2  # positions
 
 
 def heads(bench: Bench) -> dict[str, Any]:
@@ -66,7 +65,7 @@ def span_shares(patterns: Tensor, bounds: Sequence[Sequence[int]]) -> np.ndarray
     attention = patterns.mean(1)
     gold, *others = (attention[:, start:stop].sum(-1) for start, stop in bounds)
     distractors = torch.stack(others or [0 * gold])
-    return torch.stack([gold, distractors.sum(0), distractors.amax(0), attention[:, :_SINK].sum(-1)]).numpy()
+    return torch.stack([gold, distractors.sum(0), distractors.amax(0), attention[:, :SINK].sum(-1)]).numpy()
 
 
 def _measured(bench: Bench, stage: str, rows: Sequence[Retrieval]) -> tuple[np.ndarray, list[str]]:

@@ -56,14 +56,14 @@ def draw_directions(part: Part, figure: Figure) -> None:
     attention, accuracy = figure.subplots(1, 2)
     alphas = [one["alpha"] for one in part["attention"]]
     lines = {
-        "relevant": _STYLES[0],
-        "irrelevant": _STYLES[1],
-        "sink": ("x-", GREY),
-        "control": ("o:", PURPLE),
+        "relevant": (*_STYLES[0], "relevant"),
+        "irrelevant": (*_STYLES[1], "irrelevant"),
+        "sink": ("x-", GREY, "sink"),
+        "asked": ("^:", GREEN, "relevant, before the reply"),
+        "control": ("d:", PURPLE, "the same, wrong question"),
     }
     for key, style in lines.items():
-        label = "relevant, wrong question" if key == "control" else key
-        curve(attention, alphas, [one[key] for one in part["attention"]], *style, label)
+        curve(attention, alphas, [one[key] for one in part["attention"]], *style)
     attention.set(title="The heads' attention", xlabel="alpha", ylim=(0, 1))
     attention.legend()
     counts = {one["heads"] for one in part["sweep"]}

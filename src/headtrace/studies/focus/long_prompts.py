@@ -1,5 +1,6 @@
 """HELMET's rows as prompts of a chosen length, each with the metric of its category."""
 
+import itertools
 import random
 import re
 from bisect import bisect_right
@@ -16,7 +17,7 @@ from headtrace.text.documents import Document
 from headtrace.text.prompt import Prompt
 from headtrace.text.words import find_words
 
-NEW_TOKENS: dict[Category, int] = {"recall": 64, "rag": 24, "rerank": 64, "icl": 4, "long-qa": 48}
+NEW_TOKENS: dict[Category, int] = {"recall": 100, "rag": 24, "rerank": 64, "icl": 4, "long-qa": 48}
 _RANK = "Order the passages by how well they answer the query, best first, as in: 3 > 1 > 2.\nQuery: "
 
 
@@ -30,7 +31,7 @@ class Posed:
 def posed(tokenizer: Any, category: Category, rows: Sequence[LongRow], at: int, tokens: int) -> Posed:
     """Row `at`, with as much context as fits `tokens` with its reply. Other rows supply further filler."""
     row, rng = rows[at], random.Random(at)
-    others = rng.sample([*rows[:at], *rows[at + 1 :]], min(len(rows) - 1, tokens // 4))
+    others = rng.sample([*rows[:at], *rows[at + 1 :]], len(rows) - 1)
     budget = tokens - NEW_TOKENS[category]
 
     def fitted(build: Callable[[int], Prompt], least: int, most: int) -> int:
@@ -50,14 +51,17 @@ def posed(tokenizer: Any, category: Category, rows: Sequence[LongRow], at: int, 
         # Labels are shuffled to integers, so that their names teach nothing.
         names = sorted({one.answers[0] for one in rows})
         number = dict(zip(rng.sample(names, len(names)), map(str, range(len(names))), strict=True))
+        # One of each label in turn, so that the row's own is among them.
+        turns = {name: itertools.count() for name in names}
+        ranked = sorted(others, key=lambda one: next(turns[one.answers[0]]))
         shots = [
             f"{one.question}\nlabel: {number[one.answers[0]]}"
-            for one in others
+            for one in ranked
             if one.question != row.question
         ]
 
         def demonstrated(count: int) -> Prompt:
-            return prompt(row.question, shots[:count], "\n\n", "label:")
+            return prompt(row.question, random.Random(at).sample(shots[:count], count), "\n\n", "label:")
 
         return Posed(
             demonstrated(fitted(demonstrated, min(1, len(shots)), len(shots))),
@@ -65,11 +69,12 @@ def posed(tokenizer: Any, category: Category, rows: Sequence[LongRow], at: int, 
             False,
         )
     if category == "long-qa":
-        count = fitted(lambda count: prompt(row.question, row.pieces[:count], " "), 1, len(row.pieces))
+        lead = "Answer: (" if row.is_choice else "Answer:"
+        count = fitted(lambda count: prompt(row.question, row.pieces[:count], " ", lead), 1, len(row.pieces))
         score = (
             partial(_first_is, r"\b[A-H]\b", row.answers) if row.is_choice else partial(rouge_l, row.answers)
         )
-        return Posed(prompt(row.question, row.pieces[:count], " "), score, count < len(row.pieces))
+        return Posed(prompt(row.question, row.pieces[:count], " ", lead), score, count < len(row.pieces))
 
     # The best pieces come first, so that they are the last to be dropped.
     graded = list(zip(row.pieces, row.grades, strict=True))

@@ -64,15 +64,18 @@ def _directions(part: Part) -> Section:
         f"Trained on {part['trained_on']} questions among passages of one style. Validation chose "
         f"{chosen['heads']} heads at alpha {chosen['alpha']:g}, which changes accuracy by "
         f"{shown(chosen['change'], True)} from {shown(part['unedited'])}, "
-        f"on {chosen['change']['rows']} rows. The table has the change in the heads' attention."
+        f"on {chosen['change']['rows']} rows. The table has the change in the heads' attention, "
+        f"on {part['attention'][0]['sink']['rows']} rows."
     )
-    keys = ("relevant_change", "sink_change", "control_change")
+    keys = ("relevant_change", "sink_change", "asked_change", "control_change")
     rows = [
         [f"{one['alpha']:g}", *(shown(one[key], True) for key in keys)]
         for one in part["attention"]
         if one["alpha"]
     ]
-    table = Table(("Alpha", "Relevant", "Sink", "Relevant, wrong question"), rows)
+    table = Table(
+        ("Alpha", "Relevant", "Sink", "Relevant, before the reply", "The same, wrong question"), rows
+    )
     return Section("directions", "Focus directions", text, table, partial(figures.draw_directions, part))
 
 
@@ -85,5 +88,7 @@ def _helmet(part: Part) -> Section:
         [name, *(f"{100 * one['scores'][name]['value']:.1f}" for one in tasks), f"{100 * average:.1f}"]
         for name, average in part["average"].items()
     ]
-    table = Table(("Setting", *(f"{one['task']} ({one['rows']})" for one in tasks), "Average"), rows)
+    table = Table(
+        ("Setting", *(f"{one['category']}: {one['task']} ({one['rows']})" for one in tasks), "Average"), rows
+    )
     return Section("helmet", "HELMET", text, table, partial(figures.draw_helmet, part))

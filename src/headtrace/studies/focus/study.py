@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from headtrace.errors import ProfileError
+from headtrace.errors import InputError, ProfileError
 from headtrace.mapping.profile import Directions
 from headtrace.mapping.profile_store import find_profile
 from headtrace.studies.focus.bench import Bench
@@ -15,7 +15,7 @@ from headtrace.studies.focus.helmet import check_length, helmet
 from headtrace.studies.focus.reweighting import reweight
 from headtrace.studies.focus.sections import introduction, sections
 from headtrace.studies.focus.training import directions, train_directions
-from headtrace.studies.report import Results, setting_of, write_report, write_results
+from headtrace.studies.report import Results, earlier_results, setting_of, write_report, write_results
 from headtrace.text.prompt_format import PromptFormat
 
 PARTS = ("heads", "reweight", "directions", "helmet")
@@ -34,6 +34,8 @@ def run_study(bench: Bench, folder: Path, only: Sequence[str], tokens: int) -> R
         "notes": bench.material.notes,
     }
     setting = setting_of("focus", bench.model, bench.material.questions, **data)
+    if "helmet" in only and earlier_results(folder).get("helmet", {}).get("tokens", tokens) != tokens:
+        raise InputError(f"{folder} has HELMET results for another length. Give each length its own --out.")
     for name, part in zip(PARTS, parts, strict=True):
         if name in only:
             results = write_results(folder, setting, {name: part(bench)}, PARTS)

@@ -22,7 +22,7 @@ from headtrace.evaluation.retrieved_rows import Retrieval, wrong_questions
 from headtrace.studies.focus.bench import Bench, Setting
 from headtrace.studies.focus.contextual import SPANS, contextual_heads, passage_bounds, span_shares
 from headtrace.studies.intervals import difference, estimate, plain, smooth_mean
-from headtrace.studies.passes import stack
+from headtrace.studies.passes import METHOD, stack
 
 _EPOCHS, _MOST_STEPS, _RATE = 20, 4000, 0.03  # the paper takes 66,000 steps at 0.001
 _ALPHAS = (-0.5, -0.2, 0.0, 0.2, 0.5, 1.0)
@@ -57,6 +57,7 @@ def train_directions(bench: Bench) -> Trained:
 
     inputs = [
         "directions",
+        METHOD,
         _EPOCHS,
         _MOST_STEPS,
         _RATE,
@@ -91,8 +92,9 @@ def fit_directions(
 def directions(bench: Bench) -> dict[str, Any]:
     """Train, choose the count and alpha on validation rows, and report on held-out ones.
 
-    `attention` has the heads' mean share of each span by alpha, and `control` the relevant passage's under
-    another row's question. `sweep` has accuracy by count and alpha, on fewer rows than `chosen`.
+    `attention` has the heads' mean share of each span by alpha, and the relevant passage's before the reply,
+    under its own question (`asked`) and another row's (`control`). It and `sweep`, which has accuracy by
+    count and alpha, are on fewer rows than `chosen`.
     """
     trained, rows = train_directions(bench), bench.held_out
     first = rows[: bench.swept]
@@ -100,18 +102,21 @@ def directions(bench: Bench) -> dict[str, Any]:
     def setting(count: int, alpha: float) -> Setting:
         return lambda _, __: trained.edits(count, alpha, bench.rows)
 
-    # On a tie the weaker setting wins, so that directions which do not help are left off.
     grid = sorted(product(trained.counts, _ALPHAS), key=lambda one: (abs(one[1]), -one[1]))
     grid = [one for one in grid if one[1] or one == grid[0]]
-    settings = [setting(*one) for one in grid]
-    count, alpha = grid[int(bench.accuracy("Choosing alpha", bench.validation, settings).mean(1).argmax())]
+    settings, raising = [setting(*one) for one in grid], [one for one in grid if one[1] >= 0]
+    right = bench.accuracy("Choosing alpha", bench.validation, [setting(*one) for one in raising])
+    # The best of several settings gains by chance too, so it must win by a standard error, or alpha is 0.
+    gains = right - right[0]
+    count, alpha = raising[int((gains.sum(1) - np.sqrt(np.abs(gains).sum(1))).round(6).argmax())]
     swept = bench.accuracy("Sweeping alpha", first, settings)
     rest = bench.accuracy("With the chosen alpha", rows[bench.swept :], [settings[0], setting(count, alpha)])
     base, ours = np.concatenate([swept[[0, grid.index((count, alpha))]], rest], 1)
-    shares, control = (
-        _attention(bench, trained, first, first),
-        _attention(bench, trained, first, wrong_questions(rows)[: bench.swept]),
+    shares, asked = (
+        _attention(bench, trained, first, first, True),
+        _attention(bench, trained, first, first, False),
     )
+    control = _attention(bench, trained, first, wrong_questions(rows)[: bench.swept], False)
     zero = _ALPHAS.index(0)
     return {
         "heads": list(map(str, trained.heads)),
@@ -134,6 +139,8 @@ def directions(bench: Bench) -> dict[str, Any]:
                 **{span: smooth_mean(shares[:, at, number]) for number, span in enumerate(SPANS)},
                 "relevant_change": smooth_mean(shares[:, at, 0] - shares[:, zero, 0]),
                 "sink_change": smooth_mean(shares[:, at, -1] - shares[:, zero, -1]),
+                "asked": smooth_mean(asked[:, at, 0]),
+                "asked_change": smooth_mean(asked[:, at, 0] - asked[:, zero, 0]),
                 "control": smooth_mean(control[:, at, 0]),
                 "control_change": smooth_mean(control[:, at, 0] - control[:, zero, 0]),
             }
@@ -160,14 +167,14 @@ def _cached(model: Model, job: Job) -> Arrays:
 
 
 def _attention(
-    bench: Bench, trained: Trained, rows: Sequence[Retrieval], asked: Sequence[Retrieval]
+    bench: Bench, trained: Trained, rows: Sequence[Retrieval], asked: Sequence[Retrieval], with_reply: bool
 ) -> np.ndarray:
-    """[rows, alphas, SPANS]. A wrong question gets no reply, which would give the passage away."""
+    """[rows, alphas, SPANS]. Without the reply, which gives the passage away, it is the last row alone."""
     jobs, bounds = _teacher_forced(bench, rows, Record(trained.heads), asked)
     shifted = [
         Job(
             job.prompt,
-            job.answer if asked is rows else (),
+            job.answer if with_reply else (),
             edits=trained.edits(len(trained.heads), 1.0, bench.rows),
             record=job.record,
         )

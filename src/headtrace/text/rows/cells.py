@@ -8,7 +8,10 @@ from typing import Any
 
 from headtrace.errors import InputError
 
-_LOOKS_LIKE_A_LIST = re.compile(r"""\[\s*(?:\]$|[uUbB]?["']|[\[{(]\s*["']|np\.str_\(|array\()""")
+_LOOKS_LIKE_A_LIST = re.compile(
+    r"""\[\s*(?:\]$|[uUbB]?["']|[\[{(]\s*["']|[\w.]+\(\S|(?:nan|None|null)\s*[,\]])"""
+    r"""|\{["'](?:title|sentences)["']: (?:\[|array)"""
+)
 _ARRAY = re.compile(r"array\((\[.*\]),\s*dtype=[^()]*\)", re.DOTALL)
 _STRING = r"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
 _ITEM = re.compile(rf"\s*(?:np\.str_\(({_STRING})\)|({_STRING})|(\.\.\.))\s*,?", re.DOTALL)
@@ -22,16 +25,16 @@ def listed(cell: str) -> list[Any] | None:
         return None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about backslashes that escape nothing
-        for read in (json.loads, _strings, ast.literal_eval):
+        for read in (json.loads, _strings, ast.literal_eval, _langchain):
             try:
-                if isinstance(items := read(text), list):
-                    return items
+                if isinstance(items := read(text), list | dict):
+                    return items if isinstance(items, list) else [items]
             except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError) as error:
                 if isinstance(error, InputError):
                     raise
     raise InputError(
-        f"The cell that begins {text[:30]!r} looks like a list, but is not a whole one. A spreadsheet may "
-        "have cut it short: export the rows as JSON Lines."
+        f"The cell that begins {text[:30]!r} looks like a list, but is not a whole one of texts. "
+        "A spreadsheet may have cut it short: export the rows as JSON Lines."
     )
 
 
@@ -46,3 +49,11 @@ def _strings(text: str) -> list[str] | None:
         items.append(ast.literal_eval(item[1] or item[2]))
         position = item.end()
     return items if text[position:].strip() == "]" else None
+
+
+def _langchain(text: str) -> list[dict[str, Any]] | None:
+    """As LangChain's documents print: `[Document(page_content=...), ...]`. Nothing is run."""
+    items: list[Any] = getattr(ast.parse(text, mode="eval").body, "elts", [None])
+    if not all(isinstance(item, ast.Call) and item.keywords for item in items):
+        return None
+    return [{str(one.arg): ast.literal_eval(one.value) for one in item.keywords} for item in items]

@@ -1,17 +1,20 @@
 """Find the question, the documents and the answer in a row, whichever tool wrote it."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from headtrace.errors import InputError
 from headtrace.text.documents import Document, as_documents, check_text
 from headtrace.text.rows.cells import listed
-from headtrace.text.rows.names import NAMES, Role, bare
+from headtrace.text.rows.names import NAMES, Role, bare, is_question
 from headtrace.text.rows.raw import RawRow
 
 Columns = Mapping[Role, str]  # the user's own choices; a name may be a path, as in "request.question"
+# Bars that are part of the text: "or" in code, a line that opens with one, or two lines with spaced ones.
+_TABLE = re.compile(r"\|\||^[ \t]*\|| \| [^\n|]*\n\s*[^\n|]* \| ", re.MULTILINE)
 _TEXT_KEYS = ("text", "pagecontent", "content", "passage", "snippet")
 _ID_KEYS = ("id", "docid", "nodeid", "chunkid")
 
@@ -36,8 +39,13 @@ def parse_columns(choices: Iterable[str]) -> dict[Role, str]:
 
 
 def expanded(rows: Iterable[RawRow]) -> Iterator[RawRow]:
-    """A SQuAD article becomes a row for each question."""
+    """A SQuAD article becomes a row for each question, and a row comes out of a wrapper of its own."""
     for row in rows:
+        inner = [one for one in row.fields.values() if isinstance(one, dict) and any(map(is_question, one))]
+        if len(inner) == 1 and not any(map(is_question, row.fields)):
+            row = row._replace(
+                fields=row.fields | {str(key).lower(): value for key, value in inner[0].items()}
+            )
         try:
             questions = [
                 {"title": row.fields.get("title"), "context": paragraph["context"], **asked}
@@ -97,18 +105,17 @@ def logged_row(fields: Mapping[str, Any], columns: Columns) -> LoggedRow:
         "retriev"
     )
     documents = documents_in(values["documents"], joined or bare(names["question"]) == "input")
-    answer = None if _is_empty(values["answer"]) else _text(values["answer"], "The answer")
-    return LoggedRow(_text(values["question"], "The question"), documents, answer)
+    answer = None if _is_empty(values["answer"]) else _text(values["answer"], names["answer"] or "")
+    return LoggedRow(_text(values["question"], names["question"] or ""), documents, answer)
 
 
 def documents_in(value: Any, may_be_joined: bool = True) -> tuple[Document, ...]:
     if _is_empty(value):
         return ()
     if isinstance(value, str):
-        is_table = any(line.lstrip().startswith("|") for line in value.splitlines())
-        if (items := listed(value)) is None:
-            items = value.split("|") if may_be_joined and not is_table else [value]
-        value = items
+        is_joined = may_be_joined and not _TABLE.search(value)
+        value = (value.split("|") if is_joined else [value]) if (items := listed(value)) is None else items
+        value = value[0] if len(value) == 1 and isinstance(value[0], dict) else value
     if isinstance(value, dict) and isinstance(value.get("sentences"), list):  # HotpotQA, by columns
         value = list(
             zip(value.get("title") or [None] * len(value["sentences"]), value["sentences"], strict=False)
@@ -159,11 +166,22 @@ def _as_text(value: object) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
-def _text(value: Any, name: str) -> str:
-    """A number is read as its digits. A list of one, or of gold answers, gives its first."""
-    while isinstance(value, Sequence | dict) and not isinstance(value, str | bytes):
-        inner = value.get("text") if isinstance(value, dict) else next(iter(value), None)
-        if inner is None or (name == "The question" and isinstance(value, list) and len(value) > 1):
-            break
+def _text(value: Any, column: str) -> str:
+    """A number is read as its digits, and a message's parts are joined. Gold answers give their first."""
+    if isinstance(value, list) and all(
+        isinstance(part, dict) and part.get("type") == "text" for part in value
+    ):
+        value = "\n".join(_text(part, column) for part in value)
+    while isinstance(value, list | dict):
+        is_one = len(value) == 1 or "answer" in bare(column)
+        inner = (
+            value.get("text", value.get("content"))
+            if isinstance(value, dict)
+            else value[0]
+            if value and is_one
+            else None
+        )
+        if inner is None:
+            raise InputError(f"{column!r} is not one text. Join it, or name a text with --column.")
         value = inner
-    return check_text(value if isinstance(value, str | bytes | list | dict) else _as_text(value), name)
+    return check_text(value if isinstance(value, str | bytes) else _as_text(value), repr(column))

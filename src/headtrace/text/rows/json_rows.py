@@ -18,17 +18,17 @@ _TOO_DEEP = "is nested too deeply or has a huge number. Flatten it."
 
 def json_rows(text: TextIO, path: Path) -> Iterator[RawRow]:
     sample = list(islice((line.strip(_SPACE) for _, line in _lines(text) if line is not None), 20))
-    whole = [raw for line in sample if line.startswith("{") and not (raw := _line(path, 0, line)).fault]
+    has_rows = any(line.startswith("{") and not _line(path, 0, line).fault for line in sample)
     text.seek(0)
-    # An array that has a row on each line has commas after them, so at most its last row counts here.
-    if len(sample) > 1 and (len(whole) > 1 or (whole and sample[-1][-1:] != "]" and _is_flat(sample))):
+    if (
+        len(sample) > 1
+        and has_rows
+        and not sample[0].startswith("[{")
+        and not sample[0].endswith(("{", "[", ","))
+    ):
         yield from (_line(path, number, line) for number, line in _lines(text))
     else:
         yield from _whole(text, path)
-
-
-def _is_flat(sample: list[str]) -> bool:
-    return not _line(Path(), 0, sample[0]).fault or not sample[0].endswith(("{", "[", ","))
 
 
 def _lines(text: TextIO) -> Iterator[tuple[int, str | None]]:
@@ -101,6 +101,8 @@ def _unwrapped(value: Any, path: Path, depth: int) -> list[Any] | None:
         ]
     if any(bare(key) in ("paragraphs", "baseprompt") for key in value):
         return None
+    if len(value) > 1 and all(isinstance(row, dict) and _is_one_row(row) for row in value.values()):
+        return [{"id": key} | row for key, row in value.items()]  # by id, or pandas' "index"
     inner = {key: _unwrapped(item, path, depth - 1) for key, item in value.items()}
     found = {
         key: rows
@@ -113,6 +115,10 @@ def _unwrapped(value: Any, path: Path, depth: int) -> list[Any] | None:
             f"{path} has rows under each of {', '.join(found)}. Save the ones to read in their own file."
         )
     return next(iter(found.values()), None)
+
+
+def _is_one_row(fields: dict[str, Any]) -> bool:
+    return any(is_question(key) and isinstance(value, str) for key, value in fields.items())
 
 
 def _are_rows(rows: list[Any]) -> bool:

@@ -16,7 +16,7 @@ NAMES: dict[Role, list[list[str]]] = {
         ["context"],
         ["referencecontexts"],
     ],
-    "answer": [["response", "actualoutput", "generatedanswer", "prediction"], ["answer"], ["output"]],
+    "answer": [["response", "actualoutput", "generatedanswer", "prediction"], ["answer", "output"]],
 }
 _KNOWN = {name for tiers in NAMES.values() for tier in tiers for name in tier}
 
