@@ -44,6 +44,7 @@ class Layer:
 @dataclass(frozen=True)
 class Anatomy:
     layers: dict[int, Layer]  # by true layer number; hybrids have gaps
+    depth: int  # all layers, also those without attention; 0 if unknown
     final_norm: nn.Module
     cache_argument: str
     keeps_logits: bool  # whether forward takes `logits_to_keep`
@@ -99,6 +100,7 @@ def examine(module: Any) -> Anatomy:
         refuse(module, "it has no final norm")
     return Anatomy(
         layers=_layers(module, call.callers, seen),
+        depth=getattr(module.config.get_text_config(), "num_hidden_layers", 0),
         final_norm=norms[-1],
         # transformers 5.27 renamed the argument.
         cache_argument="cache" if "cache" in parameters else "past_key_values",

@@ -11,7 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from headtrace.engine.call import CURRENT, Call
+from headtrace.engine.call import CURRENT, CacheFilled, Call
 from headtrace.engine.rows import overlap, within
 
 NAME = "headtrace"
@@ -76,6 +76,8 @@ def attention(
     ours = CURRENT.get()
     calls = ours or [Call(positions=range(key.shape[2] - query.shape[2], key.shape[2]))] * len(query)
     layer: Any = getattr(module, "layer_idx", None)
+    if layer is not None and layer == calls[0].last_layer:
+        raise CacheFilled
     every_head = range(query.shape[1])
     softcap, sinks, scaling = kwargs.pop("softcap", None), kwargs.pop("s_aux", None), kwargs.get("scaling")
     if (callers := calls[0].callers) is not None:

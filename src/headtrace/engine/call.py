@@ -22,6 +22,10 @@ class PlacedEdit:
     rows: range
 
 
+class CacheFilled(Exception):
+    """Ends a pass once its last keys and values are stored, since nothing else of it is wanted."""
+
+
 @dataclass
 class Call:
     """What the attention function and the hooks must do for one sequence of the pass now running."""
@@ -29,6 +33,7 @@ class Call:
     recorder: Recorder | None = None
     edits: dict[tuple[int, str], list[PlacedEdit]] = field(default_factory=dict)  # by (layer, stage)
     positions: range = range(0)  # of the tokens being fed; any padding comes before them
+    last_layer: int | None = None  # where a pass that only fills the cache may end
     # Set while a model is being checked: compute every head explicitly, and note who called.
     callers: list[tuple[nn.Module, int]] | None = None
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from headtrace.engine.anatomy import Anatomy
-from headtrace.engine.call import Call, calling
+from headtrace.engine.call import CacheFilled, Call, calling
 from headtrace.engine.cpu import fast_linear
 from headtrace.engine.jobs import Prefix
 from headtrace.engine.placement import working_device
@@ -110,8 +111,10 @@ class Feeder:
                 "Use the model's own tokenizer."
             )
         start, self._fed = self._fed, self._fed + ids.shape[1]
+        only_caches = not keep and not any(call.recorder for call in self._calls)
         for call, pad in zip(self._calls, self._pads, strict=True):
             call.positions = range(max(start - pad, 0), max(self._fed - pad, 0))
+            call.last_layer = self._anatomy.depth - 1 if only_caches else None
         arguments = {self._anatomy.cache_argument: self.cache, "use_cache": self.cache is not None}
         if any(self._pads):
             positions = (torch.arange(self._fed) - torch.tensor(self._pads)[:, None]).to(self._device)
@@ -120,6 +123,7 @@ class Feeder:
         if self._anatomy.keeps_logits:
             # To transformers a count of 0 means every row, but an empty index means none.
             arguments["logits_to_keep"] = keep or torch.zeros(0, dtype=torch.long, device=self._device)
-        with calling(self._calls), fast_linear(ids.numel(), self._device):
+        with calling(self._calls), fast_linear(ids.numel(), self._device), suppress(CacheFilled):
             logits = self._module(input_ids=ids.to(self._device), **arguments).logits
-        return logits[:, logits.shape[1] - keep :].to(torch.float32, copy=True)
+            return logits[:, logits.shape[1] - keep :].to(torch.float32, copy=True)
+        return torch.zeros(len(ids), 0, vocabulary)

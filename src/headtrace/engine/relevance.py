@@ -113,7 +113,7 @@ def _mlps(model: Model) -> list[tuple[nn.Module, nn.Module]]:
         acts = [part for name in _ACTIVATIONS if isinstance(part := getattr(mlp, name, None), nn.Module)]
         if acts and not any("experts" in name for name, _ in layer.block.named_modules()):
             found.append((mlp, acts[0]))
-    if len(found) != getattr(model.module.config.get_text_config(), "num_hidden_layers", len(model.layers)):
+    if len(found) != (model._anatomy.depth or len(model.layers)):
         raise ModelError(
             f"Relevance has no rules for {model.name}: each layer must have attention and one plain or gated "
             "MLP, with no mixture of experts. Use a dense model such as Llama, Mistral, Qwen, Gemma or GPT-2."

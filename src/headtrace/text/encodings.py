@@ -40,7 +40,9 @@ def encoding_of_file(file: IO[bytes], name: object) -> str:
     """Read a chunk at a time, and go back to the start. UTF-8 with some damaged bytes is still UTF-8."""
     opening = file.read(_CHUNK)
     encoding, doubtful, surplus = _declared(opening), b"", 0
-    if encoding == "utf-8" and (b"\0" in opening[:1024] or opening.startswith(b"%PDF")):
+    if encoding == "utf-8" and (
+        b"\0" in opening.partition(b"\n")[0] or opening.startswith((b"%PDF", b"\x89PNG"))
+    ):
         raise InputError(f"{name} is not a file of rows. Give JSON, JSON Lines, CSV, TSV, Parquet or xlsx.")
     file.seek(0)
     while encoding == "utf-8" and (chunk := file.read(_CHUNK) + file.readline(_CHUNK)):

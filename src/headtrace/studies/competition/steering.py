@@ -17,6 +17,7 @@ from headtrace.studies.competition.trials import Trial, Trials
 from headtrace.studies.intervals import share
 
 ALPHAS = (5.0, 50.0)
+_BATCH_TOKENS = 4096  # nothing is recorded, and a larger batch has more beginnings in common
 QUESTION_FORM = "QnA"
 Scale = Literal["scores", "weights"]
 _EDITS = {"scores": ScaleScores, "weights": ScaleWeights}
@@ -78,7 +79,9 @@ class Sweep:
 
     def run(self, trials: Trials, stage: str) -> np.ndarray:
         """[rows, alphas]: the next token."""
-        return trials.gather(stage, repr(self), partial(self._next_tokens, trials.model))["tokens"]
+        return trials.gather(stage, repr(self), partial(self._next_tokens, trials.model), _BATCH_TOKENS)[
+            "tokens"
+        ]
 
     def counts(
         self, trials: Trials, tokens: np.ndarray, among: np.ndarray | None = None

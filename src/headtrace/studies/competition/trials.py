@@ -77,12 +77,18 @@ class Trials:
             self, rows=[replace(row, fact=fact) for row, fact in zip(self.rows, facts, strict=True)]
         )
 
-    def gather(self, stage: str, setting: object, measure: Callable[[Sequence[Trial]], Arrays]) -> Arrays:
+    def gather(
+        self,
+        stage: str,
+        setting: object,
+        measure: Callable[[Sequence[Trial]], Arrays],
+        tokens: int = _BATCH_TOKENS,
+    ) -> Arrays:
         """`measure`'s arrays for all rows, in order. `setting` is all else that they depend on."""
         order: list[int] = []
         parts = []
         self.progress(stage, 0, len(self.rows))
-        for batch in like_lengths([row.ids for row in self.rows], _BATCH_TOKENS):
+        for batch in like_lengths([row.ids for row in self.rows], tokens):
             rows = [self.rows[at] for at in batch]
             inputs = [setting, [[row.ids, row.groups, row.answers] for row in rows]]
             parts.append(self._store.get(inputs, partial(measure, rows)))
