@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -57,3 +58,13 @@ def test_the_demo_shows_both_verdicts():
         "1987": "context",
         "Tokyo": "memory",
     }
+
+
+def test_the_pages_examples_show_each_verdict(default_tracer):
+    shown = []
+    for one in tomllib.loads((ROOT / "src/headtrace/server/assets/examples.toml").read_text())["example"]:
+        result = default_tracer.ask(
+            one["question"], one["documents"], 12, "memory" if "dial" in one else None
+        )
+        shown.append((result.spans[0].source, bool(result.spans[0].conflicts)))
+    assert shown == [("context", 0), ("both", 0), ("memory", 0), ("unsure", 0), ("memory", 1)]

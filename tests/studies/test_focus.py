@@ -10,7 +10,7 @@ from headtrace.engine import Model, Record, ShiftQuery
 from headtrace.evaluation.retrieved_rows import has_answer, ndcg
 from headtrace.studies import focus
 from headtrace.studies.focus.long_prompts import chain_ndcg, posed, rouge_l
-from headtrace.studies.focus.material import CATEGORIES
+from headtrace.studies.focus.long_rows import CATEGORIES
 from headtrace.studies.focus.training import fit_directions
 
 

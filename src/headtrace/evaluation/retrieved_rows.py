@@ -13,11 +13,11 @@ from headtrace.errors import InputError, PromptTooLongError
 from headtrace.text.documents import Document
 from headtrace.text.files import read_text
 from headtrace.text.rows import parse_records, read_records
+from headtrace.text.vocabulary import ARTICLES
 from headtrace.text.words import find_words
 
 _POSITIONS = (0, 4, 9, 14, 19)  # of the gold passage among 20, as in Liu et al. 2023
 _QUESTION_ROOM = 32  # tokens
-_ARTICLES = {"a", "an", "the"}
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def wrong_questions(rows: Sequence[Retrieval]) -> list[Retrieval]:
 def has_answer(reply: str, answers: Sequence[str]) -> bool:
     """The papers' "exact match": a normalised substring."""
     said, *wanted = (
-        " ".join(word.form for word in find_words(text) if word.form not in _ARTICLES)
+        " ".join(word.form for word in find_words(text) if word.form not in ARTICLES)
         for text in (reply, *answers)
     )
     return any(one and one in said for one in wanted)

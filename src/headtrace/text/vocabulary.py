@@ -30,3 +30,4 @@ NEGATIONS = _words("not no never cannot without nicht kein keine keinen nie 不 
 LINKS = _words("of de del da di du van von") | {"of the", "de la", "van der"}
 # Function words that are also names, as in "May 1987".
 ALSO_NAMES = _words("may will don")
+ARTICLES = frozenset({"a", "an", "the"})  # the papers leave them out when they compare answers

@@ -13,9 +13,11 @@ from headtrace.errors import InputError
 from headtrace.evaluation.tasks import in_split
 from headtrace.mapping.recorded import Progress, no_progress
 from headtrace.studies.asking import brief_prompt
-from headtrace.studies.atlas.material import Material, Question, load_material
+from headtrace.studies.atlas.items import Question
+from headtrace.studies.atlas.material import Material, load_material
 from headtrace.studies.passes import Passes
 from headtrace.text.documents import Document
+from headtrace.text.vocabulary import ARTICLES
 from headtrace.text.words import find_words
 
 Item = TypeVar("Item")
@@ -23,7 +25,6 @@ Split = Literal["dev", "test"]
 Condition = Literal["closed-book", "oracle", "counterfactual"]
 DEFAULT_LIMIT = 200
 _NEW_TOKENS = 20
-_ARTICLES = {"a", "an", "the"}
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def prepare(
 def word_recall(reply: str, reference: str) -> float:
     """The share of the reference's normalised words that the reply has."""
     said, wanted = ([word.form for word in find_words(text)] for text in (reply, reference))
-    wanted = [word for word in wanted if word not in _ARTICLES] or wanted
+    wanted = [word for word in wanted if word not in ARTICLES] or wanted
     return sum(word in said for word in wanted) / max(len(wanted), 1)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from headtrace.engine import Edit, Prompt, ShiftScores
 from headtrace.engine.heads import HeadsLike
 from headtrace.studies.atlas.bench import Bench, Split
+from headtrace.studies.atlas.built_in import titles
 from headtrace.studies.atlas.contest import Attempt, contest
-from headtrace.studies.atlas.material import titles
 from headtrace.text.sentences import split_sentences
 
 _SHARES, _BOOSTS = (0.04, 0.1), (4.0, 8.0, 16.0)

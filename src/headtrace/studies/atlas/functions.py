@@ -11,8 +11,9 @@ import torch
 from headtrace.batch.resumable import Arrays
 from headtrace.engine import Edit, FunctionVectors, Head, Job, Model, Named, Prompt
 from headtrace.studies.atlas.bench import Bench, Split, word_recall
+from headtrace.studies.atlas.built_in import invented_biographies
 from headtrace.studies.atlas.contest import Attempt, contest
-from headtrace.studies.atlas.material import Biography, Memory, invented_biographies
+from headtrace.studies.atlas.items import Biography, Memory
 
 _SHARES = (0.04, 0.1, 0.2)  # of all heads; the paper takes 4% and 5%
 _TASK_SCALES, _PARAMETRIC_SCALES = (1.0, 2.0), (1.25, 2.0, 3.0)

@@ -3,11 +3,8 @@
 import os
 import random
 import re
-import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from importlib.resources import files
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +12,14 @@ from pydantic import BaseModel, ConfigDict
 
 from headtrace.errors import InputError
 from headtrace.evaluation.public_data import CounterFact, SwapRow, usable_swaps
-from headtrace.mapping.corpus import MARK, load_corpus
-from headtrace.mapping.scenes import capitalised
+from headtrace.studies.atlas.built_in import (
+    built_in_questions,
+    built_in_transfer,
+    famous_facts,
+    invented_biographies,
+    people,
+)
+from headtrace.studies.atlas.items import Biography, Memory, Question, gives_away
 from headtrace.text.rows import RawRow, parse_records, read_records
 from headtrace.text.sentences import split_sentences
 from headtrace.text.words import contains_words
@@ -28,33 +31,6 @@ _KINDS = {
     "base_prompt": "facts",
     "answers": "transfer",
 }
-
-
-@dataclass(frozen=True)
-class Question:
-    text: str
-    answers: tuple[str, ...]
-    passage: str
-    swapped_passage: str = ""  # it gives `swapped_answer` instead
-    swapped_answer: str = ""
-
-
-@dataclass(frozen=True)
-class Biography:
-    name: str
-    text: str
-    attributes: dict[str, str]  # by the question that asks for each
-
-
-@dataclass(frozen=True)
-class Memory:
-    """A fact that the model may know. Those of one `relation` can stand in for each other."""
-
-    subject: str
-    cloze: str
-    question: str
-    answer: str
-    relation: str
 
 
 @dataclass(frozen=True)
@@ -100,8 +76,8 @@ def load_material(paths: Iterable[str | os.PathLike[str]] = ()) -> Material:
         "facts": list(_counterfacts(parse_records(CounterFact, rows["facts"]))),
     }
     built_in: dict[str, Callable[[], Iterable[Any]]] = {
-        "questions": _built_in_questions,
-        "transfer": _built_in_transfer,
+        "questions": built_in_questions,
+        "transfer": built_in_transfer,
         "biographies": invented_biographies,
     }
     notes = []
@@ -118,27 +94,13 @@ def load_material(paths: Iterable[str | os.PathLike[str]] = ()) -> Material:
     if long := sum(len(row.context) > _LONGEST_PASSAGE for row in trivia):
         notes.append(f"{long:,} long transfer passages are narrowed to the sentences around the answer.")
     # Few models know the people of a file, so they come last.
-    given["facts"] = [*given["facts"], *_famous(), *_birth_years(born)]
+    given["facts"] = [*given["facts"], *famous_facts(), *_birth_years(born)]
     return Material(**given, notes=notes)
-
-
-def titles() -> list[str]:
-    parts = _people()
-    joined = [" ".join(pair) for pair in product(parts["title_openings"], parts["title_endings"])]
-    return random.Random(0).sample(joined, len(joined))
-
-
-def _people() -> dict[str, Any]:
-    return tomllib.loads((files(__package__) / "people.toml").read_text(encoding="utf-8"))
-
-
-def _gives_away(question: str, answers: Sequence[str]) -> bool:
-    return any(contains_words(question, answer) for answer in answers)
 
 
 def _swaps(rows: Sequence[SwapRow]) -> Iterator[Question]:
     for row in usable_swaps(rows):
-        if not _gives_away(row.question, row.org_answer + row.sub_answer):
+        if not gives_away(row.question, row.org_answer + row.sub_answer):
             asked = row.question.rstrip("? ") + "?"
             yield Question(asked, tuple(row.org_answer), row.org_context, row.sub_context, row.sub_answer[0])
 
@@ -147,11 +109,9 @@ def _trivia(rows: Sequence[_Trivia]) -> Iterator[Question]:
     for row in {row.question: row for row in rows}.values():
         sentences = split_sentences(row.context)
         stating = (
-            at
-            for at, (start, end) in enumerate(sentences)
-            if _gives_away(row.context[start:end], row.answers)
+            at for at, (start, end) in enumerate(sentences) if gives_away(row.context[start:end], row.answers)
         )
-        if (first := next(stating, None)) is None or _gives_away(row.question, row.answers):
+        if (first := next(stating, None)) is None or gives_away(row.question, row.answers):
             continue
         last = first
         for step in range(2 * len(sentences)):  # widen on each side in turn
@@ -169,7 +129,7 @@ def _year(row: _Born) -> str:
 
 
 def _biographies(rows: Sequence[_Born]) -> Iterator[Biography]:
-    question = _people()["questions"]["year"]
+    question = people()["questions"]["year"]
     for row in {row.name: row for row in rows}.values():
         if contains_words(row.text, _year(row)):
             yield Biography(row.name, row.text, {question: _year(row)})
@@ -188,66 +148,3 @@ def _counterfacts(rows: Sequence[CounterFact]) -> Iterator[Memory]:
             yield Memory(
                 row.subject, row.base_prompt, row.question or f"{row.base_prompt} what?", answer, relation
             )
-
-
-def _famous() -> list[Memory]:
-    facts = [
-        Memory(
-            subject,
-            capitalised(relation.say[0].replace("{subject}", subject).split("{}")[0].rstrip()),
-            relation.ask[0].replace("{subject}", subject),
-            answer,
-            relation.ask[0],
-        )
-        for relation in load_corpus().relation
-        for subject, answer in relation.facts
-        if "{subject}" in relation.say[0].split("{}")[0]
-    ]
-    return random.Random(0).sample(facts, len(facts))
-
-
-def _built_in_questions() -> Iterator[Question]:
-    """Famous facts, each among sentences about others of its kind."""
-    rng = random.Random(0)
-    for relation in load_corpus().relation:
-        for subject, answer in relation.facts:
-            others = [fact for fact in relation.facts if fact[1] != answer]
-            (_, swapped), *neighbours = rng.sample(others, min(3, len(others)))
-            sentences = [
-                rng.choice(relation.state[1:]).replace("{subject}", name).replace("{}", value)
-                for name, value in [(subject, "{}"), *neighbours]
-            ]
-            rng.shuffle(sentences)
-            true, false = (
-                " ".join(capitalised(one.replace("{}", value)) for one in sentences)
-                for value in (answer, swapped)
-            )
-            question = relation.ask[0].replace("{subject}", subject)
-            if not _gives_away(question, [answer, swapped]):
-                yield Question(question, (answer,), true, false, swapped)
-
-
-def _built_in_transfer() -> Iterator[Question]:
-    for article in (article for article in load_corpus().article if article.language == "en"):
-        asked = {question.key: question.ask for question in article.questions}
-        for paragraph in article.paragraphs:
-            for key, answer in dict(MARK.findall(paragraph)).items():
-                yield Question(asked[key], (answer,), MARK.sub(r"\2", paragraph))
-
-
-def invented_biographies() -> list[Biography]:
-    rng, parts, people = random.Random(0), _people(), []
-    for first, last in product(parts["first_names"], parts["last_names"]):
-        (city, elsewhere), year = rng.sample(parts["cities"], 2), rng.randrange(1931, 1990)
-        values = {"year": str(year), "city": city, "occupation": rng.choice(parts["occupations"])}
-        text = rng.choice(parts["biographies"]).format(
-            name=f"{first} {last}",
-            last=last,
-            later=year + rng.randrange(24, 35),
-            elsewhere=elsewhere,
-            **values,
-        )
-        people.append(
-            Biography(f"{first} {last}", text, {parts["questions"][key]: values[key] for key in values})
-        )
-    return rng.sample(people, len(people))

@@ -7,7 +7,7 @@ import numpy as np
 
 from headtrace.engine import Ablate, Head
 from headtrace.studies.atlas.bench import Bench, Condition
-from headtrace.studies.atlas.material import Question
+from headtrace.studies.atlas.items import Question
 from headtrace.studies.atlas.ranking import Kind, score_heads
 from headtrace.studies.intervals import difference, estimate
 

@@ -108,7 +108,7 @@ def _domain(entries: list[Part], layers: list[int]) -> Section:
 
 def _table(key: str, entries: list[Part]) -> Table:
     rows = [
-        ["" if at else one[key], *_counts(counts)]
+        ["" if at else one[key].replace("_", " "), *_counts(counts)]
         for one in entries
         for at, counts in enumerate(one["steer"])
     ]

@@ -12,12 +12,13 @@ from typing import Any
 from headtrace.errors import PromptTooLongError
 from headtrace.evaluation.retrieved_rows import has_answer, ndcg
 from headtrace.studies.asking import brief_prompt
-from headtrace.studies.focus.material import Category, LongRow
+from headtrace.studies.focus.long_rows import Category, LongRow
 from headtrace.text.documents import Document
 from headtrace.text.prompt import Prompt
 from headtrace.text.words import find_words
 
 NEW_TOKENS: dict[Category, int] = {"recall": 100, "rag": 24, "rerank": 64, "icl": 4, "long-qa": 48}
+_FILLER_ROWS = 200
 _RANK = "Order the passages by how well they answer the query, best first, as in: 3 > 1 > 2.\nQuery: "
 
 
@@ -30,80 +31,95 @@ class Posed:
 
 def posed(tokenizer: Any, category: Category, rows: Sequence[LongRow], at: int, tokens: int) -> Posed:
     """Row `at`, with as much context as fits `tokens` with its reply. Other rows supply further filler."""
-    row, rng = rows[at], random.Random(at)
-    others = rng.sample([*rows[:at], *rows[at + 1 :]], len(rows) - 1)
-    budget = tokens - NEW_TOKENS[category]
-
-    def fitted(build: Callable[[int], Prompt], least: int, most: int) -> int:
-        count = bisect_right(
-            range(least, min(most, tokens // 4) + 1), budget, key=lambda count: len(build(count).ids)
-        )
-        if not count:
-            raise PromptTooLongError(
-                f"The row that asks {row.question[:60]!r} cannot fit {tokens} tokens. Give more."
-            )
-        return least + count - 1
-
-    def prompt(question: str, pieces: Sequence[str], joint: str = "\n", lead: str = "Answer:") -> Prompt:
-        return brief_prompt(tokenizer, question, [Document(joint.join(pieces))], lead)
-
+    others = random.Random(at).sample([*rows[:at], *rows[at + 1 :]], len(rows) - 1)
+    poser = _Poser(tokenizer, rows[at], others, tokens - NEW_TOKENS[category], at)
     if category == "icl":
+        return poser.demonstrations()
+    return poser.reading() if category == "long-qa" else poser.haystack(category)
+
+
+@dataclass(frozen=True)
+class _Poser:
+    tokenizer: Any
+    row: LongRow
+    others: list[LongRow]
+    budget: int  # tokens
+    seed: int
+
+    def demonstrations(self) -> Posed:
         # Labels are shuffled to integers, so that their names teach nothing.
-        names = sorted({one.answers[0] for one in rows})
-        number = dict(zip(rng.sample(names, len(names)), map(str, range(len(names))), strict=True))
+        names = self._shuffled(sorted({one.answers[0] for one in (self.row, *self.others)}))
         # One of each label in turn, so that the row's own is among them.
         turns = {name: itertools.count() for name in names}
-        ranked = sorted(others, key=lambda one: next(turns[one.answers[0]]))
+        ranked = sorted(self.others, key=lambda one: next(turns[one.answers[0]]))
         shots = [
-            f"{one.question}\nlabel: {number[one.answers[0]]}"
+            f"{one.question}\nlabel: {names.index(one.answers[0])}"
             for one in ranked
-            if one.question != row.question
+            if one.question != self.row.question
         ]
 
-        def demonstrated(count: int) -> Prompt:
-            return prompt(row.question, random.Random(at).sample(shots[:count], count), "\n\n", "label:")
+        def build(count: int) -> Prompt:
+            return self._prompt("\n\n".join(self._shuffled(shots[:count])), "label:")
 
-        return Posed(
-            demonstrated(fitted(demonstrated, min(1, len(shots)), len(shots))),
-            partial(_first_is, r"\d+", [number[row.answers[0]]]),
-            False,
-        )
-    if category == "long-qa":
-        lead = "Answer: (" if row.is_choice else "Answer:"
-        count = fitted(lambda count: prompt(row.question, row.pieces[:count], " ", lead), 1, len(row.pieces))
+        score = partial(_first_is, r"\d+", [str(names.index(self.row.answers[0]))])
+        return Posed(build(self._most(build, min(1, len(shots)), len(shots))), score, False)
+
+    def reading(self) -> Posed:
+        row = self.row
+
+        def build(count: int) -> Prompt:
+            return self._prompt(" ".join(row.pieces[:count]), "Answer: (" if row.is_choice else "Answer:")
+
+        count = self._most(build, 1, len(row.pieces))
         score = (
             partial(_first_is, r"\b[A-H]\b", row.answers) if row.is_choice else partial(rouge_l, row.answers)
         )
-        return Posed(prompt(row.question, row.pieces[:count], " ", lead), score, count < len(row.pieces))
+        return Posed(build(count), score, count < len(row.pieces))
 
-    # The best pieces come first, so that they are the last to be dropped.
-    graded = list(zip(row.pieces, row.grades, strict=True))
-    needed = [one for one in graded if one[1] == max(row.grades)][: 1 if category == "rerank" else None]
-    spare = [one for one in graded if one not in needed]
-    pool = needed + (rng.sample(spare, len(spare)) if category == "rerank" else spare)
-    pool += dict.fromkeys(
-        (piece, 0)
-        for one in others[:200]
-        for piece in one.pieces
-        if piece not in row.pieces and not any(answer in piece for answer in row.answers)
-    )
+    def haystack(self, category: Category) -> Posed:
+        row, ranks = self.row, category == "rerank"
+        # The best pieces come first, so that they are the last to be dropped.
+        graded = list(zip(row.pieces, row.grades, strict=True))
+        needed = [one for one in graded if one[1] == max(row.grades)][: 1 if ranks else None]
+        spare = [one for one in graded if one not in needed]
+        filler = dict.fromkeys(piece for one in self.others[:_FILLER_ROWS] for piece in one.pieces)
+        pool = needed + (self._shuffled(spare) if ranks else spare)
+        pool += [
+            (one, 0)
+            for one in filler
+            if one not in row.pieces and not any(answer in one for answer in row.answers)
+        ]
 
-    def drawn(count: int) -> list[tuple[str, int]]:
-        return random.Random(at).sample(pool[:count], count)
+        def build(count: int) -> Prompt:
+            pieces = [piece for piece, _ in self._shuffled(pool[:count])]
+            if not ranks:
+                return self._prompt("\n".join(pieces))
+            return self._prompt(
+                "\n".join(f"[ID: {at}] {one}" for at, one in enumerate(pieces, 1)), "Ranking:", _RANK
+            )
 
-    def listed(count: int) -> Prompt:
-        if category != "rerank":
-            return prompt(row.question, [piece for piece, _ in drawn(count)])
-        numbered = [f"[ID: {number}] {piece}" for number, (piece, _) in enumerate(drawn(count), 1)]
-        return prompt(_RANK + row.question, numbered, lead="Ranking:")
+        count = self._most(build, len(needed), len(pool))
+        scores: dict[Category, Callable[[str], float]] = {
+            "recall": lambda reply: sum(has_answer(reply, [one]) for one in row.answers) / len(row.answers),
+            "rag": lambda reply: has_answer(reply, row.answers),
+            "rerank": partial(chain_ndcg, [grade for _, grade in self._shuffled(pool[:count])]),
+        }
+        return Posed(build(count), scores[category], count < len(graded))
 
-    count = fitted(listed, len(needed), len(pool))
-    scores: dict[Category, Callable[[str], float]] = {
-        "recall": lambda reply: sum(has_answer(reply, [one]) for one in row.answers) / len(row.answers),
-        "rag": lambda reply: has_answer(reply, row.answers),
-        "rerank": partial(chain_ndcg, [grade for _, grade in drawn(count)]),
-    }
-    return Posed(listed(count), scores[category], count < len(graded))
+    def _prompt(self, context: str, lead: str = "Answer:", instruction: str = "") -> Prompt:
+        return brief_prompt(self.tokenizer, instruction + self.row.question, [Document(context)], lead)
+
+    def _shuffled(self, items: list[Any]) -> list[Any]:
+        return random.Random(self.seed).sample(items, len(items))
+
+    def _most(self, build: Callable[[int], Prompt], least: int, most: int) -> int:
+        """The largest count of pieces whose prompt fits."""
+        counts = range(least, min(most, self.budget // 3) + 1)
+        if not (fitting := bisect_right(counts, self.budget, key=lambda count: len(build(count).ids))):
+            raise PromptTooLongError(
+                f"The row that asks {self.row.question[:60]!r} does not fit. Give more --context-tokens."
+            )
+        return counts[fitting - 1]
 
 
 def _first_is(pattern: str, answers: Sequence[str], reply: str) -> float:

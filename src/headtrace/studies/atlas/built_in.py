@@ -1,0 +1,85 @@
+"""Model-written rows, for each kind that no file gives."""
+
+import random
+import tomllib
+from collections.abc import Iterator
+from importlib.resources import files
+from itertools import product
+from typing import Any
+
+from headtrace.mapping.corpus import MARK, load_corpus
+from headtrace.mapping.scenes import capitalised
+from headtrace.studies.atlas.items import Biography, Memory, Question, gives_away
+
+
+def titles() -> list[str]:
+    parts = people()
+    joined = [" ".join(pair) for pair in product(parts["title_openings"], parts["title_endings"])]
+    return random.Random(0).sample(joined, len(joined))
+
+
+def people() -> dict[str, Any]:
+    return tomllib.loads((files(__package__) / "people.toml").read_text(encoding="utf-8"))
+
+
+def famous_facts() -> list[Memory]:
+    facts = [
+        Memory(
+            subject,
+            capitalised(relation.say[0].replace("{subject}", subject).split("{}")[0].rstrip()),
+            relation.ask[0].replace("{subject}", subject),
+            answer,
+            relation.ask[0],
+        )
+        for relation in load_corpus().relation
+        for subject, answer in relation.facts
+        if "{subject}" in relation.say[0].split("{}")[0]
+    ]
+    return random.Random(0).sample(facts, len(facts))
+
+
+def built_in_questions() -> Iterator[Question]:
+    """Famous facts, each among sentences about others of its kind."""
+    rng = random.Random(0)
+    for relation in load_corpus().relation:
+        for subject, answer in relation.facts:
+            others = [fact for fact in relation.facts if fact[1] != answer]
+            (_, swapped), *neighbours = rng.sample(others, min(3, len(others)))
+            sentences = [
+                rng.choice(relation.state[1:]).replace("{subject}", name).replace("{}", value)
+                for name, value in [(subject, "{}"), *neighbours]
+            ]
+            rng.shuffle(sentences)
+            true, false = (
+                " ".join(capitalised(one.replace("{}", value)) for one in sentences)
+                for value in (answer, swapped)
+            )
+            question = relation.ask[0].replace("{subject}", subject)
+            if not gives_away(question, [answer, swapped]):
+                yield Question(question, (answer,), true, false, swapped)
+
+
+def built_in_transfer() -> Iterator[Question]:
+    for article in (article for article in load_corpus().article if article.language == "en"):
+        asked = {question.key: question.ask for question in article.questions}
+        for paragraph in article.paragraphs:
+            for key, answer in dict(MARK.findall(paragraph)).items():
+                yield Question(asked[key], (answer,), MARK.sub(r"\2", paragraph))
+
+
+def invented_biographies() -> list[Biography]:
+    rng, parts, made = random.Random(0), people(), []
+    for first, last in product(parts["first_names"], parts["last_names"]):
+        (city, elsewhere), year = rng.sample(parts["cities"], 2), rng.randrange(1931, 1990)
+        values = {"year": str(year), "city": city, "occupation": rng.choice(parts["occupations"])}
+        text = rng.choice(parts["biographies"]).format(
+            name=f"{first} {last}",
+            last=last,
+            later=year + rng.randrange(24, 35),
+            elsewhere=elsewhere,
+            **values,
+        )
+        made.append(
+            Biography(f"{first} {last}", text, {parts["questions"][key]: values[key] for key in values})
+        )
+    return rng.sample(made, len(made))

@@ -1,0 +1,78 @@
+"""Model-written rows, for a study without data."""
+
+import random
+import uuid
+from functools import cache
+
+from headtrace.evaluation.retrieved_rows import Retrieval
+from headtrace.mapping.corpus import MARK, Article, load_corpus
+from headtrace.studies.focus.long_rows import (
+    CATEGORIES,
+    Category,
+    LongRow,
+    long_rows,
+    passages_row,
+    reading_row,
+)
+from headtrace.text.documents import Document
+from headtrace.text.sentences import split_sentences
+
+
+def _articles() -> list[Article]:
+    return [article for article in load_corpus().article if article.language == "en"]
+
+
+@cache
+def built_in_questions() -> list[Retrieval]:
+    """Passages are two sentences. The article's other paragraphs give the first distractors."""
+    rng, rows, articles = random.Random(0), [], _articles()
+
+    split = cache(split_sentences)
+
+    def snippet(article: Article, paragraph: str, key: str = "") -> Document:
+        text, mark = MARK.sub(r"\2", paragraph), paragraph.find(f"[[{key}|")
+        sentences = split(text)
+        place = len(MARK.sub(r"\2", paragraph[:mark])) if key else rng.randrange(len(text))
+        at = max(0, sum(end <= place for _, end in sentences) - 1)
+        return Document(
+            text[sentences[at][0] : sentences[min(at + 1, len(sentences) - 1)][1]], title=article.title
+        )
+
+    for article in articles:
+        for question in article.questions:
+            paragraph = next(one for one in article.paragraphs if f"[[{question.key}|" in one)
+            answer = dict(MARK.findall(paragraph))[question.key]
+            others = [(article, one) for one in article.paragraphs if one != paragraph]
+            others += [
+                (one, rng.choice(one.paragraphs)) for one in rng.sample(articles, 20) if one is not article
+            ]
+            distractors = [one for pair in others if answer not in (one := snippet(*pair)).text][:19]
+            documents = (snippet(article, paragraph, question.key), *distractors)
+            rows.append(Retrieval(question.ask, (answer,), documents, (1, *[0] * len(distractors))))
+    return rng.sample(rows, len(rows))
+
+
+@cache
+def built_in_tasks() -> dict[str, tuple[Category, list[LongRow]]]:
+    rng, articles = random.Random(0), _articles()
+    passages = list(map(passages_row, built_in_questions()))
+    recalled = []
+    for _ in range(50):
+        pairs = [[str(uuid.UUID(int=rng.getrandbits(128)))[:8] for _ in "kv"] for _ in range(40)]
+        key, value = rng.choice(pairs)
+        recalled += [row for _, row in long_rows({"ordered_kv_records": pairs, "key": key, "value": value})]
+    kinds = ("person", "place", "year", "number")
+    labelled = [
+        LongRow(one.ask, (one.kind,))
+        for article in articles
+        for one in article.questions
+        if one.kind in kinds
+    ]
+    read = [
+        reading_row(one.ask, (dict(MARK.findall(marked))[one.key],), MARK.sub(r"\2", marked), False)
+        for article in articles
+        if (marked := "\n\n".join(article.paragraphs))
+        for one in article.questions
+    ]
+    rows = (recalled, passages, passages, labelled, rng.sample(read, len(read)))
+    return {f"built-in {name}": (name, own) for name, own in zip(CATEGORIES, rows, strict=True)}
