@@ -64,7 +64,7 @@ def test_markup_and_escape_codes_stay_text(headtrace, tiny_folder):
         (["ask", "Why?", "--html", "absent/page.html"], "folder that exists"),
         (["ask", "Why?", "--model", "."], "Cannot load the model"),
         (["ask", "Why?", "--device", "abacus"], "Unknown device"),
-        (["eval", "bridge.txt"], "line 1 is not valid JSON"),
+        (["eval", "bridge.txt"], "has no columns"),
         (["calibrate", "a", "--model", "b"], "Two models"),
     ],
 )

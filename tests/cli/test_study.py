@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from tiny import QUESTION
 
 from headtrace.studies.focus.long_prompts import NEW_TOKENS
 
@@ -87,7 +88,7 @@ def test_the_focus_study_writes_every_part_and_a_profile_that_ask_uses(
     assert len(results(tmp_path)["helmet"]["tasks"]) == 5
     ask = (
         "ask",
-        "When?",
+        QUESTION,
         "--doc",
         "bridge.txt",
         "soup.md",

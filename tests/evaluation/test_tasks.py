@@ -36,8 +36,8 @@ def test_a_gold_answer_is_shown_with_and_without_its_source(tmp_path):
     ("change", "message"),
     [
         ({"source": "guess"}, '"source"'),
-        ({"documents": "one text"}, '"documents"'),
-        ({"documents": [1]}, r"documents\[0\]"),
+        ({"documents": "['cut short"}, "looks like a list"),
+        ({"documents": [None]}, r"documents\[0\]"),
         ({"span": "1850"}, "not part of"),
         ({"evidence": "absent"}, "in no document"),
         ({"question": ""}, "is empty"),

@@ -118,7 +118,9 @@ def test_the_sweep_counts_what_single_runs_say_and_reads_each_prefix_once(model,
     assert [one["alpha"] for one in sweep] == [1, 40, 7]
     assert (sweep[0]["factual"], sweep[1]["factual"]) == (len(rows), len(rows) - flipped)
     assert sweep[1]["counterfactual"] == len(rows)
-    assert sum(batch for batch, width in fed if width > 1) == len(rows)
+    *prefixes, first, second, third = fed
+    assert first == second == third == (len(rows), 1)
+    assert sum(width for _, width in prefixes) == max(len(row.ids) for row in rows) - 1
 
 
 def test_every_count_and_split_adds_up(trials):

@@ -81,7 +81,7 @@ def test_a_long_prompt_fills_its_length_and_keeps_its_answer(bench, category):
     [
         ({"context": '{"a": "b7",\n"c": "d8"}', "question": "c", "answer": "d8"}, "recall", "d8"),
         ({"context": "x is 7.\ny is 8.", "query": "y", "outputs": ["8"]}, "recall", "8"),
-        ({"question": "q", "answers": ["a"], "ctxs": [{"title": "t", "text": "a"}]}, "rag", "a"),
+        ({"question": "q", "answers": ["b"], "ctxs": [{"title": "t", "text": "b"}]}, "rag", "b"),
         ({"qid": 1, "query": "q", "ctxs": [{"id": 1, "text": "a", "label": 2}]}, "rerank", None),
         ({"text": "hello", "label": 3}, "icl", "3"),
         ({"context": "A tale.", "input": "Who?", "answer": ["Bo"], "options": ["Al", "Bo"]}, "long-qa", "B"),
