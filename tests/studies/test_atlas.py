@@ -59,7 +59,7 @@ def test_a_long_passage_is_narrowed_around_its_answer_and_that_is_said(tmp_path)
         written(tmp_path, *rows, {**rows[0], "question": "Why?", "answers": ["jazz"]})
     )
     (passage,) = [one.passage for one in material.transfer]
-    assert 900 < len(passage) <= 1000 and 400 < passage.index("Morton") < 600 and passage in context
+    assert 500 < len(passage) <= 600 and 200 < passage.index("Morton") < 400 and passage in context
     assert "1 of 2 rows" in material.notes[0] and "narrowed" in material.notes[-1]
 
 

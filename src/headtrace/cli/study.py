@@ -43,7 +43,9 @@ def atlas(
         list[str] | None,
         Option(help="heads, ablation, transfer, vectors, needle or probe. Can be repeated.", metavar="PART"),
     ] = None,
-    limit: Annotated[int, Option(min=1, help="Held-out rows for each figure.", metavar="N")] = 200,
+    limit: Annotated[
+        int, Option(min=1, help="Held-out questions for ablation. Other parts get half.", metavar="N")
+    ] = 200,
     model: options.ModelName = DEFAULT_MODEL,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",

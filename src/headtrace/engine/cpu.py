@@ -30,6 +30,7 @@ def fast_linear(rows: int, device: torch.device) -> AbstractContextManager[objec
     usable = (
         rows >= _MIN_ROWS
         and device.type == "cpu"
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"  # with AVX2 alone, MKL is a fifth faster
         and torch.backends.mkl.is_available()
         and torch.backends.mkldnn.is_available()
         and torch.backends.mkldnn.enabled

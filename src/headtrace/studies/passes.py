@@ -16,7 +16,7 @@ from headtrace.engine.jobs import token_ids
 from headtrace.mapping.recorded import Progress, work_store
 from headtrace.text.prompt import Prompt, decode
 
-_BATCH_TOKENS = 3072
+_BATCH_TOKENS = 5120
 _CACHED_NUMBERS = 2**29  # about 2 GB; each variant of a prompt has its own copy of the cache
 METHOD = 1  # in the key of all that is stored: raise it when a measure changes
 

@@ -87,7 +87,7 @@ def prepare(
     limit: int = DEFAULT_LIMIT,
     progress: Progress = no_progress,
 ) -> Bench:
-    """`limit` is the number of held-out rows behind each figure, where the material has as many."""
+    """`limit` is the number of held-out questions for `ablation`. The other parts report on half as many."""
     if limit < 1:
         raise InputError(f"limit is {limit}. Give 1 or more.")
     check_supported(model)

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, starmap
 from typing import Any
+
+import numpy as np
 
 from headtrace.engine import Edit, Head, Prompt
 from headtrace.studies.atlas.bench import Bench
@@ -20,6 +22,9 @@ class Attempt:
     edits: Callable[[tuple[Head, ...], float], Sequence[Edit]]  # from the heads and the scale
 
 
+_Setting = Callable[[Attempt, int], Sequence[Edit]]  # from a row and its number
+
+
 def contest(
     bench: Bench,
     name: str,
@@ -31,26 +36,35 @@ def contest(
     """`rows` are for tuning and for reporting. Each reported row gets its own draw of random heads."""
     found, (tuning, held_out) = score_heads(bench), rows
 
-    def recall(stage: str, attempts: Sequence[Attempt], heads: Callable[[int], Any], scale: float) -> Any:
-        edits = [one.edits(heads(at), scale) if heads(at) else [] for at, one in enumerate(attempts)]
-        return bench.recall(f"{name}: {stage}", [(one.prompt, [one.wanted]) for one in attempts], edits)
+    def recall(stage: str, attempts: Sequence[Attempt], settings: Sequence[_Setting]) -> np.ndarray:
+        """[settings, attempts], in one call, so that each prompt is read once."""
+        cases = [(one.prompt, [one.wanted]) for one in attempts] * len(settings)
+        edits = [setting(one, at) for setting in settings for at, one in enumerate(attempts)]
+        return bench.recall(f"{name}: {stage}", cases, edits).reshape(len(settings), len(attempts))
 
-    def chosen(stage: str, attempts: Sequence[Attempt], count: int, scale: float) -> Any:
+    def chosen(count: int, scale: float) -> _Setting:
         heads = found.best(kind, count)
-        return recall(f"{stage} {count} heads at {scale:g}", attempts, lambda _: heads, scale)
+        return lambda one, _: one.edits(heads, scale)
 
     grid = list(product(dict.fromkeys(map(bench.share_of_heads, shares)), scales))
-    tried = [chosen("trying", tuning, *setting).mean() if tuning else 0.0 for setting in grid]
+    tried = [own.mean() if tuning else 0.0 for own in recall("tuning", tuning, list(starmap(chosen, grid)))]
     count, scale = grid[tried.index(max(tried))]
-    ours = chosen("with", held_out, count, scale)
-    drawn = recall("random heads", held_out, lambda at: bench.random_heads(count, at), scale)
+    ours, drawn, unedited = recall(
+        "chosen, random and no heads",
+        held_out,
+        [
+            chosen(count, scale),
+            lambda one, at: one.edits(bench.random_heads(count, at), scale),
+            lambda *_: [],
+        ],
+    )
     return {
         "name": name,
         "heads": list(map(str, found.best(kind, count))),
         "scale": scale,
         "chosen": estimate(ours),
         "random": estimate(drawn),
-        "unedited": estimate(recall("unedited", held_out, lambda _: (), scale)),
+        "unedited": estimate(unedited),
         "against_random": difference(ours, drawn),
         "tuning": {
             "rows": len(tuning),

@@ -24,7 +24,7 @@ def copy_span(prompt: Prompt, span: range, heads: HeadsLike, boost: float = 8.0)
 
 def needle(bench: Bench) -> list[dict[str, Any]]:
     """Recall of a title that stands in a biography, with no question, against random heads."""
-    rows = _hidden(bench, "dev", bench.fewer(8)), _hidden(bench, "test", bench.limit)
+    rows = _hidden(bench, "dev", bench.fewer(10)), _hidden(bench, "test", bench.fewer(2))
     return [contest(bench, "Needle", "retrieval", rows, _SHARES, _BOOSTS)]
 
 

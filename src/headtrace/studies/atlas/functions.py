@@ -26,15 +26,16 @@ def vectors(bench: Bench) -> list[dict[str, Any]]:
     A task vector is taken from a biography with a question, and patched into another biography with none.
     A parametric vector is taken from a cloze about one subject, and patched into a question about another.
     """
-    tuned, people = bench.fewer(8), {"Task vectors": bench.material.biographies}
+    tuned, reported = bench.fewer(10), bench.fewer(2)
+    people = {"Task vectors": bench.material.biographies}
     if len(bench.material.biographies[0].attributes) == 1:
         # With one question, any reply that restates a biography's opening may count as an answer to it.
         people["Task vectors, built-in"] = invented_biographies()
     found = []
     for name, own in people.items():
-        tasks = _tasks(bench, own, "dev", tuned), _tasks(bench, own, "test", bench.limit)
+        tasks = _tasks(bench, own, "dev", tuned), _tasks(bench, own, "test", reported)
         found.append(contest(bench, name, "task", tasks, _SHARES, _TASK_SCALES))
-    facts = _facts(bench, "dev", tuned), _facts(bench, "test", bench.limit)
+    facts = _facts(bench, "dev", tuned), _facts(bench, "test", reported)
     return [*found, contest(bench, "Parametric vectors", "parametric", facts, _SHARES, _PARAMETRIC_SCALES)]
 
 

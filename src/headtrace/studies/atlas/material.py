@@ -24,7 +24,7 @@ from headtrace.text.rows import RawRow, parse_records, read_records
 from headtrace.text.sentences import split_sentences
 from headtrace.text.words import contains_words
 
-_LONGEST_PASSAGE = 1000  # characters; a longer one is narrowed to the sentences around its answer
+_LONGEST_PASSAGE = 600  # characters; a longer one is narrowed to the sentences around its answer
 _KINDS = {
     "sub_context": "questions",
     "birth_date": "biographies",

@@ -23,7 +23,7 @@ from headtrace.text.vocabulary import NEGATIONS
 from headtrace.text.words import contains_words
 
 _TOP = 10  # both answers must be among this many likeliest tokens
-_ASKED_PER_ROW = 3
+_ASKED_PER_ROW = 2
 _FEWEST = 4  # prompts of each split
 _PENALTY = 3.0
 
@@ -92,8 +92,10 @@ def _contested(bench: Bench, heads: Sequence[Head], split: Split) -> tuple[list[
             pair = read[len(shared)], recalled[len(shared)]
             jobs.append(Job(prompt.ids + shared, pair, record=Record(heads, rows="last", outputs=True)))
             spans.append({"answer": answer, "passage": [at for at in prompt.span("document 0") if at]})
-    rows = bench.passes.each("Reading both answers", jobs, _features)
-    kept = [at for at, row in enumerate(rows) if row["ranks"].max() < _TOP][: bench.limit]
+    rows, kept = list[Arrays](), list[int]()
+    while (missing := bench.fewer(2) - len(kept)) and len(rows) < len(jobs):
+        rows = bench.passes.each("Reading both answers", jobs[: len(rows) + missing], _features)
+        kept = [at for at, row in enumerate(rows) if row["ranks"].max() < _TOP]
     return [jobs[at] for at in kept], [
         rows[at] | {key: np.array(span) for key, span in spans[at].items()} for at in kept
     ]

@@ -5,30 +5,35 @@ from typing import Any
 
 import numpy as np
 
-from headtrace.engine import Ablate, Head
+from headtrace.engine import Ablate, Edit
 from headtrace.studies.atlas.bench import Bench, Condition
 from headtrace.studies.atlas.items import Question
 from headtrace.studies.atlas.ranking import Kind, score_heads
 from headtrace.studies.intervals import difference, estimate
 
 _KINDS: tuple[Kind, ...] = ("in-context", "parametric", "AWR")
-_SEEDS = (0, 1, 2)
+_SEEDS = 3
 _STEPS = (0.25, 0.5, 1.0)  # of the full count
 
 
 def ablation(bench: Bench) -> list[dict[str, Any]]:
     """Recall on held-out questions without the in-context, parametric, AWR or random heads, by condition.
 
-    `removed` has the full count of heads on all rows, with the paired `change` and `against_random`. `curve`
-    has several counts on the first quarter of the rows. Random heads are the mean of three seeds.
+    `removed` has the full count of heads, with the paired `change` and `against_random`. `curve` has several
+    counts on an eighth of the rows. Random heads are three seeds' draws, taken in turn. The oracle condition
+    gets a quarter of the rows, since its answers can come from either side.
     """
-    questions = bench.questions("test", bench.limit)
-    return [_removal(bench, questions, one, _STEPS) for one in ("closed-book", "oracle", "counterfactual")]
+    counts: dict[Condition, int] = {
+        "closed-book": bench.limit,
+        "oracle": bench.fewer(4),
+        "counterfactual": bench.limit,
+    }
+    return [_removal(bench, bench.questions("test", rows), one, _STEPS) for one, rows in counts.items()]
 
 
 def transfer(bench: Bench) -> list[dict[str, Any]]:
     """`ablation` of the same heads on other questions, such as TriviaQA's, at the full count alone."""
-    questions = bench.material.transfer[: bench.limit]
+    questions = bench.material.transfer[: bench.fewer(2)]
     return [_removal(bench, questions, one, _STEPS[-1:]) for one in ("closed-book", "oracle")]
 
 
@@ -37,29 +42,21 @@ def _removal(
 ) -> dict[str, Any]:
     found, cases = score_heads(bench), [bench.posed(question, condition) for question in questions]
     counts = sorted({max(1, round(step * len(found.best("in-context")))) for step in steps})
-    first, rest = cases[: bench.fewer(4)], cases[bench.fewer(4) :]
-
-    def recall(name: str, removed: Sequence[Head], whole: bool) -> np.ndarray:
-        stage, edits = (
-            f"{condition}, without {len(removed)} {name} heads",
-            [Ablate(removed)] if removed else [],
-        )
-        stage = stage if removed else f"{condition}, with all heads"
-        return np.concatenate(
-            [bench.recall(stage, part, [edits] * len(part)) for part in [first, rest][: 1 + whole]]
-        )
-
-    def draws(count: int) -> list[np.ndarray]:
-        return [
-            recall(f"random ({seed + 1})", bench.random_heads(count, seed), count == counts[-1])
-            for seed in _SEEDS
-        ]
+    few = min(bench.fewer(8), len(cases))
 
     def by_kind(count: int) -> dict[str, np.ndarray]:
-        scores = {str(kind): recall(kind, found.best(kind, count), count == counts[-1]) for kind in _KINDS}
-        return scores | {"random": np.mean(drawn[count], 0)}
+        rows = len(cases) if count == counts[-1] else few
+        draws = [Ablate(bench.random_heads(count, seed)) for seed in range(_SEEDS)]
+        edits: dict[str, list[list[Edit]]] = {
+            kind: [[Ablate(found.best(kind, count))]] * rows for kind in _KINDS
+        }
+        edits["random"] = [[draws[at % _SEEDS]] for at in range(rows)]
+        return {
+            kind: bench.recall(f"{condition}, without {count} {kind} heads", cases[:rows], own)
+            for kind, own in edits.items()
+        }
 
-    intact, drawn = recall("", (), True), {count: draws(count) for count in counts}
+    intact = bench.recall(f"{condition}, with all heads", cases, [[]] * len(cases))
     by_count = [by_kind(count) for count in counts]
     full = by_count[-1]
     return {
@@ -74,14 +71,12 @@ def _removal(
             }
             for kind, scores in full.items()
         },
-        "random_draws": list(map(estimate, drawn[counts[-1]])),
+        "random_draws": [estimate(full["random"][seed::_SEEDS]) for seed in range(_SEEDS)],
         "in_context_against_awr": difference(full["in-context"], full["AWR"]),
         "curve": {
             "heads": [0, *counts],
             "recall": {
-                kind: [
-                    estimate(scores[: len(first)]) for scores in (intact, *(one[kind] for one in by_count))
-                ]
+                kind: [estimate(scores[:few]) for scores in (intact, *(one[kind] for one in by_count))]
                 for kind in full
             },
         },

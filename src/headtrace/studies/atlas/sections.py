@@ -64,7 +64,7 @@ def _removals(entries: list[Part]) -> Table:
 def _ablation(entries: list[Part]) -> Section:
     text = (
         f"The table has recall without {entries[0]['heads']} heads of each kind; the curves have fewer rows. "
-        "Random heads are the mean of three draws. Differences are paired."
+        "Random heads are three draws, each on a third of the rows. Differences are paired."
     )
     return Section(
         "ablation", "Removing heads", text, _removals(entries), partial(figures.draw_ablation, entries)
