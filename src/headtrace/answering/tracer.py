@@ -15,9 +15,10 @@ from headtrace.answering.retrieval import Retrieved
 from headtrace.answering.turn import Turn
 from headtrace.answering.verdicts import build_result
 from headtrace.answering.verification import verified
-from headtrace.defaults import DEFAULT_MODEL
+from headtrace.defaults import CACHE_TOKENS, DEFAULT_MODEL
 from headtrace.engine import Model
 from headtrace.engine.loading import load
+from headtrace.engine.prefixes import PrefixStore
 from headtrace.errors import InputError, PromptTooLongError
 from headtrace.mapping.profile_store import find_profile
 from headtrace.mapping.reader import Reader
@@ -40,6 +41,7 @@ class Tracer:
         system: The system prompt. None gives the default, and "" leaves it to the chat template.
         template: The user's turn, with `{documents}` and `{question}`. Each template needs its own profile.
         profile: A profile's folder. By default it is found from the weights and the prompt format.
+        cache_tokens: How many tokens of recent documents stay read, for further questions. 0 keeps none.
     """
 
     def __init__(
@@ -50,11 +52,13 @@ class Tracer:
         system: str | None = None,
         template: str | None = None,
         profile: str | os.PathLike[str] | None = None,
+        cache_tokens: int = CACHE_TOKENS,
     ) -> None:
         self._format = PromptFormat(tokenizer, system, template)
         self.model = Model(model, tokenizer)
+        prefixes = PrefixStore(self.model, cache_tokens)
         self._profile = find_profile(self.model, self._format, None if profile is None else Path(profile))
-        self._reader = Reader(self.model, self._format, self._profile.heads)
+        self._reader = Reader(self.model, self._format, self._profile.heads, prefixes)
 
     @classmethod
     def from_pretrained(
@@ -66,9 +70,16 @@ class Tracer:
         system: str | None = None,
         template: str | None = None,
         profile: str | os.PathLike[str] | None = None,
+        cache_tokens: int = CACHE_TOKENS,
     ) -> Self:
         """Load a hub name or a folder: on the best device, in float32 on a CPU and bfloat16 elsewhere."""
-        return cls(*load(model, device, dtype), system=system, template=template, profile=profile)
+        return cls(
+            *load(model, device, dtype),
+            system=system,
+            template=template,
+            profile=profile,
+            cache_tokens=cache_tokens,
+        )
 
     def ask(
         self,

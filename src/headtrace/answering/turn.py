@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from headtrace.answering.verdicts import build_result
-from headtrace.engine import Edit, Job, Prefix, Recording, Run
+from headtrace.engine import Edit, Job, Prefix, Record, Recording, Run
 from headtrace.mapping.evidence import gather_evidence
 from headtrace.mapping.profile import Profile
 from headtrace.mapping.reader import Reader, Reading
@@ -22,6 +22,7 @@ from headtrace.text.prompt_format import asking_rows
 
 _log = logging.getLogger("headtrace")
 _RECALL_TOKENS = 32
+_COPYING_HEADS = 4  # the best retrieval heads, from which quotations are guessed
 
 
 @dataclass(frozen=True)
@@ -58,28 +59,23 @@ class Turn:
         return self.reader.prompt_format.prompt(self.question, ())
 
     def draft(self, will_rewrite: bool = False) -> Draft:
-        """Generate, gathering the evidence on the way. Caches are kept only if they will be used again."""
-        if self.edits or self.stop_strings or self.watch:
-            draft = self.rewritten(())
-            assert draft is not None
-            return draft
-        run = self.reader.model.generate(
-            self.prompt,
-            self.max_new_tokens,
-            record=self.reader.record(self.prompt),
-            prefix=self._documents_read if will_rewrite else None,
-            stop=self.reader.stop_rule(),
-            **self.sampling,
-        )
-        return _judged([self], [run], self._closed_prompt_read if will_rewrite else None)[0]
+        """Generate, gathering the evidence on the way. Caches are made only if they will be used again."""
+        will_reread = will_rewrite or self.edits or self.stop_strings or self.watch
+        return self._written((), self._documents_read if will_reread else self.reader.kept(self.prompt))
 
     def rewritten(self, start: tuple[int, ...]) -> Draft | None:
         """The answer that begins with these tokens, or None if they are already more than is allowed."""
-        model, left = self.reader.model, self.max_new_tokens - len(start)
-        if left < 0:
+        if len(start) > self.max_new_tokens:
             _log.warning("Steering needs more than %d new tokens. Raise the limit.", self.max_new_tokens)
             return None
-        has_moved_on, cut = self.reader.stop_rule(start), list[str]()
+        return (
+            self._written(start, self._documents_read)
+            if len(start) < self.max_new_tokens
+            else self.read(start)
+        )
+
+    def _written(self, start: tuple[int, ...], prefix: Prefix | None) -> Draft:
+        model, has_moved_on, cut = self.reader.model, self.reader.stop_rule(start), list[str]()
 
         def stop(tokens: Sequence[int]) -> bool:
             if has_moved_on and has_moved_on(tokens):
@@ -91,24 +87,36 @@ class Turn:
                 self.watch((*start, *tokens))
             return bool(ends)
 
-        if left:
-            prompt, prefix = self.prompt.ids + start, self._documents_read
-            start += model.generate(
-                prompt, left, edits=self.edits, prefix=prefix, stop=stop, **self.sampling
-            ).answer
-        # A stop string may begin inside a token, so what stands before it is tokenised again.
-        return self.read(self.reader.prompt_format.answer(self.prompt, cut[0]).ids if cut else start)
+        summary = self.profile.summary
+        observed = [head for head in summary.retrieval_heads if head in summary.observed_heads]
+        copying = (observed or summary.observed_heads)[:_COPYING_HEADS]
+        run = model.generate(
+            self.prompt,
+            self.max_new_tokens - len(start),
+            answer=start,
+            edits=self.edits,
+            record=Record(copying) if self.edits else self.reader.record(self.prompt),
+            guess_from=copying,
+            prefix=prefix,
+            stop=stop,
+            **self.sampling,
+        )
+        if cut:  # a stop string may begin inside a token, so what stands before it is tokenised again
+            return self.read(self.reader.prompt_format.answer(self.prompt, cut[0]).ids)
+        return self.read(run.answer) if self.edits else _judged([self], [run])[0]
 
     def read(self, answer: Sequence[int]) -> Draft:
         """Judge these tokens with no head edited, as `trace` would."""
         record = self.reader.record(self.prompt)
         run = self.reader.model.run(self.prompt, answer, record=record, prefix=self._documents_read)
-        return _judged([self], [run], self._closed_prompt_read if answer else None)[0]
+        return _judged([self], [run])[0]
 
     def read_text(self, answer: str) -> Draft:
         """`read`, for an answer whose own characters the result must count."""
         tokens = self.reader.prompt_format.answer(self.prompt, answer)
-        run = self.reader.model.run(self.prompt, tokens.ids, record=self.reader.record(self.prompt))
+        self.reader.model._check_fit(len(self.prompt.ids), len(tokens.ids))  # before any of it is read
+        record, prefix = self.reader.record(self.prompt), self.reader.kept(self.prompt)
+        run = self.reader.model.run(self.prompt, tokens.ids, record=record, prefix=prefix)
         return _judged([self], [run], answers=[tokens])[0]
 
     def recall(self, said: tuple[int, ...]) -> Recollection | None:
@@ -122,7 +130,7 @@ class Turn:
         run = model.generate(
             prompt,
             budget,
-            prefix=self._closed_prompt_read,
+            prefix=self.reader.kept(self.closed_prompt),
             # A stop rule rejects the newest token, so ask about the ones before it.
             stop=lambda tokens: is_whole(tokens[:-1]) or bool(has_moved_on and has_moved_on(tokens)),
         )
@@ -141,12 +149,7 @@ class Turn:
     @cached_property
     def _documents_read(self) -> Prefix | None:
         before = self.prompt.ids[: asking_rows(self.prompt).start]
-        return self.reader.model.prefill(before) if before else None
-
-    @cached_property
-    def _closed_prompt_read(self) -> Prefix | None:
-        before = self.closed_prompt.ids[:-1]
-        return self.reader.model.prefill(before) if before else None
+        return self.reader.kept(self.prompt) or (self.reader.model.prefill(before) if before else None)
 
 
 def draft_together(turns: Sequence[Turn]) -> list[Draft]:
@@ -156,18 +159,13 @@ def draft_together(turns: Sequence[Turn]) -> list[Draft]:
     return _judged(turns, reader.model.generate_batch(jobs, turns[0].max_new_tokens, stop=reader.stop_rule()))
 
 
-def _judged(
-    turns: Sequence[Turn],
-    runs: Sequence[Run],
-    closed_prefix: Prefix | None = None,
-    answers: Sequence[Prompt] = (),
-) -> list[Draft]:
+def _judged(turns: Sequence[Turn], runs: Sequence[Run], answers: Sequence[Prompt] = ()) -> list[Draft]:
     reader, profile, model = turns[0].reader, turns[0].profile, turns[0].reader.model
     answers = answers or [Prompt.from_ids(model.tokenizer, run.answer) for run in runs]
     exchanges = [
         Exchange(turn.question, turn.documents, one.text) for turn, one in zip(turns, answers, strict=True)
     ]
-    closed_books, drafts = reader.closed_books(exchanges, answers, closed_prefix), []
+    closed_books, drafts = reader.closed_books(exchanges, answers), []
     for at, (turn, exchange, answer, run) in enumerate(zip(turns, exchanges, answers, runs, strict=True)):
         assert run.recording is not None
         closed_book = closed_books.get(at, run)

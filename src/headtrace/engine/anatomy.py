@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from headtrace.engine.attachment import attention_set_to, exclusively
 from headtrace.engine.attention import NAME
 from headtrace.engine.call import Call, calling
+from headtrace.engine.cpu import plain_linears
 from headtrace.engine.placement import parameter_of, working_device
 from headtrace.errors import ModelError
 
@@ -50,6 +51,8 @@ class Anatomy:
     keeps_logits: bool  # whether forward takes `logits_to_keep`
     window: int | None
     sliding_window: int | None
+    rescales_positions: bool  # whether a token's key depends on how far the pass that reads it goes
+    linears: tuple[nn.Module, ...]
 
 
 def refuse(module: nn.Module, reason: str) -> NoReturn:
@@ -107,6 +110,11 @@ def examine(module: Any) -> Anatomy:
         keeps_logits="logits_to_keep" in parameters,
         window=getattr(module.config.get_text_config(), "max_position_embeddings", None),
         sliding_window=getattr(module.config.get_text_config(), "sliding_window", None),
+        rescales_positions=any(
+            kind in str(getattr(module.config.get_text_config(), "rope_parameters", ""))
+            for kind in ("dynamic", "longrope")
+        ),
+        linears=plain_linears(module),
     )
 
 

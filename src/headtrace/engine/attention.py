@@ -17,6 +17,7 @@ from headtrace.engine.rows import overlap, within
 NAME = "headtrace"
 # Explicit rows are computed in blocks of about this many scores, which keeps memory linear in length.
 _BLOCK_SCORES = 2**22
+_FEW_ROWS = 128
 
 
 def register() -> None:
@@ -96,8 +97,8 @@ def attention(
     explicit = softcap is not None or sinks is not None or callers is not None
     if explicit:
         z = query.new_zeros(len(query), query.shape[2], query.shape[1], value.shape[-1])
-    elif len(ours) > 1 and query.shape[2] == 1 and attention_mask is not None:
-        z = _padded_step(query, key, value, attention_mask, scaling)
+    elif ours and query.shape[2] <= _FEW_ROWS and _folds(query, key, attention_mask):
+        z = _folded(query, key, value, attention_mask, scaling)
     else:
         z, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
 
@@ -124,14 +125,26 @@ def attention(
     return z, None
 
 
-def _padded_step(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float | None) -> Tensor:
-    """One row per sequence. Given a mask, transformers would copy the whole cache for each shared head."""
-    batch, heads, _, width = query.shape
-    by_key = (batch, key.shape[1], heads // key.shape[1], -1)  # the heads that share a key become its rows
-    mask = mask[..., : key.shape[2]].to(query.device)
-    mask = mask if mask.shape[1] == 1 else mask.expand(batch, -1, -1, -1).reshape(by_key)
-    z = scaled_dot_product_attention(query.reshape(by_key), key, value, mask, scale=scaling or width**-0.5)
-    return z.reshape(batch, 1, heads, -1)
+def _folds(query: Tensor, key: Tensor, mask: Tensor | None) -> bool:
+    """Given a mask, transformers copies the whole cache for each shared head. A CPU also reads it anew."""
+    is_step_on_cpu = query.shape[2] == 1 and query.is_cpu and query.dtype == torch.float32
+    return query.shape[1] > key.shape[1] and (mask is not None or is_step_on_cpu)
+
+
+def _folded(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scaling: float | None) -> Tensor:
+    """Fused attention in which the heads that share a key are rows of one head."""
+    batch, heads, rows, width = query.shape
+    group = heads // key.shape[1]
+    if mask is not None:
+        mask = mask[..., : key.shape[2]].to(query.device)
+        mask = (
+            mask.repeat(1, 1, group, 1)
+            if mask.shape[1] == 1
+            else mask.unflatten(1, (-1, group)).flatten(2, 3)
+        )
+    query = query.reshape(batch, key.shape[1], group * rows, width)
+    z = scaled_dot_product_attention(query, key, value, mask, scale=scaling or width**-0.5)
+    return z.reshape(batch, heads, rows, -1).transpose(1, 2).contiguous()
 
 
 def _write(z: Tensor, inputs: Inputs, heads: Sequence[int], rows: range, call: Call) -> None:

@@ -1,39 +1,59 @@
-"""A faster float32 matrix product for reading prompts on a CPU."""
+"""A faster float32 matrix product for CPUs, lent to a model's linear layers during a run."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import platform
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
-# With fewer rows the product is bound by memory, and the default is as fast.
-_MIN_ROWS = 8
+from headtrace.engine.call import CURRENT
 
 
-class _OneDnnLinear(TorchFunctionMode):
+def plain_linears(module: nn.Module) -> tuple[nn.Module, ...]:
+    """Subclasses are left alone, since they may be quantised."""
+    return tuple(part for part in module.modules() if type(part) in (nn.Linear, Conv1D))
+
+
+@contextmanager
+def fast_products(linears: Sequence[nn.Module]) -> Iterator[None]:
     """torch sends float32 linear layers to MKL, which leaves AVX-512 unused on AMD processors."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        if func is torch.nn.functional.linear and len(args) == 3:
-            given = [tensor for tensor in args if tensor is not None]
-            plain = all(type(tensor) in (torch.Tensor, torch.nn.Parameter) for tensor in given)
-            if plain and args[0].numel() and all(t.is_cpu and t.dtype == torch.float32 for t in given):
-                return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
-        return func(*args, **(kwargs or {}))
-
-
-def fast_linear(rows: int, device: torch.device) -> AbstractContextManager[object]:
-    """Use oneDNN for linear layers in this thread, where that pays."""
     usable = (
-        rows >= _MIN_ROWS
-        and device.type == "cpu"
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"  # with AVX2 alone, MKL is a fifth faster
+        torch.backends.cpu.get_cpu_capability() == "AVX512"  # with AVX2 alone, MKL is a fifth faster
         and torch.backends.mkl.is_available()
         and torch.backends.mkldnn.is_available()
         and torch.backends.mkldnn.enabled
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     )
-    return _OneDnnLinear() if usable else nullcontext()
+    # A layer with a `forward` of its own is offloaded, or wrapped by the model's owner.
+    lent = [part for part in linears if "forward" not in vars(part) and _fits(part.weight)] if usable else []
+    for part in lent:
+        vars(part)["forward"] = partial(_product, part)
+    try:
+        yield
+    finally:
+        for part in lent:
+            del vars(part)["forward"]
+
+
+def _fits(tensor: Any) -> bool:
+    return type(tensor) in (Tensor, nn.Parameter) and tensor.is_cpu and tensor.dtype == torch.float32
+
+
+def _product(layer: Any, rows: Tensor) -> Any:
+    # With no call of ours in this thread, the owner is using the model.
+    if not CURRENT.get() or rows.numel() < _fewest_rows() * rows.shape[-1] or not _fits(rows):
+        return type(layer).forward(layer, rows)
+    weight = layer.weight if type(layer) is nn.Linear else layer.weight.T
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, layer.bias, "none", [], "")
+
+
+@cache
+def _fewest_rows() -> int:
+    """A few rows are bound by memory. MKL reaches that bound, except on AMD processors."""
+    listing = Path("/proc/cpuinfo")
+    return 1 if "AuthenticAMD" in (listing.read_text() if listing.exists() else platform.processor()) else 8

@@ -1,17 +1,15 @@
 """Feed a batch of sequences through a model. They are padded on the left, so that all end together."""
 
-import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache
 
 from headtrace.engine.anatomy import Anatomy
+from headtrace.engine.caches import forked, new_cache, rewind
 from headtrace.engine.call import CacheFilled, Call, calling
-from headtrace.engine.cpu import fast_linear
 from headtrace.engine.jobs import Prefix
 from headtrace.engine.placement import working_device
 from headtrace.engine.sharing import shared_stages
@@ -28,7 +26,7 @@ class Feeder:
         self._device = working_device(module.get_input_embeddings())
         self._pads: list[int] = []
         self._fed = 0  # columns so far, padding included
-        self.cache: Any = DynamicCache(config=module.config) if cached else None
+        self.cache: Any = new_cache(module.config) if cached else None
 
     def resume(self, prefix: Prefix, prompts: Sequence[tuple[int, ...]]) -> None:
         """Start from a copy of the prefix's cache. A prefix of one sequence serves every prompt."""
@@ -49,7 +47,7 @@ class Feeder:
         self._fed = max(map(len, sequences))
         self._pads = [self._fed - len(read) for read in sequences]
         with torch.inference_mode():
-            self.cache = copy.deepcopy(prefix._cache)
+            self.cache = forked(prefix._cache)
             if shared:
                 self._select([0] * len(prompts))
 
@@ -67,7 +65,7 @@ class Feeder:
         ids = ids[:, self._fed :]
         if sliding and ids.shape[1] > max(sliding, _CHUNK):
             # Past a sliding window transformers builds a mask of rows x tokens, so keep the rows few.
-            self.cache = DynamicCache(config=self._module.config) if self.cache is None else self.cache
+            self.cache = new_cache(self._module.config) if self.cache is None else self.cache
             while ids.shape[1] >= max(keep, 1) + _CHUNK:
                 self._forward(ids[:, :_CHUNK], keep=0)
                 ids = ids[:, _CHUNK:]
@@ -80,6 +78,20 @@ class Feeder:
             self._select(going)
         return self._forward(torch.tensor(tokens)[:, None], keep=1)[:, 0]
 
+    def extend(self, tokens: Sequence[int]) -> Tensor:
+        """Feed these tokens to the only sequence. Return [tokens, vocabulary]."""
+        return self._forward(torch.tensor([tokens]), keep=len(tokens))[0]
+
+    def rewind(self, count: int) -> None:
+        """Take back the last tokens that `extend` fed."""
+        if count:
+            (call,) = self._calls
+            self._fed -= count
+            rewind(self.cache, self._fed)
+            call.positions = range(call.positions.start, self._fed)
+            if call.recorder:
+                call.recorder.rewind(self._fed, count)
+
     def _read_shared(self, ids: Tensor, limit: int) -> None:
         """Feed the first columns once for each distinct beginning, and give each sequence its copy."""
         calls, pads = self._calls, self._pads
@@ -91,7 +103,7 @@ class Feeder:
             if slots:
                 self._select([slots[at] for at in leaders])
             elif self.cache is None:
-                self.cache = DynamicCache(config=self._module.config)
+                self.cache = new_cache(self._module.config)
             self._calls, self._pads = [Call() for _ in leaders], [pads[at] for at in leaders]
             self._forward(ids[leaders, self._fed : stop], keep=0)
             slot_of = {rows[at][:stop]: slot for slot, at in enumerate(leaders)}
@@ -123,7 +135,7 @@ class Feeder:
         if self._anatomy.keeps_logits:
             # To transformers a count of 0 means every row, but an empty index means none.
             arguments["logits_to_keep"] = keep or torch.zeros(0, dtype=torch.long, device=self._device)
-        with calling(self._calls), fast_linear(ids.numel(), self._device), suppress(CacheFilled):
+        with calling(self._calls), suppress(CacheFilled):
             logits = self._module(input_ids=ids.to(self._device), **arguments).logits
             return logits[:, logits.shape[1] - keep :].to(torch.float32, copy=True)
         return torch.zeros(len(ids), 0, vocabulary)

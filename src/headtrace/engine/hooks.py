@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from headtrace.engine.anatomy import Anatomy
 from headtrace.engine.call import CURRENT
+from headtrace.engine.cpu import fast_products
 from headtrace.engine.norms import norm_scale
 from headtrace.engine.recording import Recorder
 from headtrace.engine.rows import within
@@ -22,6 +23,7 @@ from headtrace.engine.rows import within
 def hooks_on(anatomy: Anatomy) -> Iterator[None]:
     with ExitStack() as stack:
         keep = stack.enter_context
+        keep(fast_products(anatomy.linears))
         keep(anatomy.final_norm.register_forward_pre_hook(partial(_before_norm, None)))
         for number, layer in anatomy.layers.items():
             keep(layer.projection.register_forward_pre_hook(partial(_before_projection, number, layer.heads)))

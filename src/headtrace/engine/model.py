@@ -11,7 +11,9 @@ from torch import Tensor
 
 from headtrace.engine.anatomy import examine
 from headtrace.engine.attachment import attached
+from headtrace.engine.caches import can_rewind
 from headtrace.engine.call import Call
+from headtrace.engine.decoding import CopyGuesser, decode_on
 from headtrace.engine.edits import STAGES, Edit, stages_of
 from headtrace.engine.feeding import Feeder
 from headtrace.engine.heads import Head, HeadsLike, as_heads
@@ -19,7 +21,7 @@ from headtrace.engine.hooks import hooks_on
 from headtrace.engine.jobs import Job, Prefix, Run, Tokens, token_ids
 from headtrace.engine.loading import load
 from headtrace.engine.recording import Record, Recorder
-from headtrace.engine.rows import resolve_rows
+from headtrace.engine.rows import overlap, resolve_rows
 from headtrace.engine.sampling import token_chooser
 from headtrace.errors import InputError, PromptTooLongError
 
@@ -75,12 +77,29 @@ class Model:
         top_p: float = 1.0,
         seed: int | None = None,
         stop: Callable[[Sequence[int]], bool] | None = None,
+        answer: Sequence[int] = (),
+        guess_from: HeadsLike | None = None,
     ) -> Run:
-        """Decode until the turn ends, the budget is spent, or `stop(tokens so far)` rejects the newest."""
-        choose, job = token_chooser(temperature, top_p, seed), Job(prompt, edits=edits, record=record)
-        return self.generate_batch(
-            [job], max_new_tokens, prefix=prefix, stop=stop, choose=lambda logits, _: [choose(logits[0])]
-        )[0]
+        """Decode until the turn ends, the budget is spent, or `stop(new tokens so far)` rejects the newest.
+
+        The run's answer begins with `answer`. With `guess_from`, what follows the place that those heads
+        copy from is read ahead, which saves passes on quotations. They must be recorded to the last row.
+        """
+        choose, end_tokens = token_chooser(temperature, top_p, seed), self.end_tokens
+        ids, said = token_ids(prompt), list(map(int, answer))
+        self._check_budget((*ids, *said), max_new_tokens)
+        longest = len(said) + max_new_tokens
+        call = self._plan(Job(ids, edits=edits, record=record), len(ids), longest)
+        feeder = self._feeder([call], [ids], prefix, cached=True)
+        guess = None if guess_from is None else self._guesser(ids, longest, call, feeder, guess_from)
+
+        def ends(tokens: Sequence[int]) -> bool:
+            return tokens[-1] in end_tokens or bool(stop and stop(tokens[len(answer) :]))
+
+        with self._running():
+            logits = list(feeder.start([(*ids, *said)], keep=len(said) + 1)[0])
+            decode_on(feeder, said, logits, longest, choose, ends, guess)
+        return _finish(tuple(said), torch.stack(logits), call)
 
     def prefill(self, *prompts: Tokens) -> Prefix:
         """Read some first tokens once, to pass as `prefix`. For a batch, give one for all or each job's."""
@@ -177,6 +196,22 @@ class Model:
         if prefix:
             feeder.resume(prefix, prompts)
         return feeder
+
+    def _guesser(
+        self, prompt: tuple[int, ...], longest: int, call: Call, feeder: Feeder, names: HeadsLike
+    ) -> CopyGuesser | None:
+        heads, recorder = self._known(names), call.recorder
+        rows = range(len(prompt) - 1, len(prompt) + longest)
+        if not (
+            recorder
+            and recorder.record.patterns
+            and set(heads) <= set(recorder.heads)
+            and overlap(recorder.rows, rows) == rows
+        ):
+            raise InputError("guess_from needs its heads' patterns on every answer row. Add Record(heads).")
+        # At lower precision, reading several tokens at once would round otherwise and change some.
+        is_exact = self.module.dtype.itemsize >= 4 and not self._anatomy.rescales_positions
+        return CopyGuesser(prompt, recorder, heads) if is_exact and can_rewind(feeder.cache) else None
 
     def _plan(self, job: Job, prompt_length: int, answer_length: int) -> Call:
         self._check_fit(prompt_length, answer_length)

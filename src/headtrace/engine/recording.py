@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 import torch
@@ -132,6 +133,38 @@ class Recorder:
 
     def add_stream(self, part: str, layer: int, rows: Tensor) -> None:
         self._stream[part][layer].append(rows.to(torch.float32, copy=True))
+
+    def newest_attention(self, heads: Sequence[Head]) -> Tensor:
+        """[tokens]: the mean attention of these heads from the last row so far. No layer may slide."""
+        wanted, by_layer = {head.layer for head in heads}, dict[int, Tensor]()
+        for layer, _, _, weights in takewhile(lambda _: wanted - by_layer.keys(), reversed(self._patterns)):
+            by_layer.setdefault(layer, weights)
+        rows = [by_layer[head.layer][self.indices[head.layer].index(head.index), -1] for head in heads]
+        return torch.stack([row.to(rows[0].device) for row in rows]).mean(0)
+
+    def rewind(self, length: int, dropped: int) -> None:
+        """Forget the last `dropped` rows of the last pass, which leaves `length` tokens."""
+        self._patterns = [
+            (layer, rows, columns, weights)
+            if columns.stop <= length
+            else (
+                layer,
+                range(rows.start, min(rows.stop, length)),
+                range(length),
+                weights[:, : length - rows.start, :length],
+            )
+            for layer, rows, columns, weights in self._patterns
+            if rows.start < length
+        ]
+        self._keys = [
+            (layer, range(at.start, min(at.stop, length)), keys[:, : length - at.start])
+            for layer, at, keys in self._keys
+        ]
+        for pieces in self._outputs.values():
+            pieces[-1] = pieces[-1][:, :-dropped]
+        for by_layer in (self._scales, *self._stream.values()):
+            for pieces in by_layer.values():
+                pieces[-1] = pieces[-1][:-dropped]
 
     def finish(self, length: int) -> Recording:
         rows = range(self.rows.start, min(self.rows.stop, length))

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 
 from headtrace.engine import Head, Job, Model, Prefix, Record, Run
 from headtrace.engine.branches import run_branches
+from headtrace.engine.prefixes import PrefixStore
 from headtrace.mapping.evidence import Evidence, gather_evidence
 from headtrace.text.exchange import Exchange
 from headtrace.text.prompt import Prompt, decode
 from headtrace.text.prompt_format import PromptFormat, asking_rows
+
+# Tokens. Keeping a prefix costs one more pass, which few documents win back, but a system prompt does.
+_WORTH_KEEPING, _SYSTEM_WORTH_KEEPING = 128, 16
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Reader:
     model: Model
     prompt_format: PromptFormat
     heads: tuple[Head, ...]
+    prefixes: PrefixStore | None = None
 
     def trace(self, exchanges: Sequence[Exchange]) -> Iterator[Reading]:
         """Read existing answers. What their prompts have in common is read once."""
@@ -37,15 +42,15 @@ class Reader:
             Job(prompt, answer.ids, record=self.record(prompt))
             for prompt, answer in zip(prompts, answers, strict=True)
         ]
+        for prompt, answer in zip(prompts, answers, strict=True):
+            self.model._check_fit(len(prompt.ids), len(answer.ids))  # before any of it is read
         runs = run_branches(self.model, jobs, self._shared_prefix(prompts))
         closed_books = self.closed_books(exchanges, answers)
         for at, exchange in enumerate(exchanges):
             passes = runs[at], closed_books.get(at, runs[at])
             yield Reading(exchange, gather_evidence(self.model, exchange, prompts[at], answers[at], *passes))
 
-    def closed_books(
-        self, exchanges: Sequence[Exchange], answers: Sequence[Prompt], prefix: Prefix | None = None
-    ) -> dict[int, Run]:
+    def closed_books(self, exchanges: Sequence[Exchange], answers: Sequence[Prompt]) -> dict[int, Run]:
         """By index, each answer read without documents. Where nothing was read or said, there is none."""
         prompts = {
             at: self.prompt_format.prompt(one.question, ())
@@ -53,8 +58,15 @@ class Reader:
             if one.sentences and one.phrases
         }
         jobs = [Job(prompt, answers[at].ids) for at, prompt in prompts.items()]
-        runs = run_branches(self.model, jobs, prefix or self._shared_prefix(list(prompts.values())))
+        runs = run_branches(self.model, jobs, self._shared_prefix(list(prompts.values())))
         return dict(zip(prompts, runs, strict=True))
+
+    def kept(self, prompt: Prompt) -> Prefix | None:
+        """What comes before the question, if that is to be kept for later questions."""
+        before = prompt.ids[: asking_rows(prompt).start]
+        has_documents = any(name.startswith("document ") for name in prompt.spans)
+        is_worth = len(before) >= (_WORTH_KEEPING if has_documents else _SYSTEM_WORTH_KEEPING)
+        return self.prefixes.get(before) if self.prefixes and is_worth else None
 
     def record(self, prompt: Prompt) -> Record:
         return Record(self.heads, rows=slice(asking_rows(prompt).start, None), outputs=True)
@@ -70,6 +82,6 @@ class Reader:
 
     def _shared_prefix(self, prompts: Sequence[Prompt]) -> Prefix | None:
         if len(prompts) < 2:
-            return None
+            return self.kept(prompts[0]) if prompts else None
         shared = os.path.commonprefix([prompt.ids[: asking_rows(prompt).start] for prompt in prompts])
         return self.model.prefill(shared) if shared else None

@@ -1,0 +1,66 @@
+"""Key and value caches that are cheap to extend, to share and to take back."""
+
+import copy
+from typing import Any
+
+from torch import Tensor
+from transformers import DynamicCache
+from transformers.cache_utils import DynamicLayer
+
+_SPARE_TOKENS = 64
+
+
+class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
+    """Writes new tokens into spare room, where transformers would copy the whole cache at each step."""
+
+    keys: Tensor
+    values: Tensor
+    room: tuple[Tensor, ...] = ()  # `keys` and `values` are the beginnings of these
+
+    def update(self, keys: Tensor, values: Tensor, *more: Any, **named: Any) -> Any:
+        if not (held := self.get_seq_length()):
+            return super().update(keys, values, *more, **named)
+        length = held + keys.shape[2]
+        if not self.room or self.room[0].data_ptr() != self.keys.data_ptr() or self.room[0].shape[2] < length:
+            self.room = tuple(_widened(old, length + _SPARE_TOKENS) for old in (self.keys, self.values))
+        for room, new in zip(self.room, (keys, values), strict=True):
+            room[:, :, held:length] = new
+        self.keys, self.values = (room[:, :, :length] for room in self.room)
+        return self.keys, self.values
+
+    def reorder_cache(self, slots: Tensor) -> None:
+        super().reorder_cache(slots)
+        self.room = ()
+
+
+def _widened(old: Tensor, length: int) -> Tensor:
+    room = old.new_empty(*old.shape[:2], length, old.shape[3])
+    room[:, :, : old.shape[2]] = old
+    return room
+
+
+def new_cache(config: Any) -> Any:
+    cache = DynamicCache(config=config)
+    cache.layers = [_RoomyLayer() if type(layer) is DynamicLayer else layer for layer in cache.layers]
+    return cache
+
+
+def forked(cache: Any) -> Any:
+    """A cache to go on from, which leaves this one as it is."""
+    fork = copy.copy(cache)
+    fork.layers = [(copy.copy if type(one) is _RoomyLayer else copy.deepcopy)(one) for one in cache.layers]
+    for layer in fork.layers:
+        if type(layer) is _RoomyLayer:
+            layer.room = ()
+    return fork
+
+
+def can_rewind(cache: Any) -> bool:
+    """Sliding layers have dropped their oldest keys, and recurrent ones keep no history."""
+    return all(type(layer) is _RoomyLayer for layer in cache.layers)
+
+
+def rewind(cache: Any, length: int) -> None:
+    for layer in cache.layers:
+        if layer.get_seq_length():
+            layer.keys, layer.values = layer.keys[:, :, :length], layer.values[:, :, :length]

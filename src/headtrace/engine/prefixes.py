@@ -1,0 +1,51 @@
+"""A bounded store of prefixes, so that documents which are asked about again are not read again."""
+
+import threading
+from collections import OrderedDict
+
+from torch import Tensor
+
+from headtrace.engine.jobs import Prefix
+from headtrace.engine.model import Model
+from headtrace.errors import InputError
+
+
+class PrefixStore:
+    """Keeps the most recently used prefixes, up to `capacity` tokens in all. Threads can share it."""
+
+    def __init__(self, model: Model, capacity: int) -> None:
+        if isinstance(capacity, bool) or not isinstance(capacity, int) or capacity < 0:
+            raise InputError(f"cache_tokens is {capacity!r}. Give a whole number, or 0 to keep nothing.")
+        self._model = model
+        self._capacity = 0 if model._anatomy.rescales_positions else capacity
+        self._kept: OrderedDict[tuple[int, ...], Prefix] = OrderedDict()
+        self._weights: list[tuple[int, int]] = []
+        self._lock = threading.Lock()
+
+    def get(self, ids: tuple[int, ...]) -> Prefix | None:
+        """None if it is too long to keep. Found or read now, it is the same, so results have no history."""
+        if not 0 < len(ids) <= self._capacity:
+            return None
+        # Training, moving or casting the model shows here.
+        weights = [_stamp(one) for one in self._model.module.parameters() if not one.is_meta]
+        with self._lock:
+            if weights != self._weights:
+                self._kept, self._weights = OrderedDict(), weights
+            kept = self._kept
+            if ids in kept:
+                kept.move_to_end(ids)
+                return kept[ids]
+            self._make_room(len(ids))
+        prefix = self._model.prefill(ids)
+        with self._lock:
+            self._make_room(len(ids))
+            kept[ids] = prefix
+        return prefix
+
+    def _make_room(self, tokens: int) -> None:
+        while sum(map(len, self._kept)) + tokens > self._capacity:
+            self._kept.popitem(last=False)
+
+
+def _stamp(parameter: Tensor) -> tuple[int, int]:
+    return parameter.data_ptr(), 0 if parameter.is_inference() else parameter._version
