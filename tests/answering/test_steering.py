@@ -36,6 +36,8 @@ def test_steering_reads_the_documents_once_and_leaves_other_threads_alone(tiny_t
     verdict = "memory" if trust == "context" else "context"
     monkeypatch.setattr("headtrace.answering.verdicts._source", lambda *_: verdict)
 
+    monkeypatch.setattr(tiny_tracer._reader.prefixes, "get", lambda _: None)  # or no ask would read them
+
     def ask(**steering):
         return tiny_tracer.ask(QUESTION, [SOUP * 9, BRIDGE], 16, **steering)
 

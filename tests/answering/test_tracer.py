@@ -65,17 +65,35 @@ def test_ask_is_plain_greedy_decoding_of_the_rendered_prompt(tiny_tracer):
     )
 
 
-def test_the_documents_are_read_once_and_one_short_pass_is_added(tiny_tracer):
+def tokens_fed(tracer, call):
     fed = []
-    embeddings = tiny_tracer.model.module.get_input_embeddings()
+    embeddings = tracer.model.module.get_input_embeddings()
     with embeddings.register_forward_hook(lambda _, inputs, __: fed.append(inputs[0].shape[1])):
-        tiny_tracer.trace(QUESTION, [SOUP * 9], "In 1987.")
-        traced, fed[:] = list(fed), []
-        tiny_tracer.ask(QUESTION, [SOUP * 9], 5)
-    assert len(traced) == 2
-    assert traced[1] < traced[0] / 3
-    assert fed[1:-1] == [1] * 5
-    assert fed[-1] < fed[0] / 3
+        return call(), fed
+
+
+def test_the_documents_are_read_once_and_one_short_pass_is_added(tiny_folder):
+    tracer = Tracer.from_pretrained(tiny_folder, cache_tokens=0)
+    _, traced = tokens_fed(tracer, lambda: tracer.trace(QUESTION, [SOUP * 9], "In 1987."))
+    _, asked = tokens_fed(tracer, lambda: tracer.ask(QUESTION, [SOUP * 9], 5))
+    assert len(traced) == 2 and traced[1] < traced[0] / 3
+    assert 3 <= len(asked) <= 7 and sum(asked[1:]) < asked[0] / 3
+
+
+def test_documents_asked_about_again_are_not_read_again(tiny_folder):
+    tracer, documents = Tracer.from_pretrained(tiny_folder), [SOUP * 9, BRIDGE]
+    first, cold = tokens_fed(tracer, lambda: tracer.ask(QUESTION, documents, 5))
+    for call in (
+        lambda: tracer.ask("How long?", documents, 5),
+        lambda: tracer.trace("How long?", documents, "412 m"),
+    ):
+        assert sum(tokens_fed(tracer, call)[1]) < sum(cold) / 4
+    assert tracer.ask(QUESTION, documents, 5) == first
+    assert (
+        Tracer.from_pretrained(tiny_folder, cache_tokens=0).ask(QUESTION, documents, 5).answer == first.answer
+    )
+    with pytest.raises(InputError, match="cache_tokens is -1"):
+        Tracer.from_pretrained(tiny_folder, cache_tokens=-1)
 
 
 def test_an_answer_cut_short_is_reported(tiny_tracer, caplog):

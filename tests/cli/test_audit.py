@@ -103,6 +103,38 @@ def test_it_resumes_from_any_byte(audit, tmp_path, monkeypatch, tiny_tracer):
     assert [audit("--fail-above", share)[0] for share in (0.3, 0.4)] == [3, 0]
 
 
+def test_short_rows_are_read_together_with_the_same_verdicts(audit, tmp_path, monkeypatch, tiny_tracer):
+    monkeypatch.setattr(Tracer, "from_pretrained", lambda **_: tiny_tracer)
+    too_long = GOOD | {"user_input": "?" * 6000}
+    write(
+        tmp_path,
+        *[GOOD, UNANSWERED, MADE_UP, UNANSWERED | {"retrieved_contexts": [SOUP]}] * 4,
+        GOOD,
+        too_long,
+        "{",
+    )
+    sizes = []
+    with tiny_tracer.model.module.register_forward_hook(lambda *call: sizes.append(len(call[2].logits))):
+        audit("--batch-size", 1, out="alone.jsonl")
+        alone, sizes[:] = list(sizes), []
+        audit()
+    assert max(alone) == 1 and len(sizes) < 0.7 * len(alone)
+
+    def verdicts(name):
+        return [
+            (
+                one.id,
+                one.error or [(s.text, s.source, [c.quote for c in s.citations]) for s in one.result.spans],
+            )
+            for one in read_audit(tmp_path / name)
+        ]
+
+    assert verdicts("out.jsonl") == verdicts("alone.jsonl") and "window" in verdicts("out.jsonl")[-2][1]
+    for limit in (6, 11, 19):  # each ends inside a block
+        audit("--limit", limit, out="parts.jsonl")
+    assert (tmp_path / "parts.jsonl").read_bytes() == (tmp_path / "out.jsonl").read_bytes()
+
+
 def test_nothing_is_overwritten(audit, tmp_path):
     write(tmp_path, GOOD)
     audit()

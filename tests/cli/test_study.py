@@ -1,8 +1,11 @@
 import json
+import pickle
+from contextlib import nullcontext
 
 import pytest
 from tiny import QUESTION
 
+from headtrace.batch import parallel, sharing_out
 from headtrace.studies.focus.long_prompts import NEW_TOKENS
 
 PARTS = ["lens", "attribution", "steer", "premise", "domain"]
@@ -105,3 +108,39 @@ def test_the_focus_study_writes_every_part_and_a_profile_that_ask_uses(
         stored.write_text(json.dumps(summary | {"directions": summary["directions"] | {"alpha": alpha}}))
         answers.add(json.loads(headtrace(*ask, "--profile", stored.parent)[1])["answer"])
     assert len(answers) == 2
+
+
+def test_work_sent_to_a_cluster_gives_the_local_results(headtrace, tiny_folder, tmp_path, monkeypatch):
+    """Ray itself is tested with the audit. Here a worker in this process gets what would be sent to it."""
+    sent = []
+
+    def on_ray(make_worker, rows, _):
+        work = pickle.loads(pickle.dumps(make_worker))()
+        for row in rows:
+            sent.append(len(row))
+            yield pickle.loads(pickle.dumps(work(row)))
+
+    monkeypatch.setattr(parallel, "_on_ray", on_ray)
+    monkeypatch.setattr(sharing_out, "connected", nullcontext)
+    monkeypatch.setattr(sharing_out, "_FEWEST_SENT", 1)
+    commands = {
+        "results.json": [
+            "study",
+            "competition",
+            "--limit",
+            4,
+            "--only",
+            "lens,steer",
+            "--model",
+            tiny_folder,
+        ],
+        "heads.safetensors": ["calibrate", tiny_folder, "--scenes", 8],
+    }
+    for written, command in commands.items():
+        for name, more in (("local", []), ("ray", ["--ray"])):
+            sent.clear()
+            monkeypatch.setenv("HEADTRACE_CACHE", str(tmp_path / f"{name}-cache"))
+            assert headtrace(*command, *more, "--out", f"{name}-{command[0]}")[0] == 0
+            assert bool(sent) == bool(more)
+        local, ray = ((tmp_path / f"{name}-{command[0]}" / written).read_bytes() for name in ("local", "ray"))
+        assert local == ray

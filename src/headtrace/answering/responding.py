@@ -56,5 +56,11 @@ def respond(turn: Turn, controls: Controls) -> Response:
     return Response(
         withheld(result) if controls.require_context and rests_on_memory(result) else result,
         last,
-        len(last.answer.ids) == turn.max_new_tokens and last.next_token not in model.end_tokens,
+        is_cut_short(turn, last),
+    )
+
+
+def is_cut_short(turn: Turn, draft: Draft) -> bool:
+    return (
+        len(draft.answer.ids) == turn.max_new_tokens and draft.next_token not in turn.reader.model.end_tokens
     )

@@ -122,9 +122,7 @@ class Tracer:
             Turn(self._reader, self._profile, question, read, max_new_tokens, sampling), controls
         )
         if response.is_cut_short:
-            _log.warning(
-                "The answer stopped at the limit of %d new tokens. Raise it for more.", max_new_tokens
-            )
+            warn_of_limit(max_new_tokens)
         return retrieved.restored(response.result) if retrieved else response.result
 
     def trace(
@@ -179,3 +177,7 @@ def checked_question(question: str) -> str:
     if not check_text(question, "The question").strip():
         raise InputError("The question is empty. Give the text that the model should reply to.")
     return question
+
+
+def warn_of_limit(max_new_tokens: int) -> None:
+    _log.warning("The answer stopped at the limit of %d new tokens. Raise it for more.", max_new_tokens)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,11 +16,12 @@ from filelock import FileLock, Timeout
 
 from headtrace.audit.record import AuditRecord
 from headtrace.audit.storage import SUFFIXES, TABLES, is_torn, read_audit, write_table
+from headtrace.audit.worker import Worker, blocks_of, fields_of
 from headtrace.batch.parallel import Cluster, map_rows
 from headtrace.batch.resumable import check_writable, replacing
-from headtrace.errors import InputError, first_line
+from headtrace.errors import InputError
 from headtrace.text.rows import RawRow, stream_records
-from headtrace.text.rows.columns import Columns, column_of, expanded, logged_row, row_id
+from headtrace.text.rows.columns import Columns, column_of, expanded
 from headtrace.text.rows.names import NAMES
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Audit:
     top_k: int | None = None
     verify: bool = False
     limit: int | None = None
+    batch_rows: int = 16
 
     @cached_property
     def digest(self) -> str:
@@ -70,11 +72,14 @@ class Audit:
                 first = self._first_record(restart)
                 done = 0 if restart else self._resume()
                 progress("Auditing", min(done, total), total)
-                rows = islice(enumerate(self.raw_rows(), 1), done, None)
-                with closing(map_rows(partial(_worker, self, self.digest), rows, cluster)) as records:
-                    for line in islice(
-                        records, 1
-                    ):  # nothing is touched until the model has shown that it works
+                # Blocks are run whole, also where an earlier run or the limit ended inside one.
+                blocks = blocks_of(expanded(stream_records(self.rows)), self.batch_rows)
+                due = takewhile(lambda block: block[0][0] <= total, blocks if done < total else ())
+                left = (block for block in due if block[-1][0] > done)
+                with closing(map_rows(partial(_worker, self, self.digest), left, cluster)) as worked:
+                    records = (line for block in worked for place, line in block if done < place <= total)
+                    # Nothing is touched until the model has shown that it works.
+                    for line in islice(records, 1):
                         self._admit(AuditRecord.from_json(line, "A record"), first, restart)
                         self._append(chain([line], records), done, partial(progress, "Auditing"), total)
                 if self.journal != self.out:
@@ -101,7 +106,7 @@ class Audit:
         causes = []
         for row in sample:
             try:
-                names = {role: column_of(_fields(row), role, self.columns) for role in NAMES}
+                names = {role: column_of(fields_of(row), role, self.columns) for role in NAMES}
             except InputError as error:
                 causes.append(f"{row.where}: {error}")
                 continue
@@ -165,35 +170,5 @@ class Audit:
         return done
 
 
-def _fields(row: RawRow) -> dict[str, object]:
-    if row.fault:
-        raise InputError(f"It {row.fault}")
-    return row.fields
-
-
-def _worker(audit: Audit, digest: str) -> Callable[[tuple[int, RawRow]], str]:
-    tracer = audit.load_tracer()
-    judge = hashlib.sha256(
-        (tracer._profile.summary.model_dump_json() + tracer.model.precision).encode()
-    ).hexdigest()[:8]
-
-    def work(numbered: tuple[int, RawRow]) -> str:
-        place, row = numbered
-        named = row_id(row.fields, audit.columns)
-        record = partial(AuditRecord, digest, judge, place if named is None else named, row.number)
-        try:
-            one = logged_row(_fields(row), audit.columns)
-            if one.answer is None:
-                result = tracer.ask(
-                    one.question, one.documents, audit.max_new_tokens, top_k=audit.top_k, verify=audit.verify
-                )
-            else:
-                result = tracer.trace(
-                    one.question, one.documents, one.answer, top_k=audit.top_k, verify=audit.verify
-                )
-        except Exception as error:  # such as too little memory: one row must not stop every later run
-            cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}"
-            return record(error=f"{row.unit.capitalize()} {row.number}: {cause}").to_json()
-        return record(result, one.answer is None).to_json()
-
-    return work
+def _worker(audit: Audit, digest: str) -> Worker:
+    return Worker(audit.load_tracer(), digest, audit.columns, audit.max_new_tokens, audit.top_k, audit.verify)

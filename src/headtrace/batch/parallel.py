@@ -17,7 +17,7 @@ from headtrace.errors import HeadtraceError, InputError, first_line, needs_extra
 Row = TypeVar("Row")
 Done = TypeVar("Done")
 LOCAL = "local"
-_FIRST_BLOCK, _LARGEST_BLOCK = 4, 64  # rows: a short job reaches every worker, and a long one has few blocks
+_FIRST_BLOCK, _LARGEST_BLOCK = 1, 16  # rows: a short job reaches every worker, and a long one has few blocks
 _CORES_PER_WORKER = 4
 
 
@@ -61,7 +61,7 @@ def _on_ray(make_worker: Callable[[], Any], rows: Iterator[Any], cluster: Cluste
     import pyarrow
 
     home = str(Path.home()) if cluster.address == LOCAL else None
-    with _connected(cluster.address) as ray:
+    with connected(cluster.address) as ray:
         cores, gpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("CPU", "GPU"))
         workers = cluster.workers or gpus or max(1, cores // _CORES_PER_WORKER)
         if workers > min(cores, gpus or cores):
@@ -96,13 +96,16 @@ def _on_ray(make_worker: Callable[[], Any], rows: Iterator[Any], cluster: Cluste
 
 
 @contextmanager
-def _connected(address: str) -> Iterator[Any]:
+def connected(address: str) -> Iterator[Any]:
     if address == LOCAL:
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on any system: listen on loopback
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     with needs_extra("ray", "--ray"):
         import ray
         import ray.data
+    if ray.is_initialized():  # by an outer use, which also ends it
+        yield ray
+        return
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     with tempfile.TemporaryDirectory() as folder:
         try:

@@ -4,9 +4,10 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import platformdirs
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from headtrace.batch.sharing_out import run_pieces
 from headtrace.errors import InputError
 
 Arrays = dict[str, np.ndarray]
@@ -60,19 +62,43 @@ class WorkStore:
     folder: Path
 
     def get(self, inputs: object, compute: Callable[[], Arrays]) -> Arrays:
-        key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
-        path = self.folder / f"{key}.safetensors"
-        try:
-            return load(path.read_bytes())
-        except (OSError, SafetensorError):
-            arrays = {name: np.ascontiguousarray(array) for name, array in compute().items()}
-            write_whole(path, save(arrays))
-            return arrays
+        (arrays,) = self.get_all([(inputs, compute)])
+        return arrays
 
     def get_json(self, inputs: object, compute: Callable[[], Any]) -> Any:
         """`get`, for anything that JSON can hold."""
+        (found,) = self.get_all_json([(inputs, compute)])
+        return found
 
-        def packed() -> Arrays:
-            return {"json": np.frombuffer(json.dumps(compute()).encode(), np.uint8)}
+    def get_all(self, pieces: Iterable[tuple[object, Callable[[], Arrays]]]) -> Iterator[Arrays]:
+        """`get` for each, in order. Those that are not stored go to the cluster, if there is one."""
+        placed = [(self._path(inputs), compute) for inputs, compute in pieces]
+        missing = {path: compute for path, compute in placed if not path.exists()}
+        with closing(run_pieces(list(missing.values()))) as made:
+            for path, compute in placed:
+                if missing.pop(path, None):
+                    yield _kept(path, next(made))
+                    continue
+                try:
+                    arrays = load(path.read_bytes())
+                except (OSError, SafetensorError):
+                    arrays = _kept(path, compute())
+                yield arrays
 
-        return json.loads(self.get(inputs, packed)["json"].tobytes())
+    def get_all_json(self, pieces: Iterable[tuple[object, Callable[[], Any]]]) -> Iterator[Any]:
+        for arrays in self.get_all((inputs, partial(_as_arrays, compute)) for inputs, compute in pieces):
+            yield json.loads(arrays["json"].tobytes())
+
+    def _path(self, inputs: object) -> Path:
+        key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
+        return self.folder / f"{key}.safetensors"
+
+
+def _kept(path: Path, arrays: Arrays) -> Arrays:
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    write_whole(path, save(arrays))
+    return arrays
+
+
+def _as_arrays(compute: Callable[[], Any]) -> Arrays:
+    return {"json": np.frombuffer(json.dumps(compute()).encode(), np.uint8)}

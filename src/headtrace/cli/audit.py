@@ -1,17 +1,16 @@
 """headtrace audit"""
 
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
-from typer.core import TyperCommand
 
 from headtrace.cli import options
+from headtrace.cli.cluster import Ray, Workers, cluster_of
 from headtrace.cli.console import complain, progress_display
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import InputError
@@ -23,17 +22,6 @@ if TYPE_CHECKING:
 
 _BAD_ROWS, _OVER_LIMIT = 1, 3  # exit codes
 _LISTED = 3
-
-
-class AuditCommand(TyperCommand):
-    """Lets --ray stand without its address, which typer has no way to say."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        def is_bare(at: int) -> bool:
-            following = args[at + 1] if at + 1 < len(args) else "-"
-            return args[at] == "--ray" and (following.startswith("-") or os.path.isfile(following))  # noqa: PTH113
-
-        return super().parse_args(ctx, ["--ray=local" if is_bare(at) else one for at, one in enumerate(args)])
 
 
 def audit(
@@ -51,12 +39,9 @@ def audit(
     restart: Annotated[
         bool, Option("--restart", help="Replace an earlier audit, instead of resuming it.")
     ] = False,
-    ray: Annotated[
-        str | None, Option(help="Run on Ray Data. With no address, Ray is started here.", metavar="[ADDRESS]")
-    ] = None,
-    workers: Annotated[
-        int | None, Option(min=1, help="For --ray. One for each GPU, or every four cores.")
-    ] = None,
+    ray: Ray = None,
+    workers: Workers = None,
+    batch_size: Annotated[int, Option(min=1, help="The most short rows that are read together.")] = 16,
     top_k: options.TopK = None,
     verify: options.Verify = False,
     max_new_tokens: Annotated[int, Option(min=1, help="The longest answer, for rows that have none.")] = 128,
@@ -72,13 +57,11 @@ def audit(
     from headtrace.audit.report import report_page
     from headtrace.audit.storage import read_audit
     from headtrace.audit.summary import summarise
-    from headtrace.batch.parallel import Cluster
     from headtrace.batch.resumable import write_whole
 
     if fail_above is not None and not 0 <= fail_above <= 1:
         raise InputError(f"--fail-above is {fail_above:g}. Give a share from 0 to 1, such as 0.2 for 20%.")
-    if workers and not ray:
-        raise InputError("--workers is for Ray. Add --ray, or leave it out.")
+    cluster = cluster_of(ray, workers)
     page = report or out.parent / f"{out.stem}.report.html"
     if page.suffix.lower() not in (".html", ".htm") or (
         page.exists() and rows.exists() and page.samefile(rows)
@@ -88,9 +71,11 @@ def audit(
         )
     tracer = options.TracerOptions(model, device, dtype, system, template, profile)
     columns = parse_columns(column or ())
-    job = Audit(rows, out, tracer.load, tracer.identity(), columns, max_new_tokens, top_k, verify, limit)
+    job = Audit(
+        rows, out, tracer.load, tracer.identity(), columns, max_new_tokens, top_k, verify, limit, batch_size
+    )
     with progress_display() as progress:
-        job.run(progress, Cluster(ray, workers) if ray else None, restart)
+        job.run(progress, cluster, restart)
     summary = summarise(zip(read_audit(out), job.raw_rows(), strict=False), columns)
     write_whole(page, report_page(summary, rows.name).encode())
     _show(summary)

@@ -10,6 +10,7 @@ from rich.text import Text
 from typer import Option
 
 from headtrace.cli import options
+from headtrace.cli.cluster import Ray, Workers, cluster_of, working_on
 from headtrace.cli.console import complain, progress_display
 from headtrace.defaults import DEFAULT_SCENES
 from headtrace.errors import InputError
@@ -44,6 +45,8 @@ def calibrate(
     model: options.SameModel = None,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
+    ray: Ray = None,
+    workers: Workers = None,
 ) -> None:
     """Find a model's heads, fit its probes and write its profile. An interrupted run resumes."""
     chosen = options.one_model(name, model)
@@ -64,7 +67,7 @@ def calibrate(
     options.quiet_transformers()
     loaded = Model.from_pretrained(chosen, device=device, dtype=dtype)
     prompt_format = PromptFormat(loaded.tokenizer, template=options.template_text(template))
-    with progress_display() as progress:
+    with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
         if only:
             folder = write_dial(loaded, prompt_format, out, progress)
         else:

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from headtrace.cli.ask import ask, rerank
-from headtrace.cli.audit import AuditCommand, audit
+from headtrace.cli.audit import audit
 from headtrace.cli.calibrate import calibrate
+from headtrace.cli.cluster import RayCommand
 from headtrace.cli.console import complain, show_warnings
 from headtrace.cli.evaluate import evaluate
 from headtrace.cli.heads import heads
@@ -22,9 +23,9 @@ app = typer.Typer(
 )
 app.command("ask")(ask)
 app.command("rerank")(rerank)
-app.command("audit", cls=AuditCommand)(audit)
+app.command("audit", cls=RayCommand)(audit)
 app.command("serve")(serve)
-app.command("calibrate")(calibrate)
+app.command("calibrate", cls=RayCommand)(calibrate)
 app.command("eval")(evaluate)
 app.command("heads")(heads)
 app.add_typer(study, name="study")

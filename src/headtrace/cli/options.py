@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BaseModel
 from typer import Argument, Option
 
-from headtrace.defaults import DEFAULT_MODEL
+from headtrace.defaults import CACHE_TOKENS, DEFAULT_MODEL
 from headtrace.errors import InputError
 from headtrace.text.files import read_text
 
@@ -72,12 +72,12 @@ class TracerOptions:
             "profile": profile,
         }
 
-    def load(self) -> "Tracer":
+    def load(self, cache_tokens: int = CACHE_TOKENS) -> "Tracer":
         from headtrace.answering.tracer import Tracer
 
         quiet_transformers()
         given: dict[str, Any] = vars(self) | {"template": template_text(self.template)}
-        return Tracer.from_pretrained(**given)
+        return Tracer.from_pretrained(**given, cache_tokens=cache_tokens)
 
 
 def one_model(argument: str | None, option: str | None) -> str:

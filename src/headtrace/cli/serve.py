@@ -11,7 +11,7 @@ from typer import Option
 
 from headtrace.cli import options
 from headtrace.cli.console import complain
-from headtrace.defaults import DEFAULT_MODEL
+from headtrace.defaults import CACHE_TOKENS, DEFAULT_MODEL
 from headtrace.errors import InputError, needs_extra
 
 _GRACE_SECONDS = 30  # for running requests, at shutdown
@@ -42,6 +42,9 @@ def serve(
     citation_markers: Annotated[
         bool, Option("--citation-markers", help="Put [n] in answers by default.")
     ] = False,
+    cache_tokens: Annotated[
+        int, Option(min=0, help="Tokens of recent documents that stay read, for any client. 0 keeps none.")
+    ] = CACHE_TOKENS,
     system: options.System = None,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
@@ -71,7 +74,8 @@ def serve(
     )
     with _bound(host, port) as listener:  # before the model loads, which is slow
         app = create_app(
-            options.TracerOptions(model, device, dtype, system, template, profile).load(), settings
+            options.TracerOptions(model, device, dtype, system, template, profile).load(cache_tokens),
+            settings,
         )
         # uvicorn raises a signal again after shutting down. By then that is a clean end.
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -11,6 +11,7 @@ from rich.text import Text
 from typer import Option
 
 from headtrace.cli import options
+from headtrace.cli.cluster import Ray, RayCommand, Workers, cluster_of, working_on
 from headtrace.cli.console import complain, progress_display
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import InputError
@@ -28,7 +29,7 @@ study = typer.Typer(
 _Out = Annotated[Path, Option(help="For results.json, the figures and report.html.", metavar="DIR")]
 
 
-@study.command()
+@study.command(cls=RayCommand)
 def atlas(
     out: _Out,
     data: Annotated[
@@ -49,6 +50,8 @@ def atlas(
     model: options.ModelName = DEFAULT_MODEL,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
+    ray: Ray = None,
+    workers: Workers = None,
 ) -> None:
     """Which heads read the prompt and which recall, by relevance (AttnLRP). An interrupted run resumes."""
     from headtrace.studies.atlas import load_material, prepare
@@ -57,12 +60,12 @@ def atlas(
 
     parts, material = _parts(only, PARTS), load_material(data or ())
     loaded = _model_for(out, model, device, dtype)
-    with progress_display() as progress:
+    with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
         results = run_study(prepare(loaded, material, limit=limit, progress=progress), out, parts)
     _show(out, introduction(results), sections(results), parts)
 
 
-@study.command()
+@study.command(cls=RayCommand)
 def competition(
     out: _Out,
     data: Annotated[
@@ -100,6 +103,8 @@ def competition(
     model: options.ModelName = DEFAULT_MODEL,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
+    ray: Ray = None,
+    workers: Workers = None,
 ) -> None:
     """A remembered fact against a counterfactual in the prompt. An interrupted run resumes."""
     from headtrace.engine.heads import as_heads
@@ -114,7 +119,7 @@ def competition(
     steered = int(heads) if heads.isdecimal() else as_heads(heads)
     facts = load_facts(data)
     loaded = _model_for(out, model, device, dtype)
-    with progress_display() as progress:
+    with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
         trials = prepare(loaded, facts, known=known, limit=limit, bos=bos, progress=progress)
         if classifier:
             labelled = label_domains([row.fact for row in trials.rows], classifier, label or (), device)
@@ -123,7 +128,7 @@ def competition(
     _show(out, introduction(results), sections(results), parts)
 
 
-@study.command()
+@study.command(cls=RayCommand)
 def focus(
     out: _Out,
     data: Annotated[
@@ -151,6 +156,8 @@ def focus(
     model: options.ModelName = DEFAULT_MODEL,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
+    ray: Ray = None,
+    workers: Workers = None,
 ) -> None:
     """The heads that let a model be distracted, and how to turn them. An interrupted run resumes."""
     from headtrace.studies.focus import load_material, prepare
@@ -159,7 +166,7 @@ def focus(
 
     parts, material = _parts(only, PARTS), load_material(data or ())
     loaded = _model_for(out, model, device, dtype)
-    with progress_display() as progress:
+    with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
         bench = prepare(loaded, material, limit=limit, passages=passages, rows=rows, progress=progress)
         results = run_study(bench, out, parts, context_tokens or min(2048, loaded.window or 2048))
     _show(out, introduction(results), sections(results), parts)

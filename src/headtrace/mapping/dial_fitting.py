@@ -44,12 +44,12 @@ def fit_dial(
     relations, store = load_corpus().relation, work_store(model)
 
     def measured(stage: str, cases: list[_Case], measure: Callable[..., Arrays]) -> np.ndarray:
-        parts = []
-        for start in range(0, len(cases), _BATCH):
-            batch = cases[start : start + _BATCH]
-            inputs = [stage, batch, prompt_format.digest(), list(map(str, retrieval_heads))]
-            parts.append(store.get(inputs, partial(measure, model, prompt_format, batch))["values"])
-            progress(stage, start + len(batch), len(cases))
+        batches, parts = [cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH)], []
+        setting = [prompt_format.digest(), list(map(str, retrieval_heads))]
+        pieces = (([stage, one, *setting], partial(measure, model, prompt_format, one)) for one in batches)
+        for arrays in store.get_all(pieces):
+            parts.append(arrays["values"])
+            progress(stage, min(len(parts) * _BATCH, len(cases)), len(cases))
         return np.concatenate(parts)
 
     contradicted = _cases(relations, max(scenes // 4, min(scenes, 20)), invented=False)

@@ -35,20 +35,22 @@ def record_rows(
     model: Model, prompt_format: PromptFormat, rows: Sequence[LabelledRow], progress: Progress = no_progress
 ) -> list[Reading]:
     """One reading per row. Neighbouring rows with the same documents share one pass over them."""
-    store = work_store(model)
     readings: list[Reading] = []
     progress("Reading", 0, len(rows))
+    groups = []
     for (_, system), alike in groupby(rows, key=lambda row: (row.documents, row.system)):
         own_format = prompt_format if system is None else replace(prompt_format, system=system)
-        reader = Reader(model, own_format, model.heads)
         exchanges = [Exchange(row.question, row.documents, row.answer) for row in alike]
         for start in range(0, len(exchanges), _MOST_ROWS_TOGETHER):
-            together = exchanges[start : start + _MOST_ROWS_TOGETHER]
-            arrays = store.get(_inputs(own_format, together), partial(_record, reader, together))
-            for number, exchange in enumerate(together):
-                evidence = Evidence(*(arrays[f"{number} {field.name}"] for field in fields(Evidence)))
-                readings.append(Reading(exchange, evidence))
-            progress("Reading", len(readings), len(rows))
+            groups.append(
+                (Reader(model, own_format, model.heads), exchanges[start : start + _MOST_ROWS_TOGETHER])
+            )
+    pieces = ((_inputs(reader.prompt_format, own), partial(_record, reader, own)) for reader, own in groups)
+    for (_, together), arrays in zip(groups, work_store(model).get_all(pieces), strict=True):
+        for number, exchange in enumerate(together):
+            evidence = Evidence(*(arrays[f"{number} {field.name}"] for field in fields(Evidence)))
+            readings.append(Reading(exchange, evidence))
+        progress("Reading", len(readings), len(rows))
     return readings
 
 

@@ -1,7 +1,7 @@
 """Run a study's jobs in batches, each kept on disk, so that a study resumes and its parts share work."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -41,23 +41,25 @@ class Passes:
     def replies(self, stage: str, jobs: Sequence[Job], new_tokens: int) -> list[Prompt]:
         """The first line that the model writes for each job, greedily."""
         done: dict[int, list[int]] = {}
-        for batch in like_lengths([token_ids(job.prompt) for job in jobs], _BATCH_TOKENS):
-            done |= zip(batch, self._stored([jobs[at] for at in batch], new_tokens), strict=True)
+        batches = list(like_lengths([token_ids(job.prompt) for job in jobs], _BATCH_TOKENS))
+        stored = self._stored(([jobs[at] for at in batch] for batch in batches), new_tokens)
+        for batch, said in zip(batches, stored, strict=True):
+            done |= zip(batch, said, strict=True)
             self.progress(stage, len(done), len(jobs))
         return [Prompt.from_ids(self.model.tokenizer, done[at]) for at in range(len(jobs))]
 
     def variants(self, stage: str, rows: Sequence[Sequence[Job]], new_tokens: int) -> list[list[Prompt]]:
         """`replies`, where a row's jobs edit one prompt in several ways. Its unedited start is read once."""
-        done: list[list[Prompt]] = []
-        for jobs in rows:
-            said, size = (
-                [],
-                max(1, _CACHED_NUMBERS // (self._cached_per_token * len(token_ids(jobs[0].prompt)))),
-            )
-            for start in range(0, len(jobs), size):
-                said += self._stored(jobs[start : start + size], new_tokens)
-            done.append([Prompt.from_ids(self.model.tokenizer, ids) for ids in said])
-            self.progress(stage, len(done), len(rows))
+        done: list[list[Prompt]] = [[] for _ in rows]
+        batches = []
+        for at, jobs in enumerate(rows):
+            size = max(1, _CACHED_NUMBERS // (self._cached_per_token * len(token_ids(jobs[0].prompt))))
+            batches += [(at, jobs[start : start + size]) for start in range(0, len(jobs), size)]
+        for (at, _), said in zip(
+            batches, self._stored((jobs for _, jobs in batches), new_tokens), strict=True
+        ):
+            done[at] += [Prompt.from_ids(self.model.tokenizer, ids) for ids in said]
+            self.progress(stage, at + 1, len(rows))
         return done
 
     def each(
@@ -65,22 +67,26 @@ class Passes:
     ) -> list[Arrays]:
         """`measure(job, ...)`, one job at a time. `more` are lists of its further arguments, as JSON."""
         found = []
-        for job, *own in zip(jobs, *more, strict=True):
-            found.append(
-                self.store.get(
-                    [measure.__qualname__, _identity(job), own], partial(measure, self.model, job, *own)
-                )
-            )
+        for arrays in self.store.get_all(
+            ([measure.__qualname__, _identity(job), own], partial(measure, self.model, job, *own))
+            for job, *own in zip(jobs, *more, strict=True)
+        ):
+            found.append(arrays)
             self.progress(stage, len(found), len(jobs))
         return found
 
-    def _stored(self, jobs: Sequence[Job], new_tokens: int) -> list[list[int]]:
-        inputs = ["first line", new_tokens, list(map(_identity, jobs))]
-        return self.store.get_json(inputs, partial(self._generate, jobs, new_tokens))
+    def _stored(self, batches: Iterable[Sequence[Job]], new_tokens: int) -> Iterator[list[list[int]]]:
+        return self.store.get_all_json(
+            (
+                ["first line", new_tokens, list(map(_identity, jobs))],
+                partial(_generate, self.model, jobs, new_tokens),
+            )
+            for jobs in batches
+        )
 
-    def _generate(self, jobs: Sequence[Job], new_tokens: int) -> list[tuple[int, ...]]:
-        runs = self.model.generate_batch(jobs, new_tokens, stop=first_line_rule(self.model))
-        return [run.answer for run in runs]
+
+def _generate(model: Model, jobs: Sequence[Job], new_tokens: int) -> list[tuple[int, ...]]:
+    return [run.answer for run in model.generate_batch(jobs, new_tokens, stop=first_line_rule(model))]
 
 
 def first_line_rule(model: Model) -> Callable[[Sequence[int]], bool]:

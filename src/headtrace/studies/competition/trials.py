@@ -88,10 +88,13 @@ class Trials:
         order: list[int] = []
         parts = []
         self.progress(stage, 0, len(self.rows))
-        for batch in like_lengths([row.ids for row in self.rows], tokens):
-            rows = [self.rows[at] for at in batch]
-            inputs = [setting, [[row.ids, row.groups, row.answers] for row in rows]]
-            parts.append(self._store.get(inputs, partial(measure, rows)))
+        batches = list(like_lengths([row.ids for row in self.rows], tokens))
+        pieces = (
+            ([setting, [[row.ids, row.groups, row.answers] for row in rows]], partial(measure, rows))
+            for rows in ([self.rows[at] for at in batch] for batch in batches)
+        )
+        for batch, arrays in zip(batches, self._store.get_all(pieces), strict=True):
+            parts.append(arrays)
             order += batch
             self.progress(stage, len(order), len(self.rows))
         return {name: np.concatenate([part[name] for part in parts])[np.argsort(order)] for name in parts[0]}

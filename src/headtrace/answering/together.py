@@ -1,0 +1,42 @@
+"""`ask` and `trace` for several short rows at once, which shares the fetching of the weights."""
+
+from collections.abc import Sequence
+
+from headtrace.answering.responding import is_cut_short
+from headtrace.answering.tracer import Tracer, checked_question, warn_of_limit
+from headtrace.answering.turn import Turn, draft_together
+from headtrace.answering.verdicts import build_result
+from headtrace.results import Result
+from headtrace.text.documents import as_documents, check_text
+from headtrace.text.exchange import Exchange
+from headtrace.text.rows.columns import LoggedRow
+
+
+def trace_together(tracer: Tracer, rows: Sequence[LoggedRow]) -> list[Result]:
+    exchanges = [
+        Exchange(
+            checked_question(row.question), as_documents(row.documents), check_text(row.answer, "The answer")
+        )
+        for row in rows
+    ]
+    judge, thresholds = tracer._profile.judge, tracer._profile.summary.thresholds
+    return [
+        build_result(tracer.model.name, one, judge, thresholds) for one in tracer._reader.trace(exchanges)
+    ]
+
+
+def ask_together(tracer: Tracer, rows: Sequence[LoggedRow], max_new_tokens: int) -> list[Result]:
+    turns = [
+        Turn(
+            tracer._reader,
+            tracer._profile,
+            checked_question(row.question),
+            as_documents(row.documents),
+            max_new_tokens,
+        )
+        for row in rows
+    ]
+    drafts = draft_together(turns)
+    if any(map(is_cut_short, turns, drafts)):
+        warn_of_limit(max_new_tokens)
+    return [draft.result for draft in drafts]

@@ -1,0 +1,55 @@
+"""The --ray and --workers options."""
+
+import os
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+from typer.core import TyperCommand
+
+from headtrace.batch.parallel import Cluster
+from headtrace.cli.options import quiet_transformers
+from headtrace.errors import InputError
+
+if TYPE_CHECKING:
+    from headtrace.engine import Model
+
+Ray = Annotated[
+    str | None, Option(help="Run on Ray Data. With no address, Ray is started here.", metavar="[ADDRESS]")
+]
+Workers = Annotated[int | None, Option(min=1, help="For --ray. One for each GPU, or every four cores.")]
+
+
+class RayCommand(TyperCommand):
+    """Lets --ray stand without its address, which typer has no way to say."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        def is_bare(at: int) -> bool:
+            following = args[at + 1] if at + 1 < len(args) else "-"
+            is_address = following in ("local", "auto") or (":" in following and not Path(following).exists())
+            return args[at] == "--ray" and (following.startswith("-") or not is_address)
+
+        return super().parse_args(ctx, ["--ray=local" if is_bare(at) else one for at, one in enumerate(args)])
+
+
+def cluster_of(ray: str | None, workers: int | None) -> Cluster | None:
+    if workers and not ray:
+        raise InputError("--workers is for Ray. Add --ray, or leave it out.")
+    return Cluster(ray, workers) if ray else None
+
+
+def working_on(cluster: Cluster | None, model: "Model", device: str) -> AbstractContextManager[None]:
+    """Within this, per-row work goes to the cluster, whose workers load the same model."""
+    from headtrace.batch.sharing_out import shared_out
+
+    name = os.path.realpath(model.name) if os.path.isdir(model.name) else model.name  # noqa: PTH112
+    return shared_out(cluster, model, partial(_load, name, device, model.precision))
+
+
+def _load(name: str, device: str, dtype: str) -> "Model":
+    from headtrace.engine import Model
+
+    quiet_transformers()
+    return Model.from_pretrained(name, device=device, dtype=dtype)
