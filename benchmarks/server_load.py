@@ -1,6 +1,6 @@
 """Send mixed requests from many clients to a server on loopback, and watch its answers and its memory.
 
-python benchmarks/server_load.py [MODEL] [--requests 200] [--clients 16]
+python benchmarks/server_load.py [MODEL] [--requests 200] [--clients 16] [--queue 12]
 
 Each request must get the answer that it gets alone, or 429. Memory is read from /metrics, on Linux.
 """
@@ -63,6 +63,7 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--requests", type=int, default=200)
     parser.add_argument("--clients", type=int, default=16)
+    parser.add_argument("--queue", type=int, default=12, help="below the clients, so that some are refused")
     given = parser.parse_args()
     command = [
         sys.executable,
@@ -72,7 +73,7 @@ def main() -> None:
         "--port",
         "0",
         "--queue",
-        "4",
+        str(given.queue),
         "--model",
         given.model,
     ]

@@ -8,6 +8,7 @@ from tiny import BRIDGE, QUESTION, SOUP
 
 from headtrace import InputError, PromptTooLongError
 from headtrace.integrations import RemoteTracer
+from headtrace.text.documents import Document as Paged
 
 SAID = "The Velmor bridge opened in 1987."
 TEXTS = {"soup": SOUP, "bridge": BRIDGE}
@@ -26,6 +27,8 @@ def test_a_remote_tracer_is_like_a_local_one(url, tiny_tracer):
     remote, documents = RemoteTracer(f"{url}/v1/"), [SOUP, {"text": BRIDGE, "id": 7}]
     assert remote.rerank(QUESTION, documents) == tiny_tracer.rerank(QUESTION, documents)
     assert str(remote.trace(QUESTION, documents, SAID)) == str(tiny_tracer.trace(QUESTION, documents, SAID))
+    paged = [Paged(f"{SOUP} {BRIDGE}", pages=(0, len(SOUP)))]
+    assert remote.trace(QUESTION, paged, SAID).spans[0].citations[0].page == 2
     with pytest.raises(PromptTooLongError):
         remote.ask(QUESTION, [SOUP * 300])
     with pytest.raises(InputError, match="does not take top_k"):

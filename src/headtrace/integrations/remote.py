@@ -38,14 +38,14 @@ class RemoteTracer:
         given, messages = as_documents(documents), [{"role": "user", "content": question}]
         body = {"messages": messages, "max_tokens": max_new_tokens, "trust": trust, "focus": focus} | options
         reply = self._post("/v1/chat/completions", body, given)
-        return Result.model_validate(reply["choices"][0]["message"]["provenance"])._showing(given)
+        return _with_pages(Result.model_validate(reply["choices"][0]["message"]["provenance"]), given)
 
     def trace(
         self, question: str, documents: Iterable[DocumentLike], answer: str, *, verify: bool = False
     ) -> Result:
         given = as_documents(documents)
         reply = self._post("/v1/trace", {"question": question, "answer": answer, "verify": verify}, given)
-        return Result.model_validate(reply)._showing(given)
+        return _with_pages(Result.model_validate(reply), given)
 
     def rerank(self, question: str, documents: Iterable[DocumentLike]) -> list[RankedDocument]:
         given = as_documents(documents)
@@ -73,6 +73,16 @@ class RemoteTracer:
                 raise HeadtraceError(
                     f"No answer from {self._url}: {error}. Is headtrace serve running there?"
                 ) from error
+
+
+def _with_pages(result: Result, documents: tuple[Document, ...]) -> Result:
+    """The server sees plain text, so a PDF's pages are put back here."""
+    for span in result.spans:
+        for citation in (*span.citations, *span.conflicts):
+            citation.page = documents[citation.document].page_at(citation.start)
+    if result.draft:
+        _with_pages(result.draft, documents)
+    return result._showing(documents)
 
 
 def _refused(error: urllib.error.HTTPError) -> HeadtraceError:
