@@ -1,5 +1,7 @@
 """Focus, reranking, retrieval and verification, on a tiny model: their mechanics, not their accuracy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,9 @@ from tiny import BRIDGE, QUESTION, SOUP
 from headtrace import Document, InputError
 from headtrace.answering.focus import stress_edits, stressed_by_user
 from headtrace.engine import Record, SplitSoftmax
+from headtrace.mapping.features import ReadingFeatures
 from headtrace.text.documents import as_documents
+from headtrace.text.exchange import Exchange
 
 DOCUMENTS = [{"text": text, "id": name} for name, text in zip("abcd", ["", SOUP, SOUP, BRIDGE], strict=True)]
 
@@ -81,6 +85,20 @@ def test_reranking_keeps_the_callers_indices_and_gives_the_results_scores(tiny_t
         [traced[one.index].relevance for one in ranked], abs=2e-4
     )
     assert tiny_tracer.rerank(QUESTION, []) == []
+
+
+def test_attention_that_a_document_draws_before_the_question_counts_against_it(tiny_tracer):
+    (reading,) = tiny_tracer._reader.trace([Exchange(QUESTION, as_documents([BRIDGE, BRIDGE]), "")])
+    assert (reading.evidence.idle > 0).all()
+    owners = np.array([sentence.document for sentence in reading.exchange.sentences])
+
+    def relevance(drawing):
+        idle = np.ones_like(reading.evidence.idle) * np.where(owners == drawing, 1, 0.01)
+        changed = replace(reading, evidence=replace(reading.evidence, idle=idle))
+        return tiny_tracer._profile.judge.relevance(ReadingFeatures(changed))
+
+    first, second = relevance(0), relevance(1)
+    assert first[0] < first[1] == pytest.approx(second[0]) and second[1] < second[0]
 
 
 def test_top_k_reads_a_long_document_and_cites_its_own_offsets_and_page(tiny_tracer):

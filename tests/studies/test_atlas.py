@@ -114,7 +114,9 @@ def test_the_probe_finds_a_planted_head(bench, monkeypatch):
     def contested(_, heads, split):
         shape = {"attention": np.eye(9)[[5]], "answer": np.array([5]), "passage": np.arange(2, 8)}
         rows = [
-            {"features": rng.normal([[3], [0]]), "logits": rng.normal(size=2), **shape} for _ in range(60)
+            {"features": rng.normal([[3], [0]]), "uncentred": rng.normal(size=(2, 1)), **shape}
+            | {"logits": rng.normal(size=2), "ranks": np.array([at % 3, 5])}
+            for at in range(60)
         ]
         return [Job(range(3, 12), [7, 8])] * 60, rows
 
@@ -122,7 +124,8 @@ def test_the_probe_finds_a_planted_head(bench, monkeypatch):
     monkeypatch.setitem(sys.modules, "umap", None)
     found = atlas.probe(bench)
     assert found["auc"]["low"] > 0.9 > found["auc_of_logit"]["high"] and found["accuracy"]["value"] > 0.85
-    assert found["localisation"]["attention"]["value"] > 0.9
+    assert found["localisation"]["attention"]["value"] > 0.9 > found["auc_uncentred"]["high"]
+    assert found["when_given"]["attention"]["rows"] == 20
     assert found["localisation"]["chance"]["value"] == pytest.approx(1 / 6, abs=1e-3)
     assert found["picture"]["method"] == "PCA" and np.shape(found["picture"]["points"]) == (120, 2)
 

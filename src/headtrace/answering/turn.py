@@ -18,7 +18,7 @@ from headtrace.results import Result
 from headtrace.text.documents import Document
 from headtrace.text.exchange import Exchange
 from headtrace.text.prompt import Prompt, decode
-from headtrace.text.prompt_format import asking_rows
+from headtrace.text.prompt_format import idle_rows
 
 _log = logging.getLogger("headtrace")
 _RECALL_TOKENS = 32
@@ -148,7 +148,7 @@ class Turn:
 
     @cached_property
     def _documents_read(self) -> Prefix | None:
-        before = self.prompt.ids[: asking_rows(self.prompt).start]
+        before = self.prompt.ids[: idle_rows(self.prompt).start]
         return self.reader.kept(self.prompt) or (self.reader.model.prefill(before) if before else None)
 
 

@@ -150,6 +150,7 @@ def focus(
     context_tokens: Annotated[
         int | None, Option(min=128, help="For helmet. 2048, or a smaller window.")
     ] = None,
+    task_rows: Annotated[int | None, Option(min=1, help="For each HELMET task.", metavar="N")] = None,
     rows: Annotated[
         Literal["answer", "all"], Option(help="Where edits act. all is the paper's, and slower.")
     ] = "answer",
@@ -168,7 +169,8 @@ def focus(
     loaded = _model_for(out, model, device, dtype)
     with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
         bench = prepare(loaded, material, limit=limit, passages=passages, rows=rows, progress=progress)
-        results = run_study(bench, out, parts, context_tokens or min(2048, loaded.window or 2048))
+        tokens = context_tokens or min(2048, loaded.window or 2048)
+        results = run_study(bench, out, parts, tokens, task_rows)
     _show(out, introduction(results), sections(results), parts)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from headtrace.answering.focus import Stressed, direction_edits, stress_edits, stressed_by_heads
 from headtrace.answering.turn import Turn
+from headtrace.batch.grouping import like_lengths
 from headtrace.engine import Job
 from headtrace.errors import InputError
 from headtrace.evaluation.report import Figure, Report, figure_of
@@ -25,7 +25,7 @@ from headtrace.mapping.scores import paired_change
 from headtrace.text.exchange import Exchange
 from headtrace.text.search import bm25_scores
 
-_NEW_TOKENS = 32
+_NEW_TOKENS, _BATCH_TOKENS = 32, 5120
 
 
 def evaluate_rerank(
@@ -74,6 +74,8 @@ def evaluate_focus(reader: Reader, profile: Profile, rows: Sequence[Retrieval], 
         )
     rows = _fitting(reader, rows, _NEW_TOKENS)
     said = _each("Answering", reader, profile, rows, _answers, progress)
+    for own, reply in zip(said, _gold_alone(reader, profile, rows, progress), strict=True):
+        own["the gold passage alone"] = reply
     right = {
         name: [has_answer(own[name], row.answers) for row, own in zip(rows, said, strict=True)]
         for name in said[0]
@@ -141,9 +143,18 @@ def _answers(turn: Turn, wrong: str, gold: int) -> dict[str, str]:
             prompt, profile, [Stressed(gold, 0, len(turn.documents[gold].text), 1)]
         ),
     }
-    said = dict(zip(edits, replies([turn], [Job(prompt, edits=one) for one in edits.values()]), strict=True))
-    alone = replace(turn, documents=turn.documents[gold : gold + 1])
-    return said | {"the gold passage alone": replies([alone], [Job(alone.prompt)])[0]}
+    return dict(zip(edits, replies([turn], [Job(prompt, edits=one) for one in edits.values()]), strict=True))
+
+
+def _gold_alone(reader: Reader, profile: Profile, rows: Sequence[Retrieval], progress: Progress) -> list[str]:
+    turns = [Turn(reader, profile, row.question, (row.documents[row.gold],), _NEW_TOKENS) for row in rows]
+    store, said = work_store(reader.model), dict[int, str]()
+    for batch in like_lengths([turn.prompt.ids for turn in turns], _BATCH_TOKENS):
+        inputs = ["gold alone", _NEW_TOKENS, [turns[at].prompt.ids for at in batch]]
+        work = partial(replies, turns, [Job(turns[at].prompt) for at in batch])
+        said |= zip(batch, store.get_json(inputs, work), strict=True)
+        progress("Answering from the gold passage alone", len(said), len(rows))
+    return [said[at] for at in range(len(rows))]
 
 
 def _change(name: str, ours: Sequence[bool], base: Sequence[bool]) -> Figure:

@@ -12,7 +12,7 @@ from headtrace.engine import Model, Recording, Run, head_logits
 from headtrace.text.exchange import Exchange
 from headtrace.text.phrases import Phrase
 from headtrace.text.prompt import Prompt
-from headtrace.text.prompt_format import asking_rows, document_span, title_span
+from headtrace.text.prompt_format import asking_rows, document_span, idle_rows, title_span
 from headtrace.text.words import Word, find_words
 
 _LENS_ROWS = 64
@@ -43,18 +43,23 @@ class Evidence:
     # [words of the answer, 2, 3]: with and without the documents; the log-probability of the word's first
     # token, that of the whole word, and how far its tokens fall behind the model's own choices.
     words: np.ndarray
+    idle: np.ndarray  # [heads, sentences]: attention just before the question
 
     def of_heads(self, heads: Sequence[int]) -> "Evidence":
         picked = list(heads)
         return Evidence(
-            self.asking[:, picked], self.attention[:, :, picked], self.lens[:, picked], self.words
+            self.asking[:, picked],
+            self.attention[:, :, picked],
+            self.lens[:, picked],
+            self.words,
+            self.idle[picked],
         )
 
 
 def gather_evidence(
     model: Model, exchange: Exchange, prompt: Prompt, answer: Prompt, run: Run, closed_book: Run
 ) -> Evidence:
-    """`run` has recorded every row from the question on; `closed_book` read the answer without documents."""
+    """`run` has recorded every row from the idle ones on; `closed_book` read the answer with no documents."""
     assert run.recording is not None
     pool = _Pool(exchange, prompt, answer, run.recording)
     attention = torch.zeros(len(exchange.phrases), len(PHRASE_VIEWS), *pool.asking.shape[1:])
@@ -66,7 +71,7 @@ def gather_evidence(
         for index, phrase in enumerate(exchange.phrases):
             lens[index] = shares[:, [_word_tokens(answer, word)[0] for word in phrase.words]].mean(1)
     words = np.stack([_word_scores(answer, one) for one in (run, closed_book)], axis=1)
-    return Evidence(pool.asking.numpy(), attention.numpy(), lens.numpy(), words)
+    return Evidence(pool.asking.numpy(), attention.numpy(), lens.numpy(), words, pool.idle.numpy())
 
 
 def _logit_shares(model: Model, recording: Recording, first_row: int, ids: Sequence[int]) -> Tensor:
@@ -123,6 +128,8 @@ class _Pool:
         self.asking = torch.stack(
             [self._sum(rows, self._columns) for rows in (self._mean(question), self._ending)]
         )
+        idle = idle_rows(prompt)
+        self.idle = self._sum(self._mean(idle), self._columns) if idle else torch.zeros_like(self.asking[0])
 
     def phrase_views(self, phrase: Phrase) -> Tensor:
         """[phrase views, heads, sentences]."""

@@ -28,6 +28,10 @@ class ReadingFeatures:
         """[sentences]: signs that a sentence answers the question, whatever the answer was."""
         return self._asked_words | _attention(ASKING_VIEWS, self._evidence.asking, mixes)
 
+    def idle(self, mixes: Mixes) -> np.ndarray:
+        """[sentences]: the log of the attention that a sentence draws by its place and length alone."""
+        return np.log(mixes["question"] @ self._evidence.idle + _FLOOR)
+
     def sentences(self, phrase: int, mixes: Mixes) -> dict[str, np.ndarray]:
         """[sentences]: signs that a phrase was read from a sentence, or that it should have been."""
         attention = _attention(PHRASE_VIEWS, self._evidence.attention[phrase], mixes)

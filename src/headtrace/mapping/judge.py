@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from headtrace.mapping.features import Mixes, ReadingFeatures
 from headtrace.mapping.probe import Features, Probe
@@ -38,11 +38,17 @@ class Judge:
         )
 
     def relevance(self, features: ReadingFeatures) -> dict[int, float]:
-        """For each document that has text, the probability that it answers the question."""
-        return {
-            document: float(self.probes["relevance"].probability(best))
-            for document, best in by_document(features, self.mixes).items()
-        }
+        """For each document that has text, the probability that it answers the question.
+
+        Documents are ordered by their best sentence, less the attention that they draw before any question
+        (after arXiv 2410.02642). The first then gets the probe's own highest probability.
+        """
+        probe, documents = self.probes["relevance"], by_document(features, self.mixes)
+        logits, idle = probe.logit(features.asking(self.mixes)), features.idle(self.mixes)
+        owners = np.array([sentence.document for sentence in features.exchange.sentences])
+        corrected = np.array([logits[owners == at].max() - idle[owners == at].max() for at in documents])
+        highest = max(probe.logit(best) for best in documents.values())
+        return dict(zip(documents, expit(corrected - corrected.max() + highest).tolist(), strict=True))
 
 
 def by_document(features: ReadingFeatures, mixes: Mixes) -> dict[int, Features]:

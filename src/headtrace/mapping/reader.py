@@ -10,7 +10,7 @@ from headtrace.engine.prefixes import PrefixStore
 from headtrace.mapping.evidence import Evidence, gather_evidence
 from headtrace.text.exchange import Exchange
 from headtrace.text.prompt import Prompt, decode
-from headtrace.text.prompt_format import PromptFormat, asking_rows
+from headtrace.text.prompt_format import PromptFormat, idle_rows
 
 # Tokens. Keeping a prefix costs one more pass, which few documents win back, but a system prompt does.
 _WORTH_KEEPING, _SYSTEM_WORTH_KEEPING = 128, 16
@@ -63,13 +63,13 @@ class Reader:
 
     def kept(self, prompt: Prompt) -> Prefix | None:
         """What comes before the question, if that is to be kept for later questions."""
-        before = prompt.ids[: asking_rows(prompt).start]
+        before = prompt.ids[: idle_rows(prompt).start]
         has_documents = any(name.startswith("document ") for name in prompt.spans)
         is_worth = len(before) >= (_WORTH_KEEPING if has_documents else _SYSTEM_WORTH_KEEPING)
         return self.prefixes.get(before) if self.prefixes and is_worth else None
 
     def record(self, prompt: Prompt) -> Record:
-        return Record(self.heads, rows=slice(asking_rows(prompt).start, None), outputs=True)
+        return Record(self.heads, rows=slice(idle_rows(prompt).start, None), outputs=True)
 
     def stop_rule(self, said: Sequence[int] = ()) -> Callable[[Sequence[int]], bool] | None:
         """For tokens that follow `said`. A chat model needs none, since it ends its own turn."""
@@ -83,5 +83,5 @@ class Reader:
     def _shared_prefix(self, prompts: Sequence[Prompt]) -> Prefix | None:
         if len(prompts) < 2:
             return self.kept(prompts[0]) if prompts else None
-        shared = os.path.commonprefix([prompt.ids[: asking_rows(prompt).start] for prompt in prompts])
+        shared = os.path.commonprefix([prompt.ids[: idle_rows(prompt).start] for prompt in prompts])
         return self.model.prefill(shared) if shared else None

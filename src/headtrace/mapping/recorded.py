@@ -57,7 +57,7 @@ def record_rows(
 def _inputs(prompt_format: PromptFormat, exchanges: Sequence[Exchange]) -> object:
     """All that the evidence depends on, beside the weights."""
     return [
-        [ASKING_VIEWS, PHRASE_VIEWS, prompt_format.digest()],
+        [ASKING_VIEWS, PHRASE_VIEWS, [field.name for field in fields(Evidence)], prompt_format.digest()],
         [prompt_format.prompt(one.question, one.documents).text for one in exchanges],
         [[one.answer, [astuple(phrase) for phrase in one.phrases]] for one in exchanges],
         [astuple(sentence) for sentence in exchanges[0].sentences],

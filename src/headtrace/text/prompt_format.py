@@ -20,6 +20,7 @@ PLAIN_TEMPLATE = "{documents}\n\nQuestion: {question}\nAnswer:"
 # A model with no chat template never ends its turn; these mark where it has moved on.
 _PLAIN_ENDING = re.compile(r"\n(?:\n|Question|Answer)")
 # Stand-ins go through the chat template, so users' text is never trimmed by it or searched for.
+_IDLE_ROWS = 5
 _SYSTEM_SLOT, _USER_SLOT = "\ue000system\ue001", "\ue000user\ue001"
 
 
@@ -37,10 +38,18 @@ def title_span(index: int) -> str:
 
 def asking_rows(prompt: Prompt) -> range:
     """The question's tokens or, if a template puts it before the documents, the tokens after those."""
-    question = prompt.span("question")
-    read = max((prompt.span(name).stop for name in prompt.spans if name.startswith("document ")), default=0)
-    length = len(prompt.ids)
+    question, read, length = prompt.span("question"), _documents_end(prompt), len(prompt.ids)
     return question if read <= question.start + 1 else range(min(read, length - 1), length)
+
+
+def idle_rows(prompt: Prompt) -> range:
+    """The last few tokens between the documents and the question, which have seen no question yet."""
+    asked, read = asking_rows(prompt).start, _documents_end(prompt)
+    return range(min(max(read, asked - _IDLE_ROWS), asked) if read else asked, asked)
+
+
+def _documents_end(prompt: Prompt) -> int:
+    return max((prompt.span(name).stop for name in prompt.spans if name.startswith("document ")), default=0)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,49 +26,68 @@ from headtrace.text.words import contains_words
 _TOP = 10  # both answers must be among this many likeliest tokens
 _ASKED_PER_ROW = 2
 _FEWEST = 4  # prompts of each split
-_PENALTY = 3.0
+_HEADS = 40  # the paper's; at most a quarter of a small model's
+_PENALTY, _FOLDS = 30.0, 4
 
 
 def probe(bench: Bench) -> dict[str, Any]:
     """The probe's AUC, ROC curve and accuracy, a two-dimensional picture, and two ways to locate the answer.
 
     Each prompt gives two cases: the token of the passage's answer, and that of the model's closed-book
-    answer. A case has one feature for each retrieval head: what the head adds to that token's logit.
+    answer. A case has one feature for each retrieval head: what the head adds to that token's logit, less
+    what it adds to the ten likeliest tokens'. `auc_uncentred` is without that step, as in the paper.
+    `when_given` has the prompts on which the passage's token is the model's first choice.
     """
-    heads = score_heads(bench).best("retrieval")
+    heads = score_heads(bench).best("retrieval", min(_HEADS, bench.share_of_heads(0.25)))
     (_, dev), (jobs, test) = _contested(bench, heads, "dev"), _contested(bench, heads, "test")
     summary: dict[str, Any] = {"heads": list(map(str, heads)), "rows": len(test), "fitted_on": len(dev)}
     if min(len(dev), len(test)) < _FEWEST:
         return summary
-    names, held = list(map(str, heads)), len(dev) // 4
-    features, labels = _cases(dev[held:])
-    fitted = fit_binary(dict(zip(names, features.T, strict=True)), labels, dict.fromkeys(names, 0), _PENALTY)
-    weights = np.array(list(fitted.weights.values()))
-    features, labels = _cases(dev[:held])
-    thresholds, false, true = _roc(labels, features @ weights)
+    weights, uncentred = _fitted(dev), _fitted(dev, "uncentred")
+    folds = [
+        (dev[at::_FOLDS], [row for n, row in enumerate(dev) if n % _FOLDS != at]) for at in range(_FOLDS)
+    ]
+    unseen = np.concatenate([_cases(held)[0] @ _fitted(rest) for held, rest in folds])
+    thresholds, false, true = _roc(_cases(dev)[1], unseen)
     threshold = thresholds[np.argmax(true - false)]
 
     features, labels = _cases(test)
-    scores, prompts = features @ weights, np.repeat(np.arange(len(test)), 2).astype(str).tolist()
-    areas = {
-        name: measure(auc, prompts, labels.tolist(), values.tolist())
-        for name, values in (("auc", scores), ("auc_of_logit", stack(test, "logits").ravel()))
-    }
-    heatmaps = bench.passes.each("Explaining the passage's answer", jobs, _heatmap)
-    located = {
+    scores, given = features @ weights, stack(test, "ranks")[:, 0] == 0
+    heatmaps = bench.passes.each(
+        "Explaining the passage's answer", [replace(job, record=None) for job in jobs], _heatmap
+    )
+    maps = {
         "attention": [(weights * one["features"][0]) @ one["attention"] for one in test],
         "attnlrp": [one["inputs"] for one in heatmaps],
     }
+    hits = {name: np.array(list(map(_hits, own, test))) for name, own in maps.items()}
     return summary | {
-        **{name: score and score.model_dump(exclude={"baseline"}) for name, score in areas.items()},
+        "auc": _area(scores),
+        "auc_uncentred": _area(_cases(test, "uncentred")[0] @ uncentred),
+        "auc_of_logit": _area(stack(test, "logits")),
         "accuracy": estimate(((scores >= threshold) == labels).reshape(-1, 2).mean(1)),
         "weights": plain(weights),
         "threshold": plain(threshold),
         "roc": dict(zip(("false", "true"), map(plain, _roc(labels, scores)[1:]), strict=True)),
-        "localisation": {name: estimate(list(map(_hits, maps, test))) for name, maps in located.items()}
+        "localisation": {name: estimate(own) for name, own in hits.items()}
         | {"chance": estimate([one["answer"].size / one["passage"].size for one in test])},
+        "when_given": {"auc": _area(scores.reshape(-1, 2)[given])}
+        | {name: estimate(own[given]) for name, own in hits.items()},
         "picture": _picture(features) | {"from_context": labels.tolist()},
     }
+
+
+def _fitted(rows: Sequence[Arrays], kind: str = "features") -> np.ndarray:
+    features, labels = _cases(rows, kind)
+    named = {str(at): values for at, values in enumerate(features.T)}
+    return np.array(list(fit_binary(named, labels, dict.fromkeys(named, 0), _PENALTY).weights.values()))
+
+
+def _area(scores: np.ndarray) -> dict[str, Any] | None:
+    """From each prompt's two scores in turn: the passage's, then memory's."""
+    prompts, labels = [str(at // 2) for at in range(scores.size)], [True, False] * (scores.size // 2)
+    area = measure(auc, prompts, labels, scores.ravel().tolist()) if prompts else None
+    return area and area.model_dump(exclude={"baseline"})
 
 
 def _contested(bench: Bench, heads: Sequence[Head], split: Split) -> tuple[list[Job], list[Arrays]]:
@@ -106,8 +126,12 @@ def _features(model: Model, job: Job) -> Arrays:
     run, pair = model.run(job.prompt, record=job.record), list(job.answer)
     assert run.recording is not None
     logits = run.logits[0].log_softmax(-1)
+    tokens = torch.tensor([pair + logits.topk(_TOP).indices.tolist()])
+    added = head_logits(model, run.recording, tokens)[:, 0].T.numpy()
     return {
-        "features": head_logits(model, run.recording, torch.tensor([pair]))[:, 0].T.numpy(),
+        # A head that raises all digits, or all names, says nothing for one of them.
+        "features": added[:2] - added[2:].mean(0),
+        "uncentred": added[:2],
         "attention": run.recording.patterns[:, 0].numpy(),
         "logits": logits[pair].numpy(),
         "ranks": (logits > logits[pair, None]).sum(-1).numpy(),
@@ -118,8 +142,8 @@ def _heatmap(model: Model, job: Job) -> Arrays:
     return {"inputs": explain(model, job.prompt, job.answer[0]).inputs.numpy()}
 
 
-def _cases(rows: Sequence[Arrays]) -> tuple[np.ndarray, np.ndarray]:
-    return np.concatenate([row["features"] for row in rows]), np.tile([True, False], len(rows))
+def _cases(rows: Sequence[Arrays], kind: str = "features") -> tuple[np.ndarray, np.ndarray]:
+    return np.concatenate([row[kind] for row in rows]), np.tile([True, False], len(rows))
 
 
 def _roc(labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -116,14 +116,17 @@ def _probe(part: Part) -> Section:
         f"It is fitted on {part['fitted_on']} prompts and tested on {part['rows']}: those with both answers "
         "among their ten likeliest tokens. The answer is sought within the passage."
     )
-    found = part.get("localisation", {})
+    found, given = part.get("localisation", {}), part.get("when_given", {})
     scores = {
         "AUC": part.get("auc"),
+        "AUC without centring, as in the paper": part.get("auc_uncentred"),
         "AUC of the model's own probability": part.get("auc_of_logit"),
         "Accuracy at the held-out threshold": part.get("accuracy"),
         "Located by weighted attention": found.get("attention"),
         "Located by AttnLRP": found.get("attnlrp"),
         "Located by chance": found.get("chance"),
+        "AUC where the model gives the passage's answer": given.get("auc"),
+        "Located there by weighted attention": given.get("attention"),
     }
     table = Table(("Measure", "Points"), [[name, shown(score)] for name, score in scores.items()])
     return Section("probe", "Context or memory", text, table, partial(figures.draw_probe, part))

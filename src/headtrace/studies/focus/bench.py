@@ -14,12 +14,13 @@ from headtrace.errors import InputError
 from headtrace.evaluation.retrieved_rows import Retrieval, fitting, has_answer, with_passages
 from headtrace.evaluation.tasks import in_split
 from headtrace.mapping.recorded import Progress, no_progress
-from headtrace.studies.asking import brief_prompt
+from headtrace.studies.asking import led
 from headtrace.studies.focus.material import Material, load_material
 from headtrace.studies.passes import Passes
-from headtrace.text.prompt_format import document_span, title_span
+from headtrace.text.prompt_format import PromptFormat, document_span, title_span
 
 NEW_TOKENS = 24
+_BRIEFLY = "Give the answer alone, in a few words."
 SINK = 2  # positions
 Setting = Callable[[Prompt, Retrieval], Sequence[Edit]]
 
@@ -64,7 +65,11 @@ class Bench:
         return max(self.limit // 4, min(self.limit, 8))
 
     def prompt(self, row: Retrieval) -> Prompt:
-        return brief_prompt(self.model.tokenizer, row.question.rstrip("? ") + "?", row.documents)
+        """It begins as that of `ask` does, since the directions are used there."""
+        usual, question = PromptFormat(self.model.tokenizer), row.question.rstrip("? ") + "?"
+        if not usual.is_chat:
+            return usual.prompt(question, row.documents)
+        return led(self.model.tokenizer, usual.prompt(f"{question} {_BRIEFLY}", row.documents), "Answer:")
 
     def accuracy(self, stage: str, rows: Sequence[Retrieval], settings: Sequence[Setting]) -> np.ndarray:
         """[settings, rows]: whether the reply has an answer."""

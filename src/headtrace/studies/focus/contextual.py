@@ -22,13 +22,14 @@ def heads(bench: Bench) -> dict[str, Any]:
     """Each head's attention on each of `SPANS`, and the contextual heads' for right and wrong answers.
 
     Contextual heads are those with most attention on the relevant passage of the training rows. All scores
-    are from held-out rows. `control` is their score on the relevant passage under another row's question.
+    are from a sweep's held-out rows. `control` is their score on the relevant passage under another row's
+    question.
     """
-    chosen, rows, model = contextual_heads(bench), bench.held_out, bench.model
+    chosen, rows, model = contextual_heads(bench), bench.held_out[: bench.swept], bench.model
     shares, replies = _measured(bench, "Reading held-out rows", rows)
     right = np.array([has_answer(reply, row.answers) for reply, row in zip(replies, rows, strict=True)])
     own = list(map(model.heads.index, chosen))
-    control, _ = _measured(bench, "Reading with wrong questions", wrong_questions(rows)[: bench.swept])
+    control, _ = _measured(bench, "Reading with wrong questions", wrong_questions(rows))
     leading, misled = shares[..., own].mean(-1), control[:, 0, own].mean(-1)
     return {
         "contextual": list(map(str, chosen)),
@@ -42,7 +43,7 @@ def heads(bench: Bench) -> dict[str, Any]:
         },
         "control": {
             "relevant": smooth_mean(misled),
-            "change": smooth_mean(misled - leading[: len(misled), 0]),
+            "change": smooth_mean(misled - leading[:, 0]),
         },
     }
 

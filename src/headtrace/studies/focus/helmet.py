@@ -15,11 +15,11 @@ from headtrace.studies.intervals import difference, estimate, plain
 _ALPHA = 0.2  # the poster's, in either sign
 
 
-def helmet(bench: Bench, tokens: int = 2048) -> dict[str, Any]:
+def helmet(bench: Bench, tokens: int = 2048, task_rows: int | None = None) -> dict[str, Any]:
     """Each task's score at the baseline and in the poster's four settings, with `tokens` of context.
 
-    A task gets a quarter of the bench's limit. Questions that the directions were trained on are left out.
-    `average` is over categories, each the mean of its tasks.
+    A task gets `task_rows`, by default a quarter of the bench's limit. Questions that the directions were
+    trained on are left out. `average` is over categories, each the mean of its tasks.
     """
     check_length(bench, tokens)
     trained, seen = train_directions(bench), {row.question for row in bench.training}
@@ -32,7 +32,7 @@ def helmet(bench: Bench, tokens: int = 2048) -> dict[str, Any]:
     by_category: dict[str, list[np.ndarray]] = {}
     for name, (category, rows) in bench.material.tasks.items():
         unseen = [at for at, row in enumerate(rows) if row.question not in seen]
-        chosen = random.Random(0).sample(unseen, len(unseen))[: bench.swept]
+        chosen = random.Random(0).sample(unseen, len(unseen))[: task_rows or bench.swept]
         cases = [posed(bench.model.tokenizer, category, rows, at, tokens) for at in chosen]
         jobs = [[Job(case.prompt, edits=own) for own in edits] for case in cases]
         said = bench.passes.variants(name, jobs, NEW_TOKENS[category])

@@ -21,7 +21,8 @@ def reweight(bench: Bench) -> dict[str, Any]:
     """Accuracy with the contextual heads turned to the gold passage or from it, and with random heads.
 
     The baselines have the gold passage alone, and the distractors alone. `settings` has each one's accuracy
-    and paired change, also by the gold passage's position. `sweep` is over tau and the count, on fewer rows.
+    and paired change, also by the gold passage's position. `sweep` is over tau and the count. It and the
+    distractors have fewer rows.
     """
     rows, chosen = bench.held_out, contextual_heads(bench)
 
@@ -50,10 +51,10 @@ def reweight(bench: Bench) -> dict[str, Any]:
     first = bench.accuracy("Sweeping tau", rows[: bench.swept], [*headline.values(), *swept])
     rest = bench.accuracy("Reweighting", rows[bench.swept :], list(headline.values()))
     right = dict(zip(headline, np.concatenate([first[: len(headline)], rest], 1), strict=True))
-    for name, wanted in (("gold alone", True), ("distractors alone", False)):
-        replies = bench.replies(name.capitalize(), rows, wanted)
+    for name, own, wanted in (("gold alone", rows, True), ("distractors alone", rows[: bench.swept], False)):
+        replies = bench.replies(name.capitalize(), own, wanted)
         right[name] = np.array(
-            [has_answer(reply.text, row.answers) for reply, row in zip(replies, rows, strict=True)]
+            [has_answer(reply.text, row.answers) for reply, row in zip(replies, own, strict=True)]
         )
     base, positions = right["all passages"], np.array([row.gold for row in rows])
     return {
@@ -62,8 +63,10 @@ def reweight(bench: Bench) -> dict[str, Any]:
         "settings": {
             name: {
                 "accuracy": estimate(scores),
-                "change": None if scores is base else difference(scores, base),
-                "by_position": [estimate(scores[positions == at]) for at in np.unique(positions)],
+                "change": None if scores is base else difference(scores, base[: len(scores)]),
+                "by_position": [
+                    estimate(scores[positions[: len(scores)] == at]) for at in np.unique(positions)
+                ],
             }
             for name, scores in right.items()
         },

@@ -22,11 +22,18 @@ PARTS = ("heads", "reweight", "directions", "helmet")
 _log = logging.getLogger("headtrace")
 
 
-def run_study(bench: Bench, folder: Path, only: Sequence[str], tokens: int) -> Results:
+def run_study(
+    bench: Bench, folder: Path, only: Sequence[str], tokens: int, task_rows: int | None = None
+) -> Results:
     """results.json is written after each part, since a whole run is long."""
     if "helmet" in only:
         check_length(bench, tokens)
-    parts: list[Callable[[Bench], Any]] = [heads, reweight, directions, lambda bench: helmet(bench, tokens)]
+    parts: list[Callable[[Bench], Any]] = [
+        heads,
+        reweight,
+        directions,
+        lambda bench: helmet(bench, tokens, task_rows),
+    ]
     data = {
         "limit": bench.limit,
         "passages": bench.passages,

@@ -93,8 +93,8 @@ def directions(bench: Bench) -> dict[str, Any]:
     """Train, choose the count and alpha on validation rows, and report on held-out ones.
 
     `attention` has the heads' mean share of each span by alpha, and the relevant passage's before the reply,
-    under its own question (`asked`) and another row's (`control`). It and `sweep`, which has accuracy by
-    count and alpha, are on fewer rows than `chosen`.
+    under its own question (`asked`) and another row's (`control`). Those two, and `sweep`, which has
+    accuracy by count and alpha, are on fewer rows.
     """
     trained, rows = train_directions(bench), bench.held_out
     first = rows[: bench.swept]
@@ -110,10 +110,11 @@ def directions(bench: Bench) -> dict[str, Any]:
     gains = right - right[0]
     count, alpha = raising[int((gains.sum(1) - np.sqrt(np.abs(gains).sum(1))).round(6).argmax())]
     swept = bench.accuracy("Sweeping alpha", first, settings)
-    rest = bench.accuracy("With the chosen alpha", rows[bench.swept :], [settings[0], setting(count, alpha)])
+    others = rows[bench.swept :] if alpha else []  # at 0 there is nothing to confirm
+    rest = bench.accuracy("With the chosen alpha", others, [settings[0], setting(count, alpha)])
     base, ours = np.concatenate([swept[[0, grid.index((count, alpha))]], rest], 1)
     shares, asked = (
-        _attention(bench, trained, first, first, True),
+        _attention(bench, trained, rows, rows, True),
         _attention(bench, trained, first, first, False),
     )
     control = _attention(bench, trained, first, wrong_questions(rows)[: bench.swept], False)
