@@ -110,3 +110,17 @@ def test_sentences(text, expected):
 )
 def test_phrases(question, answer, expected):
     assert [answer[phrase.start : phrase.end] for phrase in find_phrases(question, answer)] == expected
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("It opened in 1987 [2][3].", ["1987"]),
+        ("According to Passage 2, 56 buses.", ["56 buses"]),
+        ("Additionally, passages 1, 2 and 3 say Velmor.", ["Velmor"]),
+        ("It documents 12 floods.", ["12 floods"]),
+        ("Document 2.", ["2"]),
+    ],
+)
+def test_references_to_the_documents_are_not_judged(answer, expected):
+    assert [answer[one.start : one.end] for one in find_phrases("What?", answer)] == expected

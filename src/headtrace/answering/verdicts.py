@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from headtrace.answering.long_claims import plain_in_long_claims, weighed_with_neighbours
 from headtrace.mapping.features import ReadingFeatures
 from headtrace.mapping.judge import Judge, Judgement
 from headtrace.mapping.profile import Thresholds
@@ -23,6 +24,7 @@ def build_result(model: str, reading: Reading, judge: Judge, thresholds: Thresho
     if exchange.sentences:
         features = ReadingFeatures(reading)
         judgements = [judge.phrase(features, index) for index in range(len(exchange.phrases))]
+        judgements = weighed_with_neighbours(exchange, judgements, thresholds)
         relevance = judge.relevance(features)
     else:
         judgements = [Judgement(0.0, 0.0, np.zeros(0), np.zeros(0)) for _ in exchange.phrases]
@@ -127,11 +129,17 @@ def _exact_words(exchange: Exchange, index: int, start: int, end: int) -> Words 
 
 
 def _merged(exchange: Exchange, spans: list[Span]) -> list[Span]:
-    """Join neighbours that were judged apart but came from the same place, as "New York" and "hotels"."""
-    merged: list[Span] = []
-    for span in spans:
-        last = merged[-1] if merged else None
-        if last is None or exchange.answer[last.end : span.start] != " " or _origin(last) != _origin(span):
+    """Join neighbours that were judged apart but came from the same place, as "New York" and "hotels".
+
+    In a long claim, plain phrases from memory join across the words between them, and make one passage.
+    """
+    merged = spans[:1]
+    plain = plain_in_long_claims(exchange)
+    loose = {at for at in plain if spans[at].source == "memory" and not spans[at].conflicts}
+    for at, span in enumerate(spans[1:], 1):
+        last = merged[-1]
+        goes_on = {at - 1, at} <= loose and at - 1 in plain[at]
+        if not goes_on and (exchange.answer[last.end : span.start] != " " or _origin(last) != _origin(span)):
             merged.append(span)
             continue
         last.p_context = round(

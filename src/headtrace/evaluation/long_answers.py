@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from headtrace.answering.grounding import memory_share
 from headtrace.answering.verdicts import build_result
 from headtrace.evaluation.report import Report, figure_of
 from headtrace.evaluation.source import source_digest
@@ -21,6 +22,9 @@ from headtrace.text.documents import Document
 from headtrace.text.exchange import Exchange
 from headtrace.text.rows import parse_records, read_records
 from headtrace.text.words import find_words
+
+# The last two are for answers only.
+_METHODS = ("headtrace", "words the documents lack", "length", "the audit's share from memory")
 
 
 class _Mark(BaseModel):
@@ -57,8 +61,8 @@ def load_marked(paths: Sequence[Path], split: Split, limit: int | None) -> list[
 def evaluate_unsupported(
     reader: Reader, profile: Profile, rows: Sequence[Marked], progress: Progress
 ) -> Report:
-    """The baseline gives 1 to each word of a span that the documents lack."""
-    store, words, answers = work_store(reader.model), list[np.ndarray](), list[np.ndarray]()
+    """A word scores 1 less its span's `p_context`, and an answer the sum over its words."""
+    store, words, answers = work_store(reader.model), list[np.ndarray](), list[list[float]]()
     for number, row in enumerate(rows):
         inputs = [
             "unsupported",
@@ -70,17 +74,20 @@ def evaluate_unsupported(
         results = map(Result.model_validate, store.get_json(inputs, partial(_traced, reader, profile, row)))
         stems = {word.stem for document in row.documents for word in find_words(document.text)}
         for answer, result in zip(row.responses, results, strict=True):
-            marked, ours, lacking = _by_word(answer, result, stems)
-            words.append(np.stack([np.full(len(marked), number), marked, ours, lacking], 1))
-            answers.append(np.array([[number, bool(answer.labels), ours.sum(), lacking.sum()]]))
+            table = _by_word(answer, result, stems)
+            words.append(np.insert(table, 0, number, axis=1))
+            sums = table[:, 1:3].sum(0)
+            answers.append([number, bool(answer.labels), *sums, len(table), memory_share(result)])
         progress("Tracing long answers", number + 1, len(rows))
     figures = []
-    for unit, table in (("word", words), ("answer", answers)) if answers else ():
-        groups, marked, ours, lacking = np.concatenate(table).T
-        by_method = {"headtrace": ours, "words the documents lack": lacking}
-        figures.append(
-            figure_of(f"Unsupported, by {unit}: AUC", groups.tolist(), by_method, auc, marked.astype(bool))
-        )
+    if answers:
+        every = np.concatenate(words)
+        tables = {"word in a span": every[every[:, -1] > 0, :-1], "word": every[:, :-1], "answer": answers}
+        for unit, rows_of_unit in tables.items():
+            groups, marked, *scores = np.array(rows_of_unit).T
+            by_method = dict(zip(_METHODS, scores, strict=False))
+            name = f"Unsupported, by {unit}: AUC"
+            figures.append(figure_of(name, groups.tolist(), by_method, auc, marked.astype(bool)))
     return Report(model=reader.model.name, figures=[one for one in figures if one.methods], cells={})
 
 
@@ -94,10 +101,14 @@ def _traced(reader: Reader, profile: Profile, row: Marked) -> list[object]:
 
 
 def _by_word(answer: _Answer, result: Result, stems: set[str]) -> np.ndarray:
-    """[3, words]: whether it is marked, our score, and the baseline's. A word outside all spans scores 0."""
+    """For each word: whether it is marked, our score, the baseline's, and whether it is in a span.
+
+    The baseline gives 1 to a word that the documents lack. For both, a word outside all spans scores 0.
+    """
     table = []
     for word in find_words(answer.response):
         span = next((one for one in result.spans if one.start <= word.start < one.end), None)
         is_marked = any(mark.start < word.end and word.start < mark.end for mark in answer.labels)
-        table.append([is_marked, 1 - span.p_context if span else 0, bool(span) and word.stem not in stems])
-    return np.array(table, dtype=float).reshape(-1, 3).T
+        scores = [1 - span.p_context, word.stem not in stems, True] if span else [0, 0, False]
+        table.append([is_marked, *scores])
+    return np.array(table, dtype=float).reshape(-1, 4)

@@ -18,6 +18,10 @@ _SIGN = regex.compile(r"(?:(?<=^|\s)[-−+≤≥<>~≈])?\p{Sc}?$")
 _CHOICES = regex.compile(
     r"(?:[:,] [^,:?]+)* (?:or|oder) [^,?]+"
 )  # from the first comma or colon of "A, B or C"
+# Where an answer names its own sources: "[2]", "Passage 2", "documents 1, 2 and 3".
+_REFERENCE = regex.compile(
+    r"(?i)\[[1-9]\d?\]|\b(?:passage|document)(?: #?|s (?:\d\d?, )*\d\d?,? and )\d\d?(?![.,-]?\w)"
+)
 _YEAR = regex.compile(r"(?:1\d|20)\d\d")
 _UNIT = regex.compile(r"%|°|\+\+|(?<=\p{Lu})#")
 
@@ -63,7 +67,9 @@ def find_phrases(question: str, answer: str, *, new_only: bool = False) -> tuple
     An answer with any word has at least one, unless `new_only` asks for none where it adds nothing.
     """
     stops = stop_words(guess_language(f"{question} {answer}"))
-    claims = [(claim, find_words(answer, *claim)) for claim in split_sentences(answer)]
+    claims = [(claim, _own_words(answer, claim)) for claim in split_sentences(answer)]
+    if not any(words for _, words in claims):  # the reference is the answer
+        claims = [(claim, find_words(answer, *claim)) for claim, _ in claims]
     # An answer that only repeats the question's words is judged on its yes or no, or else on those words.
     for asked in (_asked(question, stops), set()):
         phrases = [
@@ -78,6 +84,16 @@ def find_phrases(question: str, answer: str, *, new_only: bool = False) -> tuple
         if claims and (opening := claims[0][1][:1]) and opening[0].form in YES_OR_NO:
             return (Phrase(opening[0].start, opening[0].end, opening, claims[0][0]),)
     return tuple(Phrase(words[0].start, words[-1].end, words, claim) for claim, words in claims if words)
+
+
+def _own_words(answer: str, claim: tuple[int, int]) -> tuple[Word, ...]:
+    """Without references, which no document states and no model remembers."""
+    references = [found.span() for found in _REFERENCE.finditer(answer, *claim)]
+    return tuple(
+        word
+        for word in find_words(answer, *claim)
+        if not any(start <= word.start < end for start, end in references)
+    )
 
 
 def _asked(question: str, stops: frozenset[str]) -> set[str]:

@@ -11,6 +11,7 @@ FRAMING = _words("""
     provides given mentioned mentions mention stated states say says said called known named located situated
     approximately around roughly however therefore include includes including may might must shall sorry sure
     thanks thank please hello help question every since like whenever something anything else although though
+    passages additionally alternatively furthermore moreover finally whereas follows briefly unable
     laut dokument antwort
 """)
 # Alone beside other phrases they are mere wording, as in "was completed in 1987".
@@ -23,6 +24,7 @@ WORDING = _words("""
     flows sent turned
     need measures costs contains consists starred featured lived worked
     actually currently originally officially primarily mainly typically generally commonly specifically
+    note noting worth important steps follow following summary example main another let suggest suggests
 """)
 YES_OR_NO = _words("yes no ja nein oui non 是 否")
 NEGATIONS = _words("not no never cannot without nicht kein keine keinen nie 不 没 未")
