@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The release that the figures were measured with. headtrace itself accepts 2.11 and newer.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test install
+.PHONY: demo test bench install
 
 demo: $(INSTALLED)
 	$(BIN)/headtrace ask "When did the Velmor bridge open, and what is the capital of Japan?" \
@@ -16,6 +16,10 @@ test: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# For example: make bench BENCH="--data xquad.en.json --only ask quoting"
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/speed.py $(BENCH)
 
 install: $(INSTALLED)
 

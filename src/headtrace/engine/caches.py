@@ -10,7 +10,7 @@ from transformers.cache_utils import DynamicLayer
 _SPARE_TOKENS = 64
 
 
-class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
+class _RoomyLayer(DynamicLayer):
     """Writes new tokens into spare room, where transformers would copy the whole cache at each step."""
 
     keys: Tensor

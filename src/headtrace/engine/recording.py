@@ -162,9 +162,9 @@ class Recorder:
         ]
         for pieces in self._outputs.values():
             pieces[-1] = pieces[-1][:, :-dropped]
-        for by_layer in (self._scales, *self._stream.values()):
-            for pieces in by_layer.values():
-                pieces[-1] = pieces[-1][:-dropped]
+        streamed = (pieces for by_layer in self._stream.values() for pieces in by_layer.values())
+        for pieces in (*self._scales.values(), *streamed):
+            pieces[-1] = pieces[-1][:-dropped]
 
     def finish(self, length: int) -> Recording:
         rows = range(self.rows.start, min(self.rows.stop, length))

@@ -87,7 +87,7 @@ def _area(scores: np.ndarray) -> dict[str, Any] | None:
     """From each prompt's two scores in turn: the passage's, then memory's."""
     prompts, labels = [str(at // 2) for at in range(scores.size)], [True, False] * (scores.size // 2)
     area = measure(auc, prompts, labels, scores.ravel().tolist()) if prompts else None
-    return area and area.model_dump(exclude={"baseline"})
+    return area.model_dump(exclude={"baseline"}) if area else None
 
 
 def _contested(bench: Bench, heads: Sequence[Head], split: Split) -> tuple[list[Job], list[Arrays]]:

@@ -1,0 +1,134 @@
+"""Compare citations with context-cite, AT2 and lxt: is the gold sentence first, and does the answer need it?
+
+python benchmarks/peer_citations.py XQUAD_FILE [--rows N]
+
+An interrupted run resumes.
+"""
+
+import argparse
+import logging
+import random
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+from peers import case_of, peer
+
+from headtrace import Tracer
+from headtrace.defaults import DEFAULT_SCENES
+from headtrace.evaluation.tasks import load_rows
+from headtrace.mapping.built_in_rows import built_in_rows
+from headtrace.mapping.recorded import work_store
+from headtrace.mapping.scores import measure
+from headtrace.text.exchange import Exchange
+from headtrace.text.search import bm25_scores
+
+
+def held_out_rows(path: Path, count: int) -> list[tuple[Exchange, int]]:
+    """One question for each of `count` paragraphs, beside another of its article. With the gold sentence."""
+    rows = load_rows([path], task="citations", split="test")
+    by_paragraph = {row.documents[row.labels[0].place.document]: row for row in rows}
+    chance, found = random.Random(0), []
+    for gold, row in chance.sample(list(by_paragraph.items()), count):
+        documents = chance.sample([gold, chance.choice([one for one in row.documents if one != gold])], 2)
+        exchange = Exchange(row.question, tuple(documents), row.answer)
+        found.append((exchange, exchange.sentence_at(documents.index(gold), *row.labels[0].place[1:])))
+    return found
+
+
+def training_cases(tracer: Tracer, count: int) -> list[dict]:
+    """Calibration's own rows whose answer the documents state."""
+    exchanges = {
+        row.documents: Exchange(row.question, row.documents, row.answer)
+        for row in built_in_rows(DEFAULT_SCENES)
+        if row.labels[0].stated
+    }
+    return [case_of(tracer, one) for one in exchanges.values() if len(one.sentences) >= 3][:count]
+
+
+def our_sentence(tracer: Tracer, exchange: Exchange) -> int | None:
+    """The result's best citation. A `memory` verdict has none, which counts as a miss."""
+    result = tracer.trace(exchange.question, exchange.documents, exchange.answer)
+    best = max(
+        (one for span in result.spans for one in span.citations), key=lambda one: one.score, default=None
+    )
+    return best and exchange.sentence_at(best.document, best.start, best.end)
+
+
+def log_probability(tracer: Tracer, exchange: Exchange, without: int | None) -> float:
+    documents = list(exchange.documents)
+    if without is not None:
+        sentence = exchange.sentences[without]
+        text = documents[sentence.document].text
+        rest = text[: sentence.start] + text[sentence.end :].lstrip(" ")
+        documents[sentence.document] = replace(documents[sentence.document], text=rest)
+    prompt = tracer._format.prompt(exchange.question, documents)
+    return float(
+        tracer.model.run(prompt, tracer._format.answer(prompt, exchange.answer).ids).log_probs().sum()
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows_file", type=Path)
+    parser.add_argument("--rows", type=int, default=60)
+    parser.add_argument("--training-rows", type=int, default=48, help="for AT2")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--dtype", default="float32", help="of the peers; the fall is measured in float32")
+    given = parser.parse_args()
+    logging.getLogger("headtrace").setLevel(logging.ERROR)
+    tracer = Tracer.from_pretrained(given.model, device="cpu", cache_tokens=0)
+    rows, store = held_out_rows(given.rows_file, given.rows), work_store(tracer.model)
+
+    chosen = {"headtrace": [our_sentence(tracer, exchange) for exchange, _ in rows]}
+    for name in ("lxt", "at2", "context-cite"):
+        with peer(name, given.model, given.dtype) as call:
+            more = {}
+
+            def stored(method: str, name=name, call=call, **arguments):
+                return store.get_json(
+                    [name, given.dtype, method, arguments], partial(call, method, **arguments)
+                )
+
+            if name == "at2":
+                more["weights"] = stored("train", cases=training_cases(tracer, given.training_rows))
+            chosen[name] = [
+                int(np.argmax(stored("scores", **case_of(tracer, one), **more))) for one, _ in rows
+            ]
+    chosen["BM25"] = [
+        int(np.argmax(bm25_scores(f"{one.question} {one.answer}", texts)))
+        for one, _ in rows
+        for texts in [[one.documents[own.document].text[own.start : own.end] for own in one.sentences]]
+    ]
+
+    @cache
+    def without(row: int, sentence: int | None) -> float:
+        return log_probability(tracer, rows[row][0], sentence)
+
+    right = {name: np.equal(own, [gold for _, gold in rows]).astype(float) for name, own in chosen.items()}
+    falls = {
+        name: [without(row, None) - without(row, at) for row, at in enumerate(own)]
+        for name, own in chosen.items()
+    }
+    score = partial(measure, np.mean, list(map(str, range(len(rows)))))
+    print(
+        f"{len(rows)} rows, with {np.mean([len(one.sentences) for one, _ in rows]):.1f} sentences on average"
+    )
+    print("Method | Gold sentence first | headtrace less this | Fall | Share of ContextCite's fall")
+    for name in chosen:
+        share = measure(
+            lambda own, theirs: own.sum() / theirs.sum(), range(len(rows)), falls[name], falls["context-cite"]
+        )
+        print(
+            name,
+            score(right[name]),
+            score(right["headtrace"] - right[name]),
+            score(falls[name]),
+            share,
+            sep=" | ",
+        )
+
+
+if __name__ == "__main__":
+    main()

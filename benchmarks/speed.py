@@ -1,0 +1,235 @@
+"""Time headtrace beside plain generation and its peers. Each figure is a ratio of two sides that take turns.
+
+python benchmarks/speed.py [--only NAME ...] [--data XQUAD_FILE] [--rounds N]
+
+Without --data, the passages are calibration's own, which are model-written.
+"""
+
+import argparse
+import json
+import logging
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+from itertools import groupby
+from pathlib import Path
+
+import torch
+from peers import case_of, peer
+from speed_cases import Case, contested, long_cases, short_rows
+
+from headtrace import Tracer
+from headtrace.audit import read_audit
+from headtrace.audit.job import Audit
+from headtrace.defaults import DEFAULT_MODEL
+from headtrace.engine import Model
+from headtrace.mapping.recorded import no_progress
+from headtrace.studies.competition import load_facts, prepare
+from headtrace.studies.competition.steering import Sweep
+from headtrace.text.exchange import Exchange
+
+NEW_TOKENS, QUOTED_TOKENS = 32, 96
+Side = Callable[[], object]
+
+
+def timed(side: Side) -> tuple[float, object]:
+    started = time.perf_counter()
+    result = side()
+    return time.perf_counter() - started, result
+
+
+def report(name: str, ratios: list[float], note: str = "") -> None:
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+    print(f"{name} | {statistics.median(ratios):.2f} ({spread}) | {len(ratios)} | {note}", flush=True)
+
+
+def compare(name: str, rounds: Iterable[tuple[Side, Side]], same: bool = False) -> None:
+    """The time of each round's first side over its second's. They take turns to go first."""
+    ratios, alike = [], 0
+    for number, sides in enumerate(rounds):
+        order = -1 if number % 2 else 1
+        (above, ours), (below, theirs) = [timed(side) for side in sides[::order]][::order]
+        ratios.append(above / below)
+        alike += ours == theirs
+    report(name, ratios, f"the same result in {alike}" if same else "")
+
+
+class Benchmarks:
+    def __init__(self, given: argparse.Namespace) -> None:
+        self.given = given
+
+    @cached_property
+    def model(self) -> Model:
+        return Model.from_pretrained(self.given.model)
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        return long_cases(self.given.data, self.model.tokenizer)
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        tracer = Tracer(self.model.module, self.model.tokenizer)
+        warm_up = self.cases[-1]
+        tracer.ask(warm_up.questions[0], warm_up.documents[:2], 4)
+        self.generate(tracer, warm_up.questions[0], warm_up.documents[:2], 4)
+        return tracer
+
+    def forgetting(self, call: Callable, *arguments, **options):
+        """Call it with no documents read before. Only the system prompt stays read, as it would in use."""
+        kept = self.tracer._reader.prefixes._kept
+        for ids in [ids for ids in kept if len(ids) > 100]:
+            del kept[ids]
+        return call(*arguments, **options)
+
+    def ask(self, *arguments, **options) -> str:
+        return self.forgetting(self.tracer.ask, *arguments, **options).answer
+
+    def generate(self, tracer: Tracer, question: str, documents: list[str], most: int, **options) -> str:
+        module, tokenizer = self.model.module, self.model.tokenizer
+        inputs = tokenizer(tracer.render(question, documents), add_special_tokens=False, return_tensors="pt")
+        tokens = module.generate(**inputs.to(module.device), max_new_tokens=most, do_sample=False, **options)
+        return tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True).strip()
+
+    def questions(self, most: int = NEW_TOKENS) -> list[tuple[str, list[str], int]]:
+        return [(case.questions[0], case.documents, most) for case in self.cases[: self.given.rounds]]
+
+    def against_generate(self, name: str, asked: Iterable[tuple], **options) -> None:
+        plain = partial(self.generate, self.tracer, **options)
+        compare(name, ((partial(self.ask, *one), partial(plain, *one)) for one in asked), same=True)
+
+    def run_ask(self) -> None:
+        self.against_generate("ask / generate", self.questions())
+
+    @cached_property
+    def quotations(self) -> list[tuple]:
+        """Requests on which the model does quote 60 tokens or more in a row."""
+        found, tokenizer = [], self.model.tokenizer
+        for case in self.cases:
+            asked = (case.request_to_quote, case.documents, QUOTED_TOKENS)
+            ids = tokenizer.encode(self.ask(*asked))
+            runs = (tokenizer.decode(ids[at : at + 60]).strip() for at in range(len(ids) - 59))
+            if any(run in text for run in runs for text in case.documents):
+                found.append(asked)
+            if len(found) == (self.given.rounds + 1) // 2:
+                break
+        return found
+
+    def run_quoting(self) -> None:
+        self.against_generate("quoting: ask / generate", self.quotations)
+        self.against_generate("quoting: ask / prompt lookup", self.quotations, prompt_lookup_num_tokens=10)
+
+    def run_second_question(self) -> None:
+        """Each question is asked first and asked second, so that the lengths of answers cancel."""
+        ratios = []
+        for case in self.cases[: self.given.rounds]:
+            times = []
+            for first, second in (case.questions[:2], case.questions[1::-1]):
+                times.append(timed(partial(self.ask, first, case.documents, NEW_TOKENS))[0])
+                times.append(timed(partial(self.tracer.ask, second, case.documents, NEW_TOKENS))[0])
+            ratios.append(sum(times[1::2]) / sum(times[::2]))
+        report("second question / first", ratios)
+
+    def run_controls(self) -> None:
+        settings = {
+            "trust=context": ({"trust": "context"}, self.questions()),
+            "trust=memory": ({"trust": "memory"}, self.questions()),
+            "trust=memory, against a false document": (
+                {"trust": "memory"},
+                [(*one, NEW_TOKENS) for one in contested(self.cases[: self.given.rounds])],
+            ),
+            "focus=True": ({"focus": True}, self.questions()),
+        }
+        for name, (options, asked) in settings.items():
+            rounds = ((partial(self.ask, *one, **options), partial(self.ask, *one)) for one in asked)
+            compare(f"{name} / off", rounds, same=True)
+
+    def run_audit(self) -> None:
+        def audit(rows: Path, size: int) -> list:
+            out = rows.with_name("out.jsonl")
+            Audit(rows, out, lambda: self.tracer, {}, max_new_tokens=NEW_TOKENS, batch_rows=size).run(
+                no_progress, restart=True
+            )
+            return [[(one.text, one.source) for one in record.result.spans] for record in read_audit(out)]
+
+        with tempfile.TemporaryDirectory() as folder:
+            for name, is_answered in (("logged answers", True), ("generating", False)):
+                rows = Path(folder, "rows.jsonl")
+                rows.write_text("\n".join(map(json.dumps, short_rows(32, is_answered))))
+                sides = partial(audit, rows, 16), partial(audit, rows, 1)
+                compare(f"audit of 32 short rows, {name}: batched / one by one", [sides] * 3, same=True)
+
+    def against_peer(self, name: str) -> None:
+        exchanges = [case.exchange for case in self.cases[:3]]
+        with peer(name, self.given.model) as call:
+
+            def sides(one: Exchange) -> tuple[Side, Side]:
+                ours = partial(self.forgetting, self.tracer.trace, one.question, one.documents, one.answer)
+                return partial(call, "scores", **case_of(self.tracer, one)), ours
+
+            compare(f"{name} / trace", map(sides, exchanges))
+
+    def run_lxt(self) -> None:
+        self.against_peer("lxt")
+
+    def run_context_cite(self) -> None:
+        self.against_peer("context-cite")
+
+    def run_transformer_lens(self) -> None:
+        """The peer gets its rows in batches too."""
+        model, alphas = Model.from_pretrained("openai-community/gpt2", device="cpu"), list(range(1, 11))
+        trials = prepare(model, load_facts(self.given.facts), limit=64)
+        sweep, rows = (
+            Sweep.of(trials, "L10H7,L11H10", alphas, "scores"),
+            sorted(trials.rows, key=lambda row: len(row.ids)),
+        )
+        batches = [
+            [(row.ids, (row.attribute.start, row.attribute.stop)) for row in alike]
+            for _, alike in groupby(rows, key=lambda row: len(row.ids))
+        ]
+        with peer("transformer-lens", model.name) as call:
+            theirs = partial(call, "sweep", batches=batches, heads=[(10, 7), (11, 10)], alphas=alphas)
+            sides = theirs, lambda: sweep._next_tokens(model, rows)["tokens"].tolist()
+            compare(f"transformer-lens / our sweep of ten alphas on {len(rows)} rows", [sides] * 3, same=True)
+
+    def run_memory(self) -> None:
+        """Each side in a process of its own, since a peak cannot be taken back."""
+
+        def peak(side: str, tokens: int) -> int:
+            command = [
+                sys.executable,
+                Path(__file__).with_name("peak_memory.py"),
+                self.given.model,
+                side,
+                str(tokens),
+            ]
+            return int(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+        for tokens, rounds in ((800, 3), (8000, 1)):
+            ratios = [peak("trace", tokens) / peak("forward", tokens) for _ in range(rounds)]
+            report(f"peak memory at {tokens} tokens: trace / forward", ratios)
+
+
+def main() -> None:
+    names = [
+        name.removeprefix("run_").replace("_", "-") for name in vars(Benchmarks) if name.startswith("run_")
+    ]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--data", type=Path, help="passages and questions in SQuAD's format")
+    parser.add_argument("--facts", help="for the sweep, in the comp-mech format")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    benchmarks = Benchmarks(parser.parse_args())
+    logging.getLogger("headtrace").setLevel(logging.ERROR)
+    print(f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}")
+    print("Ratio | Median (lowest to highest) | Rounds | Note")
+    for name in benchmarks.given.only:
+        getattr(benchmarks, f"run_{name.replace('-', '_')}")()
+
+
+if __name__ == "__main__":
+    main()
