@@ -223,7 +223,9 @@ def main() -> None:
     parser.add_argument("--facts", help="for the sweep, in the comp-mech format")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--no-onednn", action="store_true", help="give both sides torch's default products")
     benchmarks = Benchmarks(parser.parse_args())
+    torch.backends.mkldnn.enabled = not benchmarks.given.no_onednn
     logging.getLogger("headtrace").setLevel(logging.ERROR)
     print(f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}")
     print("Ratio | Median (lowest to highest) | Rounds | Note")
