@@ -12,7 +12,8 @@ import torch
 def without(*names: str) -> None:
     """These are imported at once, but serve only to split sentences, or for vision or quantised models."""
     for name in names:
-        sys.modules[name] = MagicMock(__spec__=MagicMock())
+        # `datasets` asks whether things are a `spacy.Language`, once spacy is imported.
+        sys.modules[name] = MagicMock(__spec__=MagicMock(), Language=type("Language", (), {}))
 
 
 class Peer:

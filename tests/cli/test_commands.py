@@ -179,4 +179,6 @@ def test_eval_of_reranking_focus_and_long_answers(headtrace, tiny_folder, tmp_pa
         {"response": "The Velmor bridge opened in 1521.", "labels": [{"start": 28, "end": 32}]},
     ]
     marked = {"source": {"question": QUESTION, "passages": f"passage 1:{BRIDGE}"}, "responses": answers}
-    assert figures("unsupported", marked)["Unsupported, by word: AUC"]["headtrace"] == 1
+    found = figures("unsupported", marked)
+    assert found["Unsupported, by word: AUC"]["headtrace"] == 1
+    assert found["Unsupported, by word, filling in between spans: AUC"]["headtrace"] == 1

@@ -61,7 +61,7 @@ class Turn:
     def draft(self, will_rewrite: bool = False) -> Draft:
         """Generate, gathering the evidence on the way. Caches are made only if they will be used again."""
         will_reread = will_rewrite or self.edits or self.stop_strings or self.watch
-        return self._written((), self._documents_read if will_reread else self.reader.kept(self.prompt))
+        return self._written((), self.documents_read if will_reread else self.reader.kept(self.prompt))
 
     def rewritten(self, start: tuple[int, ...]) -> Draft | None:
         """The answer that begins with these tokens, or None if they are already more than is allowed."""
@@ -69,7 +69,7 @@ class Turn:
             _log.warning("Steering needs more than %d new tokens. Raise the limit.", self.max_new_tokens)
             return None
         return (
-            self._written(start, self._documents_read)
+            self._written(start, self.documents_read)
             if len(start) < self.max_new_tokens
             else self.read(start)
         )
@@ -108,7 +108,7 @@ class Turn:
     def read(self, answer: Sequence[int]) -> Draft:
         """Judge these tokens with no head edited, as `trace` would."""
         record = self.reader.record(self.prompt)
-        run = self.reader.model.run(self.prompt, answer, record=record, prefix=self._documents_read)
+        run = self.reader.model.run(self.prompt, answer, record=record, prefix=self.documents_read)
         return _judged([self], [run])[0]
 
     def read_text(self, answer: str) -> Draft:
@@ -147,7 +147,7 @@ class Turn:
         return answer.ids[:cut] + so_far.continuation(prompt_format.tokenizer, more).ids
 
     @cached_property
-    def _documents_read(self) -> Prefix | None:
+    def documents_read(self) -> Prefix | None:
         before = self.prompt.ids[: idle_rows(self.prompt).start]
         return self.reader.kept(self.prompt) or (self.reader.model.prefill(before) if before else None)
 

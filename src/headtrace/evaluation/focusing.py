@@ -127,7 +127,8 @@ def _each(
 def _relevances(turn: Turn, wrong: str, _: int) -> list[list[float]]:
     """With the row's question and with the wrong one. The documents are read once."""
     exchanges = [Exchange(question, turn.documents, "") for question in (turn.question, wrong)]
-    scored = (turn.profile.judge.relevance(ReadingFeatures(one)) for one in turn.reader.trace(exchanges))
+    readings = turn.reader.trace(exchanges, turn.documents_read)
+    scored = (turn.profile.judge.relevance(ReadingFeatures(one)) for one in readings)
     return [[round(own.get(at, 0.0), 4) for at in range(len(turn.documents))] for own in scored]
 
 
@@ -143,7 +144,8 @@ def _answers(turn: Turn, wrong: str, gold: int) -> dict[str, str]:
             prompt, profile, [Stressed(gold, 0, len(turn.documents[gold].text), 1)]
         ),
     }
-    return dict(zip(edits, replies([turn], [Job(prompt, edits=one) for one in edits.values()]), strict=True))
+    jobs = [Job(prompt, edits=one) for one in edits.values()]
+    return dict(zip(edits, replies([turn], jobs, prefix=turn.documents_read), strict=True))
 
 
 def _gold_alone(reader: Reader, profile: Profile, rows: Sequence[Retrieval], progress: Progress) -> list[str]:

@@ -82,7 +82,12 @@ def evaluate_unsupported(
     figures = []
     if answers:
         every = np.concatenate(words)
-        tables = {"word in a span": every[every[:, -1] > 0, :-1], "word": every[:, :-1], "answer": answers}
+        tables = {
+            "word in a span": every[every[:, -1] > 0, :-1],
+            "word": every[:, :-1],
+            "word, filling in between spans": np.concatenate(list(map(_filled_in, words)))[:, :-1],
+            "answer": answers,
+        }
         for unit, rows_of_unit in tables.items():
             groups, marked, *scores = np.array(rows_of_unit).T
             by_method = dict(zip(_METHODS, scores, strict=False))
@@ -112,3 +117,11 @@ def _by_word(answer: _Answer, result: Result, stems: set[str]) -> np.ndarray:
         scores = [1 - span.p_context, word.stem not in stems, True] if span else [0, 0, False]
         table.append([is_marked, *scores])
     return np.array(table, dtype=float).reshape(-1, 4)
+
+
+def _filled_in(table: np.ndarray) -> np.ndarray:
+    """People mark whole clauses, but "the" and "of" are in no span. Give them their neighbours' scores."""
+    filled, judged = table.copy(), np.flatnonzero(table[:, -1])
+    for column in (2, 3) if len(judged) else ():
+        filled[:, column] = np.interp(np.arange(len(table)), judged, table[judged, column])
+    return filled

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from headtrace.answering.dial import Trust
 from headtrace.answering.turn import Turn
-from headtrace.engine import Job, ScaleWeights, SplitSoftmax
+from headtrace.engine import Job, Prefix, ScaleWeights, SplitSoftmax
 from headtrace.text.prompt import decode
 from headtrace.text.prompt_format import document_span
 
@@ -59,10 +59,15 @@ def no_documents(turns: Sequence[Turn], trust: Trust) -> list[str]:
 
 
 def replies(
-    turns: Sequence[Turn], jobs: Sequence[Job], choose: Callable[..., list[int]] | None = None
+    turns: Sequence[Turn],
+    jobs: Sequence[Job],
+    choose: Callable[..., list[int]] | None = None,
+    prefix: Prefix | None = None,
 ) -> list[str]:
     reader = turns[0].reader
-    runs = reader.model.generate_batch(jobs, turns[0].max_new_tokens, stop=reader.stop_rule(), choose=choose)
+    runs = reader.model.generate_batch(
+        jobs, turns[0].max_new_tokens, prefix=prefix, stop=reader.stop_rule(), choose=choose
+    )
     return [decode(reader.model.tokenizer, run.answer).strip() for run in runs]
 
 

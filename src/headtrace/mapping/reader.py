@@ -31,8 +31,8 @@ class Reader:
     heads: tuple[Head, ...]
     prefixes: PrefixStore | None = None
 
-    def trace(self, exchanges: Sequence[Exchange]) -> Iterator[Reading]:
-        """Read existing answers. What their prompts have in common is read once."""
+    def trace(self, exchanges: Sequence[Exchange], prefix: Prefix | None = None) -> Iterator[Reading]:
+        """Read existing answers. What their prompts have in common is read once, or is `prefix`."""
         prompts = [self.prompt_format.prompt(one.question, one.documents) for one in exchanges]
         answers = [
             self.prompt_format.answer(*pair)
@@ -44,7 +44,7 @@ class Reader:
         ]
         for prompt, answer in zip(prompts, answers, strict=True):
             self.model._check_fit(len(prompt.ids), len(answer.ids))  # before any of it is read
-        runs = run_branches(self.model, jobs, self._shared_prefix(prompts))
+        runs = run_branches(self.model, jobs, prefix or self._shared_prefix(prompts))
         closed_books = self.closed_books(exchanges, answers)
         for at, exchange in enumerate(exchanges):
             passes = runs[at], closed_books.get(at, runs[at])
