@@ -10,6 +10,7 @@ from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 
 from headtrace import ProfileError, PromptTooLongError, Result, Tracer, calibrate
 from headtrace.answering.grounding import NO_ANSWER, is_name_or_number
+from headtrace.answering.turn import Turn
 from headtrace.cli.main import app
 
 CAPITAL = "What is the capital of France?"
@@ -119,3 +120,23 @@ def test_a_documents_phrase_is_not_lengthened_from_memory(default_tracer):
     )
     result = default_tracer.ask("what river is Cairo on", [document], 16, "context")
     assert [(span.text, span.source) for span in result.spans][:1] == [("Rhine", "context")]
+
+
+@pytest.mark.parametrize(
+    ("question", "said", "is_known"),
+    [
+        (CAPITAL, "The capital of France is", True),
+        (CAPITAL, "", True),
+        ("When did the Velmor bridge open?", "The Velmor bridge opened in", False),
+    ],
+)
+def test_a_doubtful_recollection_ends_early_and_a_sure_one_is_whole(default_tracer, question, said, is_known):
+    turn = Turn(default_tracer._reader, default_tracer._profile, question, (), 32)
+    ids, passes = turn.reader.prompt_format.answer(turn.closed_prompt, said).ids, []
+    whole = turn.recall(ids, 0)
+    embeddings = default_tracer.model.module.get_input_embeddings()
+    with embeddings.register_forward_hook(lambda *_: passes.append(1)):
+        found = turn.recall(ids, 0.4)
+    assert (whole.confidence >= 0.4) == is_known
+    assert found == (whole if is_known else None)
+    assert is_known or len(passes) < len(whole.answer) - len(ids) + 1

@@ -90,8 +90,8 @@ class _Rewriter:
         agrees = tuple(preferred.tolist()) == draft.answer.ids[tokens]
         if span.source == "memory" or agrees or (cut and confidence[0] < bar):
             return None
-        recalled = self.turn.recall(draft.answer.ids[:cut])
-        if recalled is None or recalled.confidence < bar or not _can_replace(recalled.text, span, draft):
+        recalled = self.turn.recall(draft.answer.ids[:cut], bar)
+        if recalled is None or not _can_replace(recalled.text, span, draft):
             return None
         new = self.turn.rewritten(recalled.answer)
         return (new, max(new.answer.offsets[len(recalled.answer) - 1][1], span.start + 1)) if new else None

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -13,7 +13,7 @@ from headtrace.engine import Edit, Job, Prefix, Record, Recording, Run
 from headtrace.mapping.evidence import gather_evidence
 from headtrace.mapping.profile import Profile
 from headtrace.mapping.reader import Reader, Reading
-from headtrace.mapping.recollection import Recollection, has_recalled, recollection
+from headtrace.mapping.recollection import Recollection, counts_newest, has_recalled, recollection
 from headtrace.results import Result
 from headtrace.text.documents import Document
 from headtrace.text.exchange import Exchange
@@ -119,22 +119,29 @@ class Turn:
         run = self.reader.model.run(self.prompt, tokens.ids, record=record, prefix=prefix)
         return _judged([self], [run], answers=[tokens])[0]
 
-    def recall(self, said: tuple[int, ...]) -> Recollection | None:
-        """The phrase with which the model goes on from `said` when it has no documents."""
-        model, prompt = self.reader.model, self.closed_prompt.ids + said
-        budget = min(_RECALL_TOKENS, self.max_new_tokens - len(said))
-        is_whole, has_moved_on = (
-            partial(has_recalled, model.tokenizer, self.question, said),
-            self.reader.stop_rule(said),
-        )
-        run = model.generate(
-            prompt,
-            budget,
-            prefix=self.reader.kept(self.closed_prompt),
+    def recall(self, said: tuple[int, ...], least: float) -> Recollection | None:
+        """The phrase with which the model goes on from `said` without documents, if it is `least` sure."""
+        model, has_moved_on = self.reader.model, self.reader.stop_rule(said)
+        so_far = model.tokenizer, self.question, said
+        budget, joint, is_hopeless = min(_RECALL_TOKENS, self.max_new_tokens - len(said)), 1.0, False
+
+        def choose(logits: Tensor, _: Sequence[int]) -> list[int]:
+            nonlocal joint
+            joint *= float(logits[0].softmax(-1).max())
+            return [int(logits[0].argmax())]
+
+        def stop(tokens: Sequence[int]) -> bool:
+            nonlocal is_hopeless
             # A stop rule rejects the newest token, so ask about the ones before it.
-            stop=lambda tokens: is_whole(tokens[:-1]) or bool(has_moved_on and has_moved_on(tokens)),
-        )
-        return recollection(model.tokenizer, self.question, said, run, budget)
+            if has_recalled(*so_far, tokens[:-1]) or (has_moved_on and has_moved_on(tokens)):
+                return True
+            is_hopeless = joint < least and counts_newest(*so_far, tokens)
+            return is_hopeless
+
+        job, prefix = Job(self.closed_prompt.ids + said), self.reader.kept(self.closed_prompt)
+        (run,) = model.generate_batch([job], budget, prefix=prefix, stop=stop, choose=choose)
+        found = None if is_hopeless else recollection(*so_far, run, budget)
+        return found if found and found.confidence >= least else None
 
     def followed_by(self, draft: Draft, cut: int, start: int, text: str) -> tuple[int, ...]:
         """The draft's first `cut` tokens, the rest of it up to the character `start`, and then `text`."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from headtrace.engine import Run
 from headtrace.text.phrases import Phrase, find_phrases
-from headtrace.text.prompt import Prompt
+from headtrace.text.prompt import Prompt, decode
 
 _LOOK_PAST = 8  # characters that must follow a phrase before it is surely over, as in "Bank of the"
 
@@ -28,6 +28,14 @@ def has_recalled(tokenizer: Any, question: str, said: Sequence[int], more: Seque
     answer = Prompt.from_ids(tokenizer, [*said, *more])
     phrase = _next_phrase(question, answer, len(said))
     return phrase is not None and len(answer.text) >= phrase.end + _LOOK_PAST
+
+
+def counts_newest(tokenizer: Any, question: str, said: Sequence[int], more: Sequence[int]) -> bool:
+    """Whether all of `more` will count in the confidence, whatever follows. Then it can only fall."""
+    answer = Prompt.from_ids(tokenizer, [*said, *more[:-1]])
+    phrase = _next_phrase(question, answer, len(said))
+    is_mid_word = decode(tokenizer, [*said, *more])[len(answer.text) :].isalnum()
+    return bool(said) and (phrase is None or (phrase.end == len(answer.text) and is_mid_word))
 
 
 def recollection(
