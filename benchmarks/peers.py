@@ -28,7 +28,8 @@ PACKAGES = {
 
 
 def environment(name: str) -> Path:
-    folder, (package, *needs) = ENVIRONMENTS / name, PACKAGES[name]
+    # Under any other name, dill takes the packages for the user's code and `datasets` fails to pickle them.
+    folder, (package, *needs) = ENVIRONMENTS / name / "site-packages", PACKAGES[name]
     if not (folder / "installed").exists():
         install = [
             sys.executable,
