@@ -144,8 +144,20 @@ class Benchmarks:
             "focus=True": ({"focus": True}, self.questions()),
         }
         for name, (options, asked) in settings.items():
-            rounds = ((partial(self.ask, *one, **options), partial(self.ask, *one)) for one in asked)
-            compare(f"{name} / off", rounds, same=True)
+            self.against_off(name, asked, **options)
+
+    def against_off(self, name: str, asked: Iterable[tuple], **options) -> None:
+        rounds = ((partial(self.ask, *one, **options), partial(self.ask, *one)) for one in asked)
+        compare(f"{name} / off", rounds, same=True)
+
+    def run_focus(self) -> None:
+        """Focus changes the answer. Here both sides stop at the shorter one's length."""
+
+        def evened(question: str, documents: list[str], most: int) -> tuple:
+            answers = (self.tracer.ask(question, documents, most, focus=on).answer for on in (False, True))
+            return question, documents, min(len(self.model.tokenizer.encode(one)) for one in answers)
+
+        self.against_off("focus=True, as many tokens", [evened(*one) for one in self.questions()], focus=True)
 
     def run_audit(self) -> None:
         def audit(rows: Path, size: int) -> list:
