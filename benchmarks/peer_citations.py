@@ -73,23 +73,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows_file", type=Path)
     parser.add_argument("--rows", type=int, default=60)
-    parser.add_argument("--training-rows", type=int, default=48, help="for AT2")
+    parser.add_argument("--training-rows", type=int, default=32, help="for AT2")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--dtype", default="float32", help="of the peers; the fall is measured in float32")
+    parser.add_argument(
+        "--context-cite-dtype", default="bfloat16", help="on a GPU it casts to half precision itself"
+    )
     given = parser.parse_args()
     logging.getLogger("headtrace").setLevel(logging.ERROR)
     tracer = Tracer.from_pretrained(given.model, device="cpu", cache_tokens=0)
     rows, store = held_out_rows(given.rows_file, given.rows), work_store(tracer.model)
 
     chosen = {"headtrace": [our_sentence(tracer, exchange) for exchange, _ in rows]}
-    for name in ("lxt", "at2", "context-cite"):
-        with peer(name, given.model, given.dtype) as call:
+    for name, dtype in (("lxt", "float32"), ("at2", "float32"), ("context-cite", given.context_cite_dtype)):
+        with peer(name, given.model, dtype) as call:
             more = {}
 
-            def stored(method: str, name=name, call=call, **arguments):
-                return store.get_json(
-                    [name, given.dtype, method, arguments], partial(call, method, **arguments)
-                )
+            def stored(method: str, key=(name, dtype), call=call, **arguments):
+                return store.get_json([*key, method, arguments], partial(call, method, **arguments))
 
             if name == "at2":
                 more["weights"] = stored("train", cases=training_cases(tracer, given.training_rows))
