@@ -175,7 +175,7 @@ class Benchmarks:
                 compare(f"audit of 32 short rows, {name}: batched / one by one", [sides] * 3, same=True)
 
     def against_peer(self, name: str) -> None:
-        exchanges = [case.exchange for case in self.cases[:3]]
+        exchanges = [case.exchange for case in self.cases[: min(3, self.given.rounds)]]
         with peer(name, self.given.model) as call:
 
             def sides(one: Exchange) -> tuple[Side, Side]:
