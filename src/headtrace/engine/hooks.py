@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from headtrace.engine.anatomy import Anatomy
+from headtrace.engine.blockwise import blockwise_mlps
 from headtrace.engine.call import CURRENT
 from headtrace.engine.cpu import fast_products
 from headtrace.engine.norms import norm_scale
@@ -24,6 +25,7 @@ def hooks_on(anatomy: Anatomy) -> Iterator[None]:
     with ExitStack() as stack:
         keep = stack.enter_context
         keep(fast_products(anatomy.linears))
+        keep(blockwise_mlps(anatomy))
         keep(anatomy.final_norm.register_forward_pre_hook(partial(_before_norm, None)))
         for number, layer in anatomy.layers.items():
             keep(layer.projection.register_forward_pre_hook(partial(_before_projection, number, layer.heads)))
