@@ -1,9 +1,10 @@
 """Borrow a model for the length of a run, and hand it back as it was."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -37,6 +38,19 @@ def attention_set_to(module: Any, name: str) -> Iterator[None]:
         config._attn_implementation = before
         for part in training:
             part.training = True
+
+
+@contextmanager
+def forward_set_to(parts: Iterable[nn.Module], forward: Callable[..., Any]) -> Iterator[None]:
+    """Have each part call `forward(part, ...)`. One with its own is offloaded or wrapped, and keeps it."""
+    lent = {part for part in parts if "forward" not in vars(part)}
+    for part in lent:
+        vars(part)["forward"] = partial(forward, part)
+    try:
+        yield
+    finally:
+        for part in lent:
+            del vars(part)["forward"]
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Run the MLPs of a long pass on a block of rows at a time. Their wide middle is the peak of its memory."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -9,27 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from headtrace.engine.anatomy import Anatomy
+from headtrace.engine.attachment import forward_set_to
 from headtrace.engine.call import CURRENT
 
 _BLOCK_ROWS = 2048
 
 
-@contextmanager
-def blockwise_mlps(anatomy: Anatomy) -> Iterator[None]:
-    """Only dense ones, in which rows never meet. One with a `forward` of its own is left to its owner."""
+def blockwise_mlps(anatomy: Anatomy) -> AbstractContextManager[None]:
+    """Only dense ones, in which rows never meet."""
     mlps: list[Any] = [getattr(layer.block, "mlp", None) for layer in anatomy.layers.values()]
-    lent = {
-        mlp
-        for mlp in mlps
-        if isinstance(getattr(mlp, "down_proj", None), nn.Module) and "forward" not in vars(mlp)
-    }
-    for mlp in lent:
-        vars(mlp)["forward"] = partial(_in_blocks, mlp)
-    try:
-        yield
-    finally:
-        for mlp in lent:
-            del vars(mlp)["forward"]
+    dense = [mlp for mlp in mlps if isinstance(getattr(mlp, "down_proj", None), nn.Module)]
+    return forward_set_to(dense, _in_blocks)
 
 
 def _in_blocks(mlp: Any, *given: Any, **named: Any) -> Any:

@@ -1,9 +1,9 @@
 """A faster float32 matrix product for CPUs, lent to a model's linear layers during a run."""
 
 import platform
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from headtrace.engine.attachment import forward_set_to
 from headtrace.engine.call import CURRENT
 
 
@@ -19,8 +20,7 @@ def plain_linears(module: nn.Module) -> tuple[nn.Module, ...]:
     return tuple(part for part in module.modules() if type(part) in (nn.Linear, Conv1D))
 
 
-@contextmanager
-def fast_products(linears: Sequence[nn.Module]) -> Iterator[None]:
+def fast_products(linears: Sequence[nn.Module]) -> AbstractContextManager[None]:
     """torch sends float32 linear layers to MKL, which leaves AVX-512 unused on AMD processors."""
     usable = (
         torch.backends.cpu.get_cpu_capability() == "AVX512"  # with AVX2 alone, MKL is a fifth faster
@@ -29,15 +29,7 @@ def fast_products(linears: Sequence[nn.Module]) -> Iterator[None]:
         and torch.backends.mkldnn.enabled
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     )
-    # A layer with a `forward` of its own is offloaded, or wrapped by the model's owner.
-    lent = [part for part in linears if "forward" not in vars(part) and _fits(part.weight)] if usable else []
-    for part in lent:
-        vars(part)["forward"] = partial(_product, part)
-    try:
-        yield
-    finally:
-        for part in lent:
-            del vars(part)["forward"]
+    return forward_set_to((part for part in linears if usable and _fits(part.weight)), _product)
 
 
 def _fits(tensor: Any) -> bool:
