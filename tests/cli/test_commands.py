@@ -173,7 +173,9 @@ def test_eval_of_reranking_focus_and_long_answers(headtrace, tiny_folder, tmp_pa
     }
     first = figures("rerank", bridge, soup)["The best passage is first"]
     assert (first["headtrace"], first["BM25"], first["wrong question"]) == (1, 1, 0)
-    assert len(figures("focus", bridge, soup)["Right answers"]) == 5
+    focused = figures("focus", bridge, soup)
+    assert len(focused["Right answers"]) == 5
+    assert focused["The best passage is first"] == first
     answers = [
         {"response": "The Velmor bridge opened in 1987.", "labels": []},
         {"response": "The Velmor bridge opened in 1521.", "labels": [{"start": 28, "end": 32}]},

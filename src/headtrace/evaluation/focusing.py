@@ -33,7 +33,11 @@ def evaluate_rerank(
 ) -> Report:
     rows = _fitting(reader, rows, 0)
     scored = _each("Ranking", reader, profile, rows, _relevances, progress)
-    scores = {
+    return Report(model=reader.model.name, figures=_ranking_figures(rows, scored), cells={})
+
+
+def _ranking_figures(rows: Sequence[Retrieval], scored: Sequence[list[list[float]]]) -> list[Figure]:
+    scores: dict[str, Sequence[Sequence[float]]] = {
         "headtrace": [own for own, _ in scored],
         "wrong question": [control for _, control in scored],
         "BM25": [
@@ -54,7 +58,7 @@ def evaluate_rerank(
         for name, own in orders.items()
     }
     groups = [row.question for row in rows]
-    figures = [
+    return [
         figure_of("The best passage is first", groups, first),
         _change("Against the wrong question", first["headtrace"], first["wrong question"]),
         figure_of("nDCG@10", groups, gains),
@@ -62,10 +66,10 @@ def evaluate_rerank(
             "nDCG@10, less BM25's", groups, {"headtrace": np.subtract(gains["headtrace"], gains["BM25"])}
         ),
     ]
-    return Report(model=reader.model.name, figures=figures, cells={})
 
 
 def evaluate_focus(reader: Reader, profile: Profile, rows: Sequence[Retrieval], progress: Progress) -> Report:
+    """With the figures of reranking, which cost nothing more: focus can be no better than its choice."""
     if not all(row.answers for row in rows):
         raise InputError('Focus is measured on rows with "answers". For graded passages, use --task rerank.')
     if profile.summary.directions and any(in_split("dev", row.question) for row in rows):
@@ -73,7 +77,8 @@ def evaluate_focus(reader: Reader, profile: Profile, rows: Sequence[Retrieval], 
             "The profile's directions may have been trained on these rows. Add --split test."
         )
     rows = _fitting(reader, rows, _NEW_TOKENS)
-    said = _each("Answering", reader, profile, rows, _answers, progress)
+    found = _each("Answering", reader, profile, rows, _answers, progress)
+    said, scored = [answers for answers, _ in found], [scores for _, scores in found]
     for own, reply in zip(said, _gold_alone(reader, profile, rows, progress), strict=True):
         own["the gold passage alone"] = reply
     right = {
@@ -90,7 +95,7 @@ def evaluate_focus(reader: Reader, profile: Profile, rows: Sequence[Retrieval], 
                     right["no focus"],
                 )
             )
-    return Report(model=reader.model.name, figures=figures, cells={})
+    return Report(model=reader.model.name, figures=figures + _ranking_figures(rows, scored), cells={})
 
 
 def _fitting(reader: Reader, rows: Sequence[Retrieval], new_tokens: int) -> list[Retrieval]:
@@ -132,9 +137,9 @@ def _relevances(turn: Turn, wrong: str, _: int) -> list[list[float]]:
     return [[round(own.get(at, 0.0), 4) for at in range(len(turn.documents))] for own in scored]
 
 
-def _answers(turn: Turn, wrong: str, gold: int) -> dict[str, str]:
-    prompt, profile = turn.prompt, turn.profile
-    own, control = (stressed_by_heads(scores, turn.documents) for scores in _relevances(turn, wrong, gold))
+def _answers(turn: Turn, wrong: str, gold: int) -> tuple[dict[str, str], list[list[float]]]:
+    prompt, profile, scored = turn.prompt, turn.profile, _relevances(turn, wrong, gold)
+    own, control = (stressed_by_heads(scores, turn.documents) for scores in scored)
     directions = direction_edits(prompt, profile)
     edits = {
         "headtrace": stress_edits(prompt, profile, own) + directions * bool(own),
@@ -145,7 +150,7 @@ def _answers(turn: Turn, wrong: str, gold: int) -> dict[str, str]:
         ),
     }
     jobs = [Job(prompt, edits=one) for one in edits.values()]
-    return dict(zip(edits, replies([turn], jobs, prefix=turn.documents_read), strict=True))
+    return dict(zip(edits, replies([turn], jobs, prefix=turn.documents_read), strict=True)), scored
 
 
 def _gold_alone(reader: Reader, profile: Profile, rows: Sequence[Retrieval], progress: Progress) -> list[str]:
