@@ -63,7 +63,9 @@ def _task(rows: Sequence[RawRow]) -> tuple[Category, list[LongRow]]:
             found += list(long_rows(row.fields))
         except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
             cause = f"{error}" if isinstance(error, InputError) else "It is in none of the study's formats."
-            raise InputError(f"{row.where} has {', '.join(row.fields)}. {cause} See docs/focus.md.") from None
+            raise InputError(
+                f"{row.where} has {', '.join(row.fields)}. {cause} See docs/focus-study.md."
+            ) from None
     if len({category for category, _ in found}) != 1:
         raise InputError(f"{rows[0].path} does not hold rows of one category. Give each task its own file.")
     return found[0][0], [row for _, row in found]
