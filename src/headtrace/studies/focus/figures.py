@@ -34,10 +34,10 @@ def draw_reweight(part: Part, figure: Figure) -> None:
     )
     bars(
         panels["all"],
-        {name: one["accuracy"] for name, one in settings.items()},
+        {f"{name} ({one['accuracy']['rows']} rows)": one["accuracy"] for name, one in settings.items()},
         [GREY, BLUE, ORANGE, GREY, GREEN, PURPLE],
     )
-    panels["all"].set_title(f"Accuracy ({settings['all passages']['accuracy']['rows']} rows)")
+    panels["all"].set_title("Accuracy")
     _by_heads(panels["tau"], part["sweep"], "tau")
     panels["tau"].set_xscale("log")
     taus = sorted({one["tau"] for one in part["sweep"]})
