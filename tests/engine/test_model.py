@@ -142,6 +142,11 @@ def test_loading_from_a_folder_defaults_to_float32_on_the_cpu(tmp_path):
         ({"device": "abacus"}, "Unknown device"),
         ({"device": "cuda:99"}, "not available"),
         ({"dtype": "int3"}, "Unknown dtype"),
+        ({"quantize": "3bit"}, "Unknown quantisation"),
+        ({"quantize": "4bit", "quantization_config": "8bit"}, "Give only one"),
+        ({"device": "cpu", "device_map": "auto"}, "Give only one"),
+        ({"device_map": "evenly"}, "Unknown device 'evenly'.*balanced"),
+        ({"device_map": {"": 99}}, "cuda:99 is not available"),
     ],
 )
 def test_loading_names_what_is_wrong(tmp_path, options, message):

@@ -1,6 +1,7 @@
 """All that the engine knows of architectures: it finds a model's parts by watching one forward pass."""
 
 import inspect
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ from headtrace.engine.attachment import attention_set_to, exclusively
 from headtrace.engine.attention import NAME
 from headtrace.engine.call import Call, calling
 from headtrace.engine.cpu import plain_linears
-from headtrace.engine.placement import parameter_of, working_device
+from headtrace.engine.linears import is_quantised
+from headtrace.engine.placement import working_device
 from headtrace.errors import ModelError
 
 _PROJECTIONS = ("o_proj", "c_proj", "dense", "out_proj", "wo")
@@ -25,21 +27,18 @@ class Layer:
     """The parts of one attention layer."""
 
     heads: int
+    head_width: int  # of a head's output
     block: nn.Module  # attention and the MLP, from residual stream to residual stream
-    projection: nn.Module
+    attention: nn.Module
+    projection_name: str
     norm_after: nn.Module | None  # Gemma 2, Gemma 3 and OLMo 2 normalise the attention output
     residual_scale: float
+    later_scale: float  # Gemma 4 scales the whole residual stream at the end of each layer
 
-    def projection_weight(self) -> Tensor:
-        """[heads, head width, hidden]."""
-        weight = parameter_of(self.projection)
-        if not weight.is_floating_point() or weight.element_size() < 2:
-            raise ModelError(
-                "The logit lens needs each attention output projection unquantised. "
-                "Load the model in float32, bfloat16 or float16."
-            )
-        # GPT-2's Conv1D stores [in, out]; Linear stores [out, in].
-        return (weight.T if isinstance(self.projection, nn.Linear) else weight).unflatten(0, (self.heads, -1))
+    @property
+    def projection(self) -> nn.Module:
+        """Looked up each time, since adding or merging an adapter replaces it."""
+        return getattr(self.attention, self.projection_name)
 
 
 @dataclass(frozen=True)
@@ -54,6 +53,7 @@ class Anatomy:
     window: int | None
     sliding_window: int | None
     rescales_positions: bool  # whether a token's key depends on how far the pass that reads it goes
+    is_quantised: bool
     linears: tuple[nn.Module, ...]
 
 
@@ -78,7 +78,8 @@ def examine(module: Any) -> Anatomy:
     call = Call(positions=range(_PROBE_TOKENS), callers=[])
     seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
-    with exclusively(module), torch.inference_mode():
+    # Not inference mode: some quantised layers repack their weights in the first pass, and keep them.
+    with exclusively(module), torch.no_grad():
         with attention_set_to(module, "eager"):
             stock = module(ids, use_cache=False).logits[0].float()
         if not stock.isfinite().all():  # eager q.k can overflow float16
@@ -99,7 +100,10 @@ def examine(module: Any) -> Anatomy:
         raise ModelError(f"{type(module).__name__} overflows in {module.dtype}. Use float32 or bfloat16.")
     drift = ((ours - stock).norm(dim=-1) / stock.norm(dim=-1)).median()
     # A GPU may do float32 products at lower precision.
-    if not drift < (0.2 if embeddings.element_size() < 4 else 1e-3 if device.type == "cpu" else 0.02):
+    quantised = is_quantised(module)
+    if not drift < (
+        0.2 if embeddings.element_size() < 4 or quantised else 1e-3 if device.type == "cpu" else 0.02
+    ):
         refuse(module, f"its attention is not plain causal attention (logits differ by {drift:.1%})")
     norms = [part for part in seen if is_norm(part)]
     if not norms:
@@ -116,6 +120,7 @@ def examine(module: Any) -> Anatomy:
         window=getattr(config, "max_position_embeddings", None),
         sliding_window=getattr(config, "sliding_window", None),
         rescales_positions="dynamic" in rope or "longrope" in rope,
+        is_quantised=quantised,
         linears=plain_linears(module),
     )
 
@@ -142,13 +147,16 @@ def _layers(
         number = getattr(attention, "layer_idx", None)
         if not isinstance(number, int) or number in layers:
             refuse(module, "its attention layers do not each have one number and one attention call")
-        projection = next((getattr(attention, n) for n in _PROJECTIONS if hasattr(attention, n)), None)
-        if projection is None or projection not in seen:
+        name = next((name for name in _PROJECTIONS if hasattr(attention, name)), "")
+        if (projection := getattr(attention, name, None)) not in seen:
             refuse(module, f"{type(attention).__name__} has no known output projection")
         block = parents[attention]
         # The name post_attention_layernorm means different things by family, so follow the data instead.
         norms = [part for part in block.children() if part in seen and is_norm(part)]
         norm_after = next((norm for norm in norms if torch.equal(seen[norm][0], seen[projection][1])), None)
         scale = getattr(block, "residual_multiplier", 1.0)
-        layers[number] = Layer(heads, block, projection, norm_after, scale)
+        later = list(parents[block].children())[number:]
+        later_scale = math.prod(float(getattr(part, "layer_scalar", 1.0)) for part in later)
+        width = seen[projection][0].shape[-1] // heads
+        layers[number] = Layer(heads, width, block, attention, name, norm_after, scale, later_scale)
     return layers

@@ -28,14 +28,24 @@ def attention_set_to(module: Any, name: str) -> Iterator[None]:
     register(NAME, attention)
     config = module.config.get_text_config()
     before = config._attn_implementation
-    training = [part for part in module.modules() if part.training] if module.training else []
     config._attn_implementation = name
+    try:
+        with without_dropout(module):
+            yield
+    finally:
+        config._attn_implementation = before
+
+
+@contextmanager
+def without_dropout(module: nn.Module) -> Iterator[None]:
+    """An adapter's new layers may be in training mode though the model is not."""
+    may_train = module.training or hasattr(module, "peft_config")
+    training = [part for part in module.modules() if part.training] if may_train else []
     for part in training:
         part.training = False
     try:
         yield
     finally:
-        config._attn_implementation = before
         for part in training:
             part.training = True
 

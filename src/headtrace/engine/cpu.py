@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from headtrace.engine.attachment import forward_set_to
 from headtrace.engine.call import CURRENT
+from headtrace.engine.linears import is_plain
 
 
 def plain_linears(module: nn.Module) -> tuple[nn.Module, ...]:
-    """Subclasses are left alone, since they may be quantised."""
-    return tuple(part for part in module.modules() if type(part) in (nn.Linear, Conv1D))
+    """Quantised layers have products of their own."""
+    return tuple(filter(is_plain, module.modules()))
 
 
 def fast_products(linears: Sequence[nn.Module]) -> AbstractContextManager[None]:

@@ -7,25 +7,27 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from headtrace.engine.adapters import unwrapped
 from headtrace.engine.anatomy import examine
 from headtrace.engine.call import Call
 from headtrace.engine.edits import Edit
 from headtrace.engine.feeding import Feeder
 from headtrace.engine.heads import Head, HeadsLike
 from headtrace.engine.jobs import Job, Prefix, Run, Tokens, token_ids
-from headtrace.engine.loading import load
+from headtrace.engine.loading import DeviceMap, load
 from headtrace.engine.open_run import OpenRun
 from headtrace.engine.planning import check_budget, check_fit, plan
+from headtrace.engine.quantising import Quantize
 from headtrace.engine.recording import Record
 from headtrace.engine.sampling import token_chooser
-from headtrace.errors import InputError
+from headtrace.errors import InputError, ModelError
 
 
 class Model:
     """A causal model whose heads can be read and edited. Between runs, `module` is left untouched."""
 
     def __init__(self, module: Any, tokenizer: Any = None) -> None:
-        self.module = module
+        self.module = module = unwrapped(module)
         self.tokenizer = tokenizer
         self.anatomy = examine(module)
         self.name: str = getattr(module, "name_or_path", "") or type(module).__name__
@@ -41,9 +43,18 @@ class Model:
         *,
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
+        device_map: DeviceMap = None,
+        quantize: Quantize = None,
+        quantization_config: Quantize = None,
     ) -> Self:
-        """Load a hub name or a folder: on the best device, in float32 on a CPU and bfloat16 elsewhere."""
-        return cls(*load(name, device, dtype))
+        """Load a hub name or a folder: on the best device, in float32 on a CPU and bfloat16 elsewhere.
+
+        `device_map` spreads the model over devices, as in transformers. `quantize` is "8bit", "4bit" or a
+        quantization config of transformers, and `quantization_config` is another name for it.
+        """
+        if quantize is not None and quantization_config is not None:
+            raise ModelError("quantize and quantization_config are the same option. Give only one.")
+        return cls(*load(name, device, dtype, device_map, quantize or quantization_config))
 
     def run(
         self,

@@ -92,6 +92,9 @@ class OpenRun:
         if not (recorder and has_heads and overlap(recorder.rows, rows) == rows):
             raise InputError("guess_from needs its heads' patterns on every answer row. Add Record(heads).")
         # At lower precision, reading several tokens at once would round otherwise and change some.
-        is_exact = self._model.module.dtype.itemsize >= 4 and not self._model.anatomy.rescales_positions
+        anatomy = self._model.anatomy
+        is_exact = self._model.module.dtype.itemsize >= 4 and not (
+            anatomy.rescales_positions or anatomy.is_quantised
+        )
         can_guess = is_exact and can_rewind(self._feeder.cache)
         return CopyGuesser(self._prompt, recorder, heads) if can_guess else None

@@ -5,6 +5,7 @@ from collections import OrderedDict
 
 from torch import Tensor
 
+from headtrace.engine.adapters import adapter_settings
 from headtrace.engine.jobs import Prefix
 from headtrace.engine.model import Model
 from headtrace.errors import InputError
@@ -19,15 +20,17 @@ class PrefixStore:
         self._model = model
         self._capacity = 0 if model.anatomy.rescales_positions else capacity
         self._kept: OrderedDict[tuple[int, ...], Prefix] = OrderedDict()
-        self._weights: list[tuple[int, int]] = []
+        self._weights: list[object] = []
         self._lock = threading.Lock()
 
     def get(self, ids: tuple[int, ...]) -> Prefix | None:
         """None if it is too long to keep. Found or read now, it is the same, so results have no history."""
         if not 0 < len(ids) <= self._capacity:
             return None
-        # Training, moving or casting the model shows here.
-        weights = [_stamp(weight) for weight in self._model.module.parameters() if not weight.is_meta]
+        # Training, moving or casting the model shows here, and so does switching its adapter.
+        module = self._model.module
+        stamps = [_stamp(weight) for weight in module.parameters() if not weight.is_meta]
+        weights: list[object] = [*stamps, *adapter_settings(module)]
         with self._lock:
             if weights != self._weights:
                 self._kept, self._weights = OrderedDict(), weights
