@@ -21,7 +21,7 @@ def streamed(result):
             listener.judged(result, claim.end)
         tokens = SimpleNamespace(ids=())
         draft = SimpleNamespace(answer=tokens, observation=SimpleNamespace(prompt=tokens), is_cut_short=False)
-        return SimpleNamespace(result=result, draft=draft)
+        return SimpleNamespace(result=result, tokens=0, draft=draft)
 
     tracer, chunks = SimpleNamespace(model=SimpleNamespace(name="tiny")), []
     answerer = SimpleNamespace(tracer=tracer, settings=Settings(citation_markers=True), answer=answer)

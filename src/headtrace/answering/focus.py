@@ -20,7 +20,7 @@ _RELEVANT_FROM = 0.05
 
 def focus_edits(session: Session, judge: Judge) -> list[Edit]:
     """The edits that the request's `focus` asks for. For True, the heads first read the documents."""
-    prompt, profile, focus = session.prompt, judge.profile, session.request.focus
+    prompt, profile, focus = session.writing_prompt, judge.profile, session.request.focus
     if focus is not True:
         return stress_edits(prompt, profile, focus)
     (observation,) = session.backend.observe([session.sample("")], session.prefix)

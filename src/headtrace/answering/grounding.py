@@ -39,6 +39,8 @@ def withheld(draft: Result) -> Result:
 
 
 def _reason(draft: Result) -> str:
+    if draft.reasoning and not draft.answer:
+        return "The model stopped before it had finished reasoning, and gave no answer."
     supports = {claim.support for claim in draft.claims()}
     if "contradicted" in supports:
         return "The answer was withheld, because the documents contradict it."

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from headtrace.answering.dial import steer
 from headtrace.answering.draft import Draft
 from headtrace.answering.focus import focus_edits
+from headtrace.answering.given import FinalAnswer
 from headtrace.answering.grounding import is_ungrounded, withheld
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.answering.verification import verified
@@ -40,6 +41,12 @@ class Response(NamedTuple):
 
     result: Result
     draft: Draft
+    reasoning_tokens: int = 0  # those generated beside the answer's own
+
+    @property
+    def tokens(self) -> int:
+        """How many the model wrote."""
+        return self.reasoning_tokens + len(self.draft.answer.ids)
 
 
 @dataclass
@@ -72,7 +79,9 @@ class Pipeline:
                 observed = backend.generate([session.request for session in sessions])
             else:
                 samples = [session.sample(session.request.answer or "") for session in sessions]
-                observed = ((observation, False) for observation in backend.observe(samples))
+                observed = zip(
+                    backend.observe(samples), (Written(sample.answer) for sample in samples), strict=True
+                )
             done |= {task: task.finish(*found) for task, found in zip(batch, observed, strict=True)}
         return [done.get(task) or task.run() for task in tasks]
 
@@ -81,7 +90,8 @@ class Task:
     """One request on its way through the pipeline. The model does no work until it is run."""
 
     def __init__(self, pipeline: Pipeline, request: Request) -> None:
-        self._passages, self._generator = ChosenPassages.of(request), pipeline.generator
+        self._given, self._generator = FinalAnswer.of(request), pipeline.generator
+        self._passages = ChosenPassages.of(self._given.request)
         backend, profile = pipeline.backend.in_chat(request.system, request.history), pipeline.profile
         self.session = Session(backend, self._passages.request)
         checkers = pipeline.checkers if request.check else None
@@ -102,7 +112,7 @@ class Task:
         session, request = self.session, self.session.request
         if request.answer is not None:
             (observation,) = session.backend.observe([session.sample(request.answer)])
-            yield self.finish(observation, is_cut_short=False)
+            yield self.finish(observation, Written(request.answer))
             return
         generator, observer = self._writers()
         is_live = is_live and not (request.is_steered or request.require_context)
@@ -111,23 +121,28 @@ class Task:
             if is_live:
                 text = certain_part(written.text.lstrip(), request.stop)
                 if (end := closed_end(text)) > (judged.end if judged else 0):
-                    yield (judged := self._judged_on(judged, observer.observe(text[:end]), end))
-                yield Written(text)
-        yield self.finish(observer.observe(written.text.strip()), written.is_cut_short)
+                    judged = self._judged_on(judged, observer.observe(text[:end]), end)
+                    judged.result.reasoning = written.reasoning
+                    yield judged
+                yield Written(text, reasoning=written.reasoning)
+        yield self.finish(observer.observe(written.text.strip()), written)
 
-    def finish(self, observation: Observation, is_cut_short: bool) -> Response:
+    def finish(self, observation: Observation, written: Written) -> Response:
         """Steer, check, verify and perhaps withhold a whole answer."""
         session, request, judge = self.session, self.session.request, self._judge
-        first = Draft.of(session, judge, observation, is_cut_short)
+        first = Draft.of(session, judge, observation, written.is_cut_short)
+        if spent := max(written.tokens - len(observation.answer.ids), 0):  # the dial has only what is left
+            session.request = replace(request, max_new_tokens=request.max_new_tokens - spent)
         last = steer(session, judge, self._dial, first) if self._dial else first
-        result = last.result(judge)
+        thought = {"reasoning": written.reasoning}
+        result = last.result(judge).model_copy(update=thought)
         if request.verify:
             result = verified(session, last.observation, result)
         if last is not first:
-            result = result.model_copy(update={"draft": first.result(judge)})
+            result = result.model_copy(update={"draft": first.result(judge).model_copy(update=thought)})
         if request.require_context and is_ungrounded(result):
             result = withheld(result)
-        return Response(self._passages.restored(result), last)
+        return Response(self._given.restored(self._passages.restored(result)), last, spent)
 
     def _writers(self) -> tuple[Generator, Observer]:
         session, request = self.session, self.session.request
@@ -153,7 +168,10 @@ class Task:
 
 def warn_of_limit(responses: Iterable[Response]) -> None:
     """Say once that the limit on new tokens has cut some of these short."""
-    if draft := next((response.draft for response in responses if response.draft.is_cut_short), None):
-        logging.getLogger("headtrace").warning(
-            "The answer stopped at the limit of %d new tokens. Raise it for more.", len(draft.answer.ids)
-        )
+    if cut := next((response for response in responses if response.draft.is_cut_short), None):
+        message = "The answer stopped at the limit of %d new tokens. Raise it for more."
+        if cut.reasoning_tokens and not cut.draft.answer.text:
+            message = (
+                "The model was still reasoning at the limit of %d new tokens. Raise it to get an answer."
+            )
+        logging.getLogger("headtrace").warning(message, cut.tokens)

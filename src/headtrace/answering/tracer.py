@@ -153,6 +153,7 @@ class Tracer:
         """Trace an answer that already exists. This model is the judge, whichever model wrote it.
 
         `top_k`, `verify` and `check` are as for `ask`. Passages are sought by the words of the answer too.
+        Reasoning before the answer, as in a `<think>` block, is not read, but offsets still count it.
         """
         request = Request.checked(question, documents, answer=answer, top_k=top_k, verify=verify, check=check)
         return self.pipeline.respond(request).result
@@ -177,7 +178,7 @@ class Tracer:
 
     def render(self, question: str, documents: Iterable[DocumentLike]) -> str:
         """The exact text that the model reads."""
-        return Task(self.pipeline, Request.checked(question, documents)).session.prompt.text
+        return Task(self.pipeline, Request.checked(question, documents)).session.writing_prompt.text
 
 
 def _pieces(task: Task) -> Iterator[str | Claim | Result]:

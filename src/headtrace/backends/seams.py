@@ -7,10 +7,12 @@ from headtrace.judge.observation import Observation
 
 
 class Written(NamedTuple):
-    """All of an answer so far."""
+    """All of an answer so far. `split_reasoning` parts a model's text into `reasoning` and `text`."""
 
-    text: str
+    text: str  # the final answer alone
     is_cut_short: bool = False  # by the limit on new tokens
+    reasoning: str | None = None
+    tokens: int = 0  # all that were generated, where some of them are not the answer's
 
 
 class Generator(Protocol):

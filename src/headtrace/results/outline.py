@@ -8,7 +8,7 @@ from itertools import zip_longest
 from string import ascii_uppercase
 
 from headtrace.results.pieces import cut
-from headtrace.results.support import explained, has_support
+from headtrace.results.support import explained, has_support, judged_part
 from headtrace.results.types import Citation, Claim, Result, Source, Span, shown_documents
 from headtrace.text.documents import Document
 
@@ -53,6 +53,7 @@ class Outline:
         self.result = result
         self.has_support = has_support(result)
         self.explained = explained(result)
+        self.final = judged_part(result)
         claims = self.explained.claims() if self.has_support else []
         citing: list[Claim | Span] = [*claims, *result.spans]
         self._numbers = _places(citation for part in citing for citation in part.citations)
@@ -61,7 +62,7 @@ class Outline:
         self.phrases = [Phrase(span, *self._labelled(span)) for span in result.spans]
         self._names = _names(result)
         # Answers often cite with "[1]" themselves, and that must not pass for our finding.
-        self._prefix = "source " if re.search(r"\[\d[\d, ]*\]", result.answer) else ""
+        self._prefix = "source " if re.search(r"\[\d[\d, ]*\]", self.final.answer) else ""
 
     def _labelled(self, part: Claim | Span) -> tuple[dict[str, Citation], dict[str, Citation]]:
         return (
@@ -70,7 +71,8 @@ class Outline:
         )
 
     def _statements(self, claims: list[Claim]) -> Iterator[Statement]:
-        answer, end = self.explained.answer, 0
+        _, final, end = judged_part(self.explained)
+        answer = self.explained.answer[: end + len(final)]
         for claim in claims:
             before = answer[end : claim.start].lstrip()
             # A list's "1." goes with its item, but words must not pass for part of a judged claim.
@@ -118,10 +120,11 @@ class Outline:
             "" if following and following.finding == phrase.finding else self.marker(phrase)
             for phrase, following in zip_longest(self.phrases, self.phrases[1:])
         ]
-        ranges = [(span.start, span.end, index) for index, span in enumerate(self.result.spans)]
+        shift = self.final.start
+        ranges = [(span.start - shift, span.end - shift, at) for at, span in enumerate(self.result.spans)]
         return [
             (text, indices[0], markers[indices[0]]) if indices else (text, None, "")
-            for text, indices in cut(self.result.answer, ranges)
+            for text, indices in cut(self.final.answer, ranges)
         ]
 
 

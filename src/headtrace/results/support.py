@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from headtrace.results.types import Claim, Result, Support
+from headtrace.results.types import Claim, Result, Span, Support
+from headtrace.text.reasoning import Split, split_reasoning
 
 # Between these values of `p_supported`, a verdict is worded as a doubt. Flags begin at about 0.7.
 _DOUBT = (0.5, 0.85)
@@ -44,9 +45,20 @@ def explained(result: Result) -> Result:
     return result.draft if result.abstained and result.draft and has_support(result.draft) else result
 
 
+def judged_part(result: Result) -> Split:
+    """Return the answer without any reasoning that was set aside. Older JSON may have judged that too."""
+    split = split_reasoning(result.answer)
+    parts: list[Span | Claim] = [*result.spans, *(result.judged_claims or ())]
+    if split.reasoning == result.reasoning and all(split.start <= part.start for part in parts):
+        return split
+    return Split(result.reasoning, result.answer, 0)
+
+
 def summary(result: Result) -> str:
     """Return one line for a judged result, such as "1 of 4 claims is contradicted. Risk 0.97."."""
     shown = explained(result)
+    if shown.reasoning and not judged_part(shown).answer:
+        return "There is only reasoning, and no answer to check."
     tally = _tally(shown.claims())
     line = f"{tally[0].upper()}{tally[1:]}."
     if shown is not result:

@@ -66,8 +66,10 @@ def _summary(outline: Outline) -> Iterator[_Row]:
 def _claims(outline: Outline) -> Iterator[_Row]:
     result = outline.result
     yield Text("Question  ", "bold"), Text(printable(result.question))
+    if result.reasoning:
+        yield Text("Reasoning ", "bold dim"), Text(f"(not checked)\n{printable(result.reasoning)}", "dim")
     if result.abstained or not outline.statements:
-        yield Text("Answer    ", "bold"), Text(printable(result.answer).strip() or "(empty answer)")
+        yield Text("Answer    ", "bold"), Text(printable(outline.final.answer).strip() or "(empty answer)")
     if outline.statements and not (result.abstained and outline.explained is result):
         title = "Withheld  " if result.abstained else "Answer    "
         yield Text(title, "bold"), Text("(each claim with its probability of being supported)", "dim")

@@ -110,6 +110,8 @@ class Result(BaseModel):
     judged_claims: list[Claim] | None = Field(default=None, alias="claims")
     risk: float | None = None  # the probability that some claim is contradicted or unsupported
     checker: str | None = None  # the entailment model, or None where only heads judged
+    # What the model thought first. It is never judged. A given answer still holds it, and offsets count it.
+    reasoning: str | None = None
     # These two are in the JSON only where `require_context` or `trust` has replaced an answer.
     abstained: bool = Field(default=False, exclude_if=lambda abstained: not abstained)
     draft: "Result | None" = Field(default=None, exclude_if=lambda draft: draft is None)

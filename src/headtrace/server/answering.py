@@ -20,6 +20,9 @@ _LONGEST_TOKEN = 30  # characters, on average; past this a text is refused witho
 class Listener(Protocol):
     """Hears of an answer while it is written."""
 
+    def thought(self, reasoning: str) -> None:
+        """All of the reasoning that is certain so far."""
+
     def grew(self, text: str) -> None:
         """All of the answer that is certain so far."""
 
@@ -38,7 +41,7 @@ class Answerer:
         """Refuse what is too long. With `top_k`, only the chosen passages count."""
         limits, window, task = self.settings, self.tracer.model.window, Task(self.tracer.pipeline, request)
         most = min(limits.max_prompt_tokens, window) if window and not in_parts else limits.max_prompt_tokens
-        session, answer = task.session, request.answer or ""
+        session, answer = task.session, task.session.request.answer or ""  # without its reasoning
         texts = [request.system or "", request.question, answer, *(text for _, text in request.history)]
         for document in session.request.documents:
             texts += [document.text, document.title or ""]
@@ -69,6 +72,7 @@ class Answerer:
         session.interrupt = channel.check
         for event in task.events(is_live=listener is not None):
             if isinstance(event, Written) and listener:
+                listener.thought(event.reasoning or "")
                 listener.grew(event.text)
             elif isinstance(event, Judged) and listener:
                 listener.judged(*event)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from headtrace.answering.draft import Draft
 from headtrace.judge.profile import Summary
-from headtrace.results import Span
 from headtrace.text.prompt_format import document_span
 
 _HEADS, _AROUND = 8, 4  # words shown on each side
@@ -23,8 +22,8 @@ class AttendedWord:
     on_documents: float  # on all their words
 
 
-def most_attended(summary: Summary, draft: Draft, span: Span) -> list[AttendedWord]:
-    """One for each of the profile's best retrieval heads."""
+def most_attended(summary: Summary, draft: Draft, first: int, last: int) -> list[AttendedWord]:
+    """One for each of the profile's best retrieval heads, for the draft's characters `first:last`."""
     prompt, sample = draft.observation.prompt, draft.features.sample
     places = [(sentence, at) for sentence in sample.sentences for at in range(len(sentence.words))]
     columns = []
@@ -32,7 +31,7 @@ def most_attended(summary: Summary, draft: Draft, span: Span) -> list[AttendedWo
         shift, word = prompt.spans[document_span(sentence.document)][0], sentence.words[at]
         tokens = prompt.tokens(shift + word.start, shift + word.end)
         columns.append(slice(max(tokens.start, 1), tokens.stop))  # idle heads rest on the first token
-    said = draft.answer.tokens(span.start, span.end)
+    said = draft.answer.tokens(first, last)
     attention = draft.observation.predicting(range(said.start, max(said.stop, said.start + 1)))
     found = []
     for head in summary.retrieval_heads[:_HEADS] if places else ():

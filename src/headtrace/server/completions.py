@@ -22,14 +22,21 @@ class _Deltas:
     def __init__(self, send: Callable[[Delta], None], markers: bool, by_id: bool) -> None:
         self._send, self._markers, self._by_id = send, markers, by_id
         self._sent = self._judged = 0  # characters of the answer
+        self._thought = 0  # characters of the reasoning
         self._claims = self._closed = 0  # how many claims were sent, and where the last one ends
         self._added = self._spans = self._links = 0  # characters of markers, spans and annotations so far
+
+    def thought(self, reasoning: str) -> None:
+        if more := reasoning[self._thought :]:
+            self._send({"reasoning_content": more})
+            self._thought = len(reasoning)
 
     def grew(self, text: str) -> None:
         # With markers, a sentence waits for its own: its end shows only once the next has begun.
         self._write(text, self._sent if self._markers else len(text))
 
     def judged(self, result: Result, end: int) -> None:
+        self.thought(result.reasoning or "")
         for claim in result.claims():
             if self._closed < claim.end <= end:
                 self._write(result.answer, claim.end)
@@ -105,7 +112,7 @@ def complete(
         deltas.finish(response.result)
         add(index, said, {}, reason := "length" if response.draft.is_cut_short else "stop")
         count(response.result)
-        written += len(response.draft.answer.ids)
+        written += response.tokens
         choices.append({"index": index, "message": _message(said, response.result), "finish_reason": reason})
     read = len(response.draft.observation.prompt.ids)
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
@@ -118,6 +125,7 @@ def _message(deltas: list[Delta], result: Result) -> dict[str, Any]:
     return {
         "role": "assistant",
         "content": "".join(delta.get("content", "") for delta in deltas),
+        "reasoning_content": result.reasoning,
         "annotations": [{key: value for key, value in link.items() if key != "index"} for link in links],
         "provenance": result.model_dump(mode="json"),
     }

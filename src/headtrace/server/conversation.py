@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from headtrace.text.documents import Document, check_text
+from headtrace.text.reasoning import split_reasoning
 
 _SOURCE = re.compile(r"<source\b([^<>]{0,500})>")  # Open WebUI
 _ATTRIBUTE = re.compile(r'\b(id|name)="([^"]*)"')
@@ -27,6 +28,9 @@ def conversation_of(
 ) -> Conversation:
     """With no `documents`, those inside the messages; failing that, the earlier messages themselves."""
     texts = [check_text(text, f"messages[{at}]") for at, (_, text) in enumerate(messages)]
+    for at, (role, _) in enumerate(messages):
+        if role == "assistant":
+            texts[at] = split_reasoning(texts[at]).answer
     instructing = [at for at, (role, _) in enumerate(messages) if role in ("system", "developer")]
     for at in [len(texts) - 1, *instructing] if documents is None else ():
         if found := _between_tags(texts[at]) or _between_rules(texts[at]):

@@ -36,7 +36,12 @@ class _Growing:
     """Sends the judged sentences as markup, and the text after them as it is."""
 
     def __init__(self, channel: Channel) -> None:
-        self._channel, self._end = channel, 0
+        self._channel, self._end, self._thought = channel, 0, 0
+
+    def thought(self, reasoning: str) -> None:
+        if more := reasoning[self._thought :]:
+            self._channel.send({"thought": more, "tail": ""})
+            self._thought = len(reasoning)
 
     def grew(self, text: str) -> None:
         self._channel.send({"tail": text[self._end :]})
@@ -48,9 +53,12 @@ class _Growing:
 
 def answer(answerer: Answerer, body: PageRequest, count: Callable[[Result], None], channel: Channel) -> None:
     """Send the markup of the model's answer as it grows, or that of the answer that was given."""
-    result, draft = answerer.answer(body, 0, channel, _Growing(channel))
+    result, draft, _ = answerer.answer(body, 0, channel, _Growing(channel))
     count(result)
-    summary = answerer.tracer.pipeline.profile.summary
-    by_span = [(span, most_attended(summary, draft, span)) for span in result.spans]
-    maps = filled(_asset("heads.html"), by_span=by_span, outline=Outline(result))
+    summary, outline = answerer.tracer.pipeline.profile.summary, Outline(result)
+    shift = outline.final.start  # the draft holds no reasoning
+    by_span = [
+        (span, most_attended(summary, draft, span.start - shift, span.end - shift)) for span in result.spans
+    ]
+    maps = filled(_asset("heads.html"), by_span=by_span, outline=outline)
     channel.send({"html": fragment(result) + maps, "tail": "", "cut": draft.is_cut_short})

@@ -4,7 +4,7 @@ import json
 import os
 import weakref
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -108,6 +108,17 @@ def decode(tokenizer: Any, ids: Sequence[int]) -> str:
     return tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
 
+def decode_keeping(tokenizer: Any, ids: Sequence[int], kept: Collection[str]) -> str:
+    """As `decode`, but the special tokens in `kept` stay."""
+    added = tokenizer.added_tokens_decoder
+    ids = [
+        token
+        for token in ids
+        if token not in added or not added[token].special or added[token].content in kept
+    ]
+    return tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
+
+
 def _clipped(offsets: Sequence[Offsets], length: int) -> tuple[Offsets, ...]:
     return tuple((min(max(start, 0), length), min(max(end, 0), length)) for start, end in offsets)
 
@@ -137,7 +148,7 @@ def _encode(tokenizer: Any, text: str, protected: Sequence[Offsets]) -> list[tup
 
 def _control_tokens(tokenizer: Any) -> dict[int, str]:
     """Special tokens, and added tokens that the chat template uses, such as <think>."""
-    template = str(tokenizer.chat_template or "")
+    template = str(tokenizer.chat_template or "").replace("<think>", "<think></think>")  # some only open it
     return {
         token: added.content
         for token, added in tokenizer.added_tokens_decoder.items()

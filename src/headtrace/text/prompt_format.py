@@ -5,13 +5,16 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from jinja2 import TemplateError
 
 from headtrace.errors import InputError, ModelError
 from headtrace.text.documents import Document, check_text
-from headtrace.text.prompt import Named, Prompt
+from headtrace.text.prompt import Named, Prompt, decode_keeping
+from headtrace.text.reasoning import MARKERS, Split, leaves_open, skipping_reasoning, split_reasoning
 
 CHAT_SYSTEM = "You are a helpful assistant. Reply briefly to the user's message."
 # With "Question:" here, small models answer even a greeting by reciting the documents.
@@ -22,10 +25,26 @@ _PLAIN_ENDING = re.compile(r"\n(?:\n|Question|Answer)")
 _IDLE_ROWS = 5
 # Stand-ins go through the chat template, so users' text is never trimmed by it or searched for.
 _SYSTEM_SLOT, _USER_SLOT = "\ue000system\ue001", "\ue000user\ue001"
+_GREETING = "Hello."  # for templates in which the user must speak first
+
+_Turns = list[tuple[str, str]]
 
 
 def _history_slot(index: int) -> str:
     return f"\ue000turn {index}\ue001"
+
+
+def _alternating(turns: _Turns) -> _Turns:
+    """The same texts as Gemma, Mistral and Cohere demand them: the user's first, and then in turn."""
+    runs = groupby(turns, key=lambda turn: turn[0])
+    joined = [(role, "\n\n".join(text for _, text in run)) for role, run in runs]
+    return joined if joined[0][0] == "user" else [("user", _GREETING), *joined]
+
+
+def _with_system(turns: _Turns) -> list[_Turns]:
+    """In its own role or, since templates such as Gemma 2's have none, within the first turn."""
+    (role, text), *rest = turns
+    return [[("system", _SYSTEM_SLOT), *turns], [(role, f"{_SYSTEM_SLOT}\n\n{text}"), *rest]]
 
 
 def document_span(index: int) -> str:
@@ -88,6 +107,11 @@ class PromptFormat:
         return bool(self.tokenizer.chat_template)
 
     @property
+    def invites_reasoning(self) -> bool:
+        """Whether the chat template ends where the model reasons, even when it is told not to."""
+        return bool(skipping_reasoning(self._frame))
+
+    @property
     def turn_template(self) -> str:
         if self.template is not None:
             return self.template
@@ -99,10 +123,19 @@ class PromptFormat:
         identity = json.dumps([self.tokenizer.chat_template, self.turn_template, sample], sort_keys=True)
         return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
-    def prompt(self, question: str, documents: Sequence[Document]) -> Prompt:
-        """The prompt, with the spans "question" and "document N" for each document that has text."""
+    def prompt(self, question: str, documents: Sequence[Document], may_reason: bool = False) -> Prompt:
+        """The prompt, with the spans "question" and "document N" for each document that has text.
+
+        A final answer follows it. With `may_reason`, it ends as the chat template has it.
+        """
         parts = self._around(self._turn(question, documents))
-        return Prompt.build(self.tokenizer, *parts, add_bos=not self.is_chat)
+        ending = "" if may_reason else skipping_reasoning(self._frame)
+        return Prompt.build(self.tokenizer, *parts, ending, add_bos=not self.is_chat)
+
+    def split(self, generated: Sequence[int], is_growing: bool = False) -> Split:
+        """The reasoning and the answer in the tokens that followed a prompt with `may_reason`."""
+        text = decode_keeping(self.tokenizer, generated, MARKERS)
+        return split_reasoning(text, is_open=leaves_open(self._frame), is_growing=is_growing)
 
     def answer(self, prompt: Prompt, text: str) -> Prompt:
         """An existing answer, in the tokens that the model would have written."""
@@ -128,28 +161,32 @@ class PromptFormat:
         pieces = re.split(r"(\{documents\}|\{question\})", template)
         return [part for piece in pieces for part in fields.get(piece, [piece])]
 
-    def _around(self, turn: list[str | Named]) -> list[str | Named]:
-        system = CHAT_SYSTEM if self.system is None and self.is_chat else self.system
+    @property
+    def _system_text(self) -> str:
+        return CHAT_SYSTEM if self.system is None and self.is_chat else self.system or ""
+
+    @cached_property
+    def _frame(self) -> str:
+        """The prompt with a slot for each text. Made once, so a request's prompts agree on a printed date."""
         if self.is_chat:
-            frame = self._chat_frame(with_system=bool(system))
-        else:
-            labels = {"user": "Question: ", "assistant": "Answer: "}
-            earlier = [labels[role] + _history_slot(at) for at, (role, _) in enumerate(self.history)]
-            frame = "\n\n".join([*[_SYSTEM_SLOT] * bool(system), *earlier, _USER_SLOT])
-        system_part: list[str | Named] = [Named("system", system or "")]
+            return self._chat_frame(with_system=bool(self._system_text))
+        labels = {"user": "Question: ", "assistant": "Answer: "}
+        earlier = [labels[role] + _history_slot(at) for at, (role, _) in enumerate(self.history)]
+        return "\n\n".join([*[_SYSTEM_SLOT] * bool(self._system_text), *earlier, _USER_SLOT])
+
+    def _around(self, turn: list[str | Named]) -> list[str | Named]:
+        system_part: list[str | Named] = [Named("system", self._system_text)]
         slots = {_SYSTEM_SLOT: system_part, _USER_SLOT: turn}
         slots |= {_history_slot(at): [Named(f"turn {at}", text)] for at, (_, text) in enumerate(self.history)}
-        pieces = re.split("(\ue000[^\ue001]*\ue001)", frame)
+        pieces = re.split("(\ue000[^\ue001]*\ue001)", self._frame)
         return [part for piece in pieces for part in slots.get(piece, [piece])]
 
     def _chat_frame(self, with_system: bool) -> str:
         said = [(role, _history_slot(at)) for at, (role, _) in enumerate(self.history)]
         said.append(("user", _USER_SLOT))
-        attempts = [said]
+        attempts = [said, _alternating(said)]
         if with_system:
-            # Some templates, such as Gemma 2's, have no system role.
-            joined = (said[0][0], f"{_SYSTEM_SLOT}\n\n{said[0][1]}")
-            attempts = [[("system", _SYSTEM_SLOT), *said], [joined, *said[1:]]]
+            attempts = [attempt for turns in attempts for attempt in _with_system(turns)]
         cause = "it drops or repeats a message"
         for turns in attempts:
             try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from headtrace.backends.local.observing import observation_of, record_for
+from headtrace.backends.seams import Written
 from headtrace.engine import Head, Job, Model, Prefix, Prompt, Record, Run
 from headtrace.engine.branches import run_branches
 from headtrace.engine.heads import as_heads
@@ -67,15 +68,35 @@ class LocalBackend:
         runs = run_branches(self.model, jobs, prefix or self._shared_prefix(prompts))
         return self._observed(samples if closed_book else (), prompts, answers, runs)
 
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[Observation, bool]]:
-        """Write greedy answers in one batch. Each comes with whether their one limit cut it short."""
-        prompts = [self.prompt_format.prompt(request.question, request.documents) for request in requests]
-        jobs = [Job(prompt, record=self.record(prompt)) for prompt in prompts]
-        limit = requests[0].max_new_tokens
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[Observation, Written]]:
+        """Write greedy answers in one batch, with one limit. Those that follow reasoning are read again."""
+        prompt_format, limit = self.prompt_format, requests[0].max_new_tokens
+        prompts = [prompt_format.prompt(row.question, row.documents, may_reason=True) for row in requests]
+        reasons = prompt_format.invites_reasoning
+        jobs = [Job(prompt, record=None if reasons else self.record(prompt)) for prompt in prompts]
         runs = self.model.generate_batch(jobs, limit, stop=self.stop_rule())
+        cut = [is_cut_short(self.model, run.answer, limit, run.logits[-1]) for run in runs]
+        apart = list(map(self.apart, (run.answer for run in runs), cut))
+        if any(apart):
+            said = [
+                written or Written(decode(self.model.tokenizer, run.answer), is_cut)
+                for written, run, is_cut in zip(apart, runs, cut, strict=True)
+            ]
+            samples = [
+                Sample(row.question, row.documents, written.text.strip())
+                for row, written in zip(requests, said, strict=True)
+            ]
+            return zip(self.observe(samples), said, strict=True)
         answers = [Prompt.from_ids(self.model.tokenizer, run.answer) for run in runs]
-        for run, observation in zip(runs, self._observed(requests, prompts, answers, runs), strict=True):
-            yield observation, is_cut_short(self.model, run.answer, limit, run.logits[-1])
+        said = list(map(Written, (answer.text for answer in answers), cut))
+        return zip(self._observed(requests, prompts, answers, runs), said, strict=True)
+
+    def apart(self, tokens: Sequence[int], is_unfinished: bool) -> Written | None:
+        """Generated tokens as reasoning and answer, or None if they are an answer to the plain prompt."""
+        split = self.prompt_format.split(tokens, is_growing=is_unfinished)
+        if split.start or self.prompt_format.invites_reasoning:
+            return Written(split.answer, is_unfinished, split.reasoning, len(tokens))
+        return None
 
     def fits(self, question: str, documents: Sequence[Document], answer: str) -> bool:
         """Whether the model's window holds all of these."""
@@ -97,7 +118,9 @@ class LocalBackend:
         """For tokens that follow `said`. A chat model needs none, since it ends its own turn."""
 
         def has_moved_on(tokens: Sequence[int]) -> bool:
-            text = decode(self.model.tokenizer, [*said, *tokens])
+            text = decode(self.model.tokenizer, ids := [*said, *tokens])
+            if self.prompt_format.own_turn(text) != text and (written := self.apart(ids, True)):
+                text = written.text + text[len(text.rstrip()) :]  # reasoning has blank lines of its own
             return self.prompt_format.own_turn(text) != text
 
         return None if self.prompt_format.is_chat else has_moved_on

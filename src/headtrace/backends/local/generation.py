@@ -60,37 +60,51 @@ class LocalObserver:
 
 
 class LocalGeneration:
-    """Writes one answer, which begins with the tokens `start`, and observes it."""
+    """Writes one answer and observes it. Given its first tokens as `start`, the model does not reason.
+
+    An answer that follows reasoning is observed without that, or heads would look there for its words.
+    """
 
     controls = frozenset(GENERATION_CONTROLS)
 
     def __init__(self, session: Session, start: Sequence[int] = ()) -> None:
         self._session, self._observer = session, LocalObserver(session)
         self._tokens: Sequence[int] | None = start  # None once they are no longer the answer's
+        self._may_reason = not start
 
     def write(self) -> Iterator[Written]:
         """Decode with the session's edits, reading quotations ahead."""
         session, backend, request = self._session, self._session.backend, self._session.request
-        tokenizer, has_moved_on, cut = backend.model.tokenizer, backend.stop_rule(), list[str]()
+        has_moved_on, cut = backend.stop_rule(), list[str]()
 
         def stop(tokens: Sequence[int]) -> bool:
             session.interrupt()
             if has_moved_on and has_moved_on(tokens):
                 return True
-            text = decode(tokenizer, tokens) if request.stop else ""
+            text = self._said(tokens, is_unfinished=True).text if request.stop else ""
             cut.extend(text.partition(ending)[0] for ending in request.stop if ending in text)
             return bool(cut)
 
         choose = token_chooser(request.temperature, request.top_p, request.seed)
-        record = Record(backend.copying_heads) if session.edits else backend.record(session.prompt)
-        job = Job(session.prompt, self._tokens or (), edits=session.edits, record=record)
+        prompt = session.writing_prompt if self._may_reason else session.prompt
+        is_observed = prompt is session.prompt and not session.edits
+        record = backend.record(prompt) if is_observed else Record(backend.copying_heads)
+        job = Job(prompt, self._tokens or (), edits=session.edits, record=record)
         run = OpenRun(backend.model, job, request.max_new_tokens, session.prefix)
-        self._tokens, self._observer = run.answer, LocalObserver(session, None if session.edits else run)
+        self._tokens, self._observer = run.answer, LocalObserver(session, run if is_observed else None)
         for _ in run.decode(choose, stop, backend.copying_heads):
-            yield Written(decode(tokenizer, run.answer))
+            written = self._said(run.answer, is_unfinished=True)
+            if written.tokens and self._tokens is not None:
+                self._tokens, self._observer = None, LocalObserver(session)
+            elif self._may_reason and not written.tokens:
+                # Until the answer has surely begun, its first characters may be those of a marker.
+                self._may_reason = not backend.prompt_format.split(run.answer, is_growing=True).answer
+                written = Written("") if self._may_reason else written
+            yield written._replace(is_cut_short=False)
+        whole = self._said(run.answer, run.is_cut_short)
         if cut:  # a stop string may begin inside a token, so what stands before it is tokenised again
             self._tokens, self._observer = None, LocalObserver(session)
-        yield Written(min(cut, key=len) if cut else decode(tokenizer, run.answer), run.is_cut_short)
+        yield whole._replace(text=min(cut, key=len)) if cut else whole
 
     def observe(self, answer: str) -> Observation:
         """Observe all that has been written so far, in the very tokens that were chosen."""
@@ -98,3 +112,8 @@ class LocalGeneration:
             return self._observer.observe(answer)
         tokenizer = self._session.backend.model.tokenizer
         return self._observer.observe_tokens(Prompt.from_ids(tokenizer, self._tokens, self._observer.answer))
+
+    def _said(self, tokens: Sequence[int], is_unfinished: bool) -> Written:
+        backend = self._session.backend
+        written = backend.apart(tokens, is_unfinished) if self._may_reason else None
+        return written or Written(decode(backend.model.tokenizer, tokens), is_unfinished)

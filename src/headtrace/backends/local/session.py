@@ -25,8 +25,16 @@ class Session:
 
     @cached_property
     def prompt(self) -> Prompt:
-        """The question with its documents."""
+        """The question with its documents, which a final answer follows."""
         return self.backend.prompt_format.prompt(self.request.question, self.request.documents)
+
+    @cached_property
+    def writing_prompt(self) -> Prompt:
+        """The same as the model first meets it, when it may still reason."""
+        prompt_format, request = self.backend.prompt_format, self.request
+        if not prompt_format.invites_reasoning:
+            return self.prompt
+        return prompt_format.prompt(request.question, request.documents, may_reason=True)
 
     @cached_property
     def closed_prompt(self) -> Prompt:
@@ -37,7 +45,8 @@ class Session:
     def prefix(self) -> Prefix | None:
         """The documents, already read. That costs a pass, so it is made only if it will be used again."""
         request, before = self.request, self.prompt.ids[: idle_rows(self.prompt).start]
-        is_read_again = before and (request.is_steered or request.focus or request.stop)
+        reasons = self.backend.prompt_format.invites_reasoning
+        is_read_again = before and (request.is_steered or request.focus or request.stop or reasons)
         kept = self.backend.kept(self.prompt)
         return self.backend.model.prefill(before) if is_read_again and not kept else kept
 

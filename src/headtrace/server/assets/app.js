@@ -79,9 +79,11 @@
   async function answerIn(section, request, signal) {
     const body = section.querySelector(".body");
     const tail = Object.assign(document.createElement("span"), { className: "tail" });
+    const thinking = Object.assign(document.createElement("p"), { className: "thinking" });
     let cut = false;
-    body.replaceChildren(tail);
+    body.replaceChildren(thinking, tail);
     for await (const event of eventsOf(await post("page/answer", JSON.stringify(request), signal))) {
+      if (event.thought) thinking.append(event.thought);
       if (event.html) {
         body.innerHTML = event.html;
         document.dispatchEvent(new Event("headtrace:added"));
