@@ -1,8 +1,10 @@
 """Words with offsets, in any script, and the forms by which they are compared."""
 
+import tomllib
 import unicodedata
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import regex
@@ -18,10 +20,7 @@ _IS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
 _IS_CYRILLIC = regex.compile(r"\p{Cyrillic}")
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
 _NUMBERS = {word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())}
-_STOP_LISTS = {
-    "en": "EN_PLUS", "de": "GERMAN", "fr": "FRENCH", "es": "SPANISH", "pt": "PORTUGUESE", "it": "ITALIAN",
-    "nl": "DUTCH", "sv": "SWEDISH", "ru": "RUSSIAN",
-}  # fmt: skip
+_STOP_LISTS = tomllib.loads(Path(__file__).with_name("stop_words.toml").read_text(encoding="utf-8"))
 # The published Chinese list has many characters that are also parts of ordinary words.
 _UNSPACED_STOPS = "的了是在和与及或也就而被把这那其之于为从由他她它吗呢谁哪什么はがのをにでとすしたまかへも"
 
@@ -64,9 +63,7 @@ def _forms(word: str) -> tuple[str, str]:
 @cache
 def stop_words(language: str) -> frozenset[str]:
     """A language's function words, casefolded, together with those of Chinese and Japanese."""
-    from bm25s import stopwords
-
-    listed = {word.casefold() for word in getattr(stopwords, f"STOPWORDS_{_STOP_LISTS[language]}")}
+    listed = set(_STOP_LISTS[language].casefold().split())
     if language == "en":
         listed = (listed - {"won", "m", "t"}) | {"also", "could", "would", "many", "much", "within", "upon"}
     if language == "de":
