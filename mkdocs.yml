@@ -23,6 +23,7 @@ nav:
       - Focus and reranking: focus.md
       - Audits: audit.md
       - The server: server.md
+      - Models: models.md
       - Calibration: calibration.md
       - Labelled claims: data.md
   - Figures:

@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoModelForSequenceClassification,
     PreTrainedTokenizerFast,
 )
@@ -46,6 +47,47 @@ FAMILIES = {
     "mixtral": {**GROUPED, "num_local_experts": 4, "num_experts_per_tok": 2},
     "gpt_oss": {**GROUPED, **MIXED, "head_dim": 8, "num_local_experts": 4, "num_experts_per_tok": 2},
 }  # fmt: skip
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+LINEAR = {"layer_types": ["linear_attention", "full_attention", "linear_attention"], "head_dim": 8,
+          "linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2,
+          "linear_num_value_heads": 4}  # fmt: skip
+MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [2, 1, 1]}}
+# These get the tests of test_families.py alone, while FAMILIES get every test of the engine.
+MORE_FAMILIES = {
+    "cohere": GROUPED,
+    "cohere2": {**GROUPED, **MIXED},
+    "deepseek_v3": {"num_key_value_heads": 4, "kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 4,
+                    "qk_nope_head_dim": 8, "v_head_dim": 6, "first_k_dense_replace": 1, "n_routed_experts": 4,
+                    "num_experts_per_tok": 2, "moe_intermediate_size": 16, "n_group": 1, "topk_group": 1},
+    "gemma": {**GROUPED, "head_dim": 8},
+    "gemma4_text": {**GROUPED, **WINDOW, "num_hidden_layers": 4, "num_kv_shared_layers": 2, "head_dim": 8,
+                    "global_head_dim": 16, "layer_types": ["sliding_attention", "full_attention"] * 2,
+                    "vocab_size_per_layer_input": VOCABULARY, "hidden_size_per_layer_input": 8},
+    "glm4": {**GROUPED, "head_dim": 8},
+    "granite": {**GROUPED, "residual_multiplier": 0.5, "attention_multiplier": 0.2, "logits_scaling": 4.0},
+    "granitemoehybrid": {**GROUPED, "layer_types": ["mamba", "attention", "mamba"], "mamba_n_heads": 4,
+                         "mamba_d_state": 8, "mamba_chunk_size": 8, "num_local_experts": 4,
+                         "shared_intermediate_size": 16, "residual_multiplier": 0.5},
+    "lfm2": {**GROUPED, "layer_types": ["conv", "full_attention", "conv"]},
+    "llama4_text": {**GROUPED, "head_dim": 8, "intermediate_size_mlp": 48, "num_local_experts": 4,
+                    "no_rope_layers": [1, 0, 1]},
+    "ministral3": {**GROUPED, "head_dim": 8},
+    "olmo3": {**GROUPED, **MIXED},
+    "phi": {},
+    "qwen3_5_text": {**GROUPED, **LINEAR},
+    "qwen3_moe": {**GROUPED, **EXPERTS},
+    "qwen3_next": {**GROUPED, **LINEAR, **EXPERTS, "shared_expert_intermediate_size": 16},
+    "smollm3": {**GROUPED, "no_rope_layers": [1, 0, 1]},
+}  # fmt: skip
+_VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_QWEN_VISION = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2, "out_hidden_size": 32}
+MULTIMODAL = {  # the settings of the text model, and of the vision model
+    "gemma3": (FAMILIES["gemma3_text"], _VISION),
+    "gemma4": ({**MORE_FAMILIES["gemma4_text"], "pad_token_id": 1}, {**_VISION, "num_key_value_heads": 2}),
+    "mistral3": ({**FAMILIES["mistral"], "model_type": "mistral"}, _VISION),
+    "qwen2_5_vl": ({**GROUPED, **MROPE}, _QWEN_VISION),
+    "qwen3_vl": ({**GROUPED, **MROPE, "head_dim": 8}, {**_QWEN_VISION, "deepstack_visual_indexes": [0]}),
+}
 
 
 def tiny_module(family="llama", seed=0, **settings):
@@ -53,9 +95,14 @@ def tiny_module(family="llama", seed=0, **settings):
     sizes = {"vocab_size": VOCABULARY, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3,
              "num_attention_heads": 4, "max_position_embeddings": 4096, "bos_token_id": 0, "eos_token_id": 2,
              "pad_token_id": None}  # fmt: skip
-    config = AutoConfig.for_model(family, **(sizes | FAMILIES.get(family, {}) | settings))
-    module = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
-    return _randomised(module, seed)
+    if family in MULTIMODAL:
+        text, vision = MULTIMODAL[family]
+        config = AutoConfig.for_model(family, text_config=sizes | text | settings, vision_config=dict(vision))
+    else:
+        own = (FAMILIES | MORE_FAMILIES).get(family, {})
+        config = AutoConfig.for_model(family, **(sizes | own | settings))
+    maker = AutoModelForImageTextToText if family in MULTIMODAL else AutoModelForCausalLM
+    return _randomised(maker.from_config(config, attn_implementation="eager").eval(), seed)
 
 
 def _randomised(module, seed):

@@ -111,8 +111,3 @@ def test_the_store_forgets_when_the_weights_change(llama):
     with torch.no_grad():
         next(llama.module.parameters()).mul_(2)
     assert store.get((5, 6)) is not before
-
-
-def test_nothing_is_kept_where_keys_depend_on_the_length():
-    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 10000.0}
-    assert PrefixStore(Model(tiny_module(rope_parameters=rope)), 25).get((5, 6)) is None

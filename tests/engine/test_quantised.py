@@ -15,6 +15,7 @@ from headtrace import Tracer, calibrate
 from headtrace.backends.local.identity import identify
 from headtrace.engine import Ablate, Job, Model, Record, ScaleScores, head_logits, stream_logits
 from headtrace.engine.prefixes import PrefixStore
+from headtrace.engine.relevance import explain
 from headtrace.errors import MissingExtraError, ModelError
 
 SIZES = {"hidden_size": 64, "intermediate_size": 64, "head_dim": 32, "num_hidden_layers": 2}  # whole blocks
@@ -121,6 +122,19 @@ def test_a_quantised_model_is_calibrated_and_steered(folder):
     tracer = Tracer(model.module, model.tokenizer, checker=tiny_checker())
     assert tracer.trace(QUESTION, [BRIDGE], "It opened in 1987.").spans
     assert tracer.ask(QUESTION, [BRIDGE], 4, trust="context").answer
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_relevance_is_right_or_refused(folder, method, prompt):
+    """Which kernels have a gradient depends on the processor."""
+    model = quantised(folder, method)
+    try:
+        ours = explain(model, prompt, 7).inputs
+    except ModelError as error:
+        assert "needs gradients" in str(error) and "WeightOnly" not in method
+    else:
+        theirs = explain(unpacked(model.module), prompt, 7).inputs
+        assert (ours - theirs).norm() < 0.1 * theirs.norm()
 
 
 class PackedLinear(nn.Module):

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -52,9 +52,32 @@ class Anatomy:
     keeps_logits: bool  # whether forward takes `logits_to_keep`
     window: int | None
     sliding_window: int | None
-    rescales_positions: bool  # whether a token's key depends on how far the pass that reads it goes
+    rescales_past: int | None  # a pass that goes past so many tokens rotates all its keys otherwise
+    rescaling: tuple[nn.Module, ...]  # the rotary embeddings that do so
     is_quantised: bool
     linears: tuple[nn.Module, ...]
+
+    def keeping(self, rows: int) -> dict[str, slice]:
+        """The argument that has forward compute only the last rows of logits.
+
+        Given a count, Gemma 4 drops the other rows before its last layers. An index tensor would have to be
+        on the last layer's device, and a slice needs none.
+        """
+        return {"logits_to_keep": slice(-rows, None)} if self.keeps_logits else {}
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A few tokens, with the logits that the model's own attention gives them in one pass."""
+
+    ids: tuple[int, ...]
+    logits: Tensor
+    tolerance: float
+
+    def drift(self, logits: Tensor, rows: Sequence[int]) -> float:
+        """The median relative distance of `logits` from these rows."""
+        stock = self.logits[list(rows)]
+        return float(((logits.to(stock) - stock).norm(dim=-1) / stock.norm(dim=-1)).median())
 
 
 def refuse(module: nn.Module, reason: str) -> NoReturn:
@@ -65,17 +88,20 @@ def refuse(module: nn.Module, reason: str) -> NoReturn:
     )
 
 
-def examine(module: Any) -> Anatomy:
+def examine(module: Any) -> tuple[Anatomy, Probe]:
     """Find the model's parts, and prove that our attention gives the logits of its own eager attention."""
     if not hasattr(module, "config") or getattr(module, "get_output_embeddings", lambda: None)() is None:
         refuse(module, "it has no language-model head (load it with AutoModelForCausalLM)")
     if getattr(module.config, "is_encoder_decoder", False):
         refuse(module, "it is an encoder-decoder model")
+    config = module.config.get_text_config()
+    rescales_past = _longrope_limit(getattr(config, "rope_parameters", None) or {})
+    length = min(_PROBE_TOKENS, rescales_past or _PROBE_TOKENS)
     parameters = inspect.signature(module.forward).parameters
     embeddings = module.get_input_embeddings().weight
     device = working_device(module.get_input_embeddings())
-    ids = torch.linspace(3, len(embeddings) // 2, _PROBE_TOKENS).long()[None].to(device)
-    call = Call(positions=range(_PROBE_TOKENS), callers=[])
+    ids = torch.linspace(3, len(embeddings) // 2, length).long()[None].to(device)
+    call = Call(positions=range(length), callers=[])
     seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
     # Not inference mode: some quantised layers repack their weights in the first pass, and keep them.
@@ -98,19 +124,18 @@ def examine(module: Any) -> Anatomy:
         refuse(module, "its layers never call a registered attention function")
     if not stock.isfinite().all():
         raise ModelError(f"{type(module).__name__} overflows in {module.dtype}. Use float32 or bfloat16.")
-    drift = ((ours - stock).norm(dim=-1) / stock.norm(dim=-1)).median()
-    # A GPU may do float32 products at lower precision.
     quantised = is_quantised(module)
-    if not drift < (
-        0.2 if embeddings.element_size() < 4 or quantised else 1e-3 if device.type == "cpu" else 0.02
-    ):
+    is_rounded = quantised or embeddings.element_size() < 4
+    # A GPU may do float32 products at lower precision.
+    probe = Probe(
+        tuple(ids[0].tolist()), stock, 0.2 if is_rounded else 1e-3 if device.type == "cpu" else 0.02
+    )
+    if not (drift := probe.drift(ours, call.positions)) < probe.tolerance:
         refuse(module, f"its attention is not plain causal attention (logits differ by {drift:.1%})")
     norms = [part for part in seen if is_norm(part)]
     if not norms:
         refuse(module, "it has no final norm")
-    config = module.config.get_text_config()
-    rope = str(getattr(config, "rope_parameters", ""))
-    return Anatomy(
+    anatomy = Anatomy(
         layers=_layers(module, call.callers, seen),
         depth=getattr(config, "num_hidden_layers", 0),
         final_norm=norms[-1],
@@ -119,10 +144,20 @@ def examine(module: Any) -> Anatomy:
         keeps_logits="logits_to_keep" in parameters,
         window=getattr(config, "max_position_embeddings", None),
         sliding_window=getattr(config, "sliding_window", None),
-        rescales_positions="dynamic" in rope or "longrope" in rope,
+        rescales_past=rescales_past,
+        rescaling=tuple(part for part in module.modules() if rescales_past and hasattr(part, "rope_type")),
         is_quantised=quantised,
         linears=plain_linears(module),
     )
+    return anatomy, probe
+
+
+def _longrope_limit(rope: dict[str, Any]) -> int | None:
+    """Dynamic rope has none: it rescales only past the window, where no run goes."""
+    for settings in (rope, *rope.values()):  # they may be given for each kind of layer
+        if isinstance(settings, dict) and settings.get("rope_type") == "longrope":
+            return settings["original_max_position_embeddings"]
+    return None
 
 
 def is_norm(part: nn.Module) -> bool:

@@ -33,6 +33,7 @@ class Call:
     recorder: Recorder | None = None
     edits: dict[tuple[int, str], list[PlacedEdit]] = field(default_factory=dict)  # by (layer, stage)
     positions: range = range(0)  # of the tokens being fed; any padding comes before them
+    recorded_from: int = 0  # earlier rows were recorded before, and are being read again
     last_layer: int | None = None  # where a pass that only fills the cache may end
     # Set while a model is being checked: compute every head explicitly, and note who called.
     callers: list[tuple[nn.Module, int]] | None = None
@@ -59,7 +60,8 @@ class Call:
         return min(length, *starts, self.recorder.rows.start if self.recorder else length)
 
     def recorded_rows(self) -> range:
-        return overlap(self.recorder.rows, self.positions) if self.recorder else range(0)
+        new = range(max(self.positions.start, self.recorded_from), self.positions.stop)
+        return overlap(self.recorder.rows, new) if self.recorder else range(0)
 
     def apply(
         self, layer: int, stage: str, tensor: Tensor, indices: Sequence[int], rows: range, columns: range

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from headtrace.engine.anatomy import Anatomy
 from headtrace.engine.attachment import attached
-from headtrace.engine.caches import forked, new_cache, rewind
+from headtrace.engine.caches import can_rewind, forked, new_cache, rewind
 from headtrace.engine.call import CacheFilled, Call, calling
 from headtrace.engine.hooks import hooks_on
 from headtrace.engine.jobs import Prefix
@@ -37,12 +37,15 @@ class Feeder:
         with attached(self._module, partial(hooks_on, self._anatomy)), torch.inference_mode():
             yield
 
-    def resume(self, prefix: Prefix | None, prompts: Sequence[tuple[int, ...]]) -> None:
-        """Start from a copy of the prefix's cache. A prefix of one sequence serves every prompt."""
+    @property
+    def can_rewind(self) -> bool:
+        return can_rewind(self.cache)
+
+    def check(self, prefix: Prefix | None, prompts: Sequence[tuple[int, ...]]) -> None:
+        """Refuse a prefix that these prompts and calls cannot go on from."""
         if prefix is None:
             return
-        shared = len(prefix.sequences) == 1 < len(prompts)
-        sequences = prefix.sequences * len(prompts) if shared else prefix.sequences
+        sequences = prefix.sequences * len(prompts) if len(prefix.sequences) == 1 else prefix.sequences
         continued = len(prompts) == len(sequences) and all(
             len(read) < len(ids) and ids[: len(read)] == read
             for read, ids in zip(sequences, prompts, strict=True)
@@ -55,12 +58,19 @@ class Feeder:
                     f"An edit or recording covers rows inside the prefix of {len(read)} tokens, which is not "
                     "run again. Give later rows, or leave the prefix out."
                 )
-        self._fed = max(map(len, sequences))
-        self._pads = [self._fed - len(read) for read in sequences]
+
+    def resume(self, prefix: Prefix | None, prompts: Sequence[tuple[int, ...]]) -> None:
+        """Start from a copy of the prefix's cache. A prefix of one sequence serves every prompt."""
+        self.check(prefix, prompts)
+        if prefix is None:
+            return
+        copies = len(prompts) // len(prefix.sequences)
+        self._fed = max(map(len, prefix.sequences))
+        self._pads = [self._fed - len(read) for read in prefix.sequences] * copies
         with torch.inference_mode():
             self.cache = forked(prefix.cache)
-            if shared:
-                self._select([0] * len(prompts))
+            if copies > 1:
+                self._select([0] * copies)
 
     def start(self, sequences: Sequence[tuple[int, ...]], keep: int) -> Tensor:
         """Feed what no prefix held. Return the last `keep` rows of logits: [batch, keep, vocabulary]."""
@@ -74,7 +84,8 @@ class Feeder:
         if len(ids) > 1 and not self._fed and width <= (sliding or width):
             self._read_shared(ids, width - max(keep, 1))
         ids = ids[:, self._fed :]
-        if sliding and ids.shape[1] > max(sliding, _CHUNK):
+        is_rescaled = width > (self._anatomy.rescales_past or width)  # which a shorter chunk would not be
+        if sliding and ids.shape[1] > max(sliding, _CHUNK) and not is_rescaled:
             # Past a sliding window transformers builds a mask of rows x tokens, so keep the rows few.
             self.cache = new_cache(self._module.config) if self.cache is None else self.cache
             while ids.shape[1] >= max(keep, 1) + _CHUNK:
@@ -139,13 +150,12 @@ class Feeder:
             call.positions = range(max(start - pad, 0), max(self._fed - pad, 0))
             call.last_layer = self._anatomy.depth - 1 if only_caches else None
         arguments = {self._anatomy.cache_argument: self.cache, "use_cache": self.cache is not None}
+        positions = (torch.arange(self._fed) - torch.tensor(self._pads)[:, None]).to(self._device)
+        # Left to itself, Qwen-VL would shift them by the size of the last image that its owner showed it.
+        arguments["position_ids"] = positions[:, start:].clamp(min=0)
         if any(self._pads):
-            positions = (torch.arange(self._fed) - torch.tensor(self._pads)[:, None]).to(self._device)
             arguments["attention_mask"] = (positions >= 0).long()
-            arguments["position_ids"] = positions[:, start:].clamp(min=0)
-        if self._anatomy.keeps_logits:
-            # To transformers a count of 0 means every row, but an empty index means none.
-            arguments["logits_to_keep"] = keep or torch.zeros(0, dtype=torch.long, device=self._device)
+        arguments |= self._anatomy.keeping(max(keep, 1))
         with calling(self._calls), suppress(CacheFilled):
             logits = self._module(input_ids=ids.to(self._device), **arguments).logits
             return logits[:, logits.shape[1] - keep :].to(torch.float32, copy=True)

@@ -3,6 +3,7 @@
 Head outputs are read and edited where they enter the output projection, since some families gate them first.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,12 +13,15 @@ import torch
 from torch import Tensor, nn
 
 from headtrace.engine.anatomy import Anatomy
+from headtrace.engine.attachment import forward_set_to
 from headtrace.engine.blockwise import blockwise_mlps
 from headtrace.engine.call import CURRENT
 from headtrace.engine.cpu import fast_products
 from headtrace.engine.norms import norm_scale
 from headtrace.engine.recorder import Recorder
 from headtrace.engine.rows import within
+
+_ROTATING = threading.Lock()
 
 
 @contextmanager
@@ -27,6 +31,7 @@ def hooks_on(anatomy: Anatomy) -> Iterator[None]:
         keep = stack.enter_context
         keep(fast_products(anatomy.linears))
         keep(blockwise_mlps(anatomy))
+        keep(forward_set_to(anatomy.rescaling, _one_thread_at_a_time))
         keep(anatomy.final_norm.register_forward_pre_hook(partial(_before_norm, None)))
         for number, layer in anatomy.layers.items():
             keep(layer.projection.register_forward_pre_hook(partial(_before_projection, number, layer.heads)))
@@ -36,6 +41,12 @@ def hooks_on(anatomy: Anatomy) -> Iterator[None]:
             keep(writer.register_forward_hook(partial(_after_attention, number, layer.residual_scale)))
             keep(layer.block.register_forward_hook(partial(_after_block, number), with_kwargs=True))
         yield
+
+
+def _one_thread_at_a_time(rotary: Any, *given: Any, **named: Any) -> Any:
+    """Longrope writes the frequencies for a pass into a buffer that all threads share, and then reads it."""
+    with _ROTATING:
+        return type(rotary).forward(rotary, *given, **named)
 
 
 def _own_rows(hidden: Tensor, item: int) -> Tensor:

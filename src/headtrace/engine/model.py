@@ -10,11 +10,13 @@ from torch import Tensor
 from headtrace.engine.adapters import unwrapped
 from headtrace.engine.anatomy import examine
 from headtrace.engine.call import Call
+from headtrace.engine.checking import check_feeding
 from headtrace.engine.edits import Edit
 from headtrace.engine.feeding import Feeder
 from headtrace.engine.heads import Head, HeadsLike
 from headtrace.engine.jobs import Job, Prefix, Run, Tokens, token_ids
 from headtrace.engine.loading import DeviceMap, load
+from headtrace.engine.longrope import feeder_for
 from headtrace.engine.open_run import OpenRun
 from headtrace.engine.planning import check_budget, check_fit, plan
 from headtrace.engine.quantising import Quantize
@@ -29,7 +31,8 @@ class Model:
     def __init__(self, module: Any, tokenizer: Any = None) -> None:
         self.module = module = unwrapped(module)
         self.tokenizer = tokenizer
-        self.anatomy = examine(module)
+        self.anatomy, probe = examine(module)
+        check_feeding(module, self.anatomy, probe)
         self.name: str = getattr(module, "name_or_path", "") or type(module).__name__
         self.window = self.anatomy.window
         self.layers = tuple(sorted(self.anatomy.layers))  # those with attention
@@ -113,10 +116,10 @@ class Model:
         prompts = [token_ids(job.prompt) for job in jobs]
         answers = [tuple(map(int, job.answer)) for job in jobs]
         calls = [plan(self, job, len(job.answer)) for job in jobs]
-        feeder = Feeder(self.module, self.anatomy, calls, cached=False)
+        sequences = [prompt + said for prompt, said in zip(prompts, answers, strict=True)]
+        feeder = feeder_for(self.module, self.anatomy, calls, max(map(len, sequences)), cached=False)
         feeder.resume(prefix, prompts)
         with feeder.running():
-            sequences = [prompt + said for prompt, said in zip(prompts, answers, strict=True)]
             logits = feeder.start(sequences, keep=max(map(len, answers)) + 1)
         kept = [own[-len(answer) - 1 :] for answer, own in zip(answers, logits, strict=True)]
         return list(map(_finish, answers, kept, calls))
@@ -143,7 +146,8 @@ class Model:
             return []
         prompts, end_tokens = [token_ids(job.prompt) for job in jobs], self.end_tokens
         calls = [plan(self, job, max_new_tokens) for job in jobs]
-        feeder = Feeder(self.module, self.anatomy, calls, cached=True)
+        longest = max(map(len, prompts)) + max_new_tokens
+        feeder = feeder_for(self.module, self.anatomy, calls, longest, cached=True)
         feeder.resume(prefix, prompts)
         answers: list[list[int]] = [[] for _ in jobs]
         seen: list[list[Tensor]] = [[] for _ in jobs]

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from headtrace.engine.caches import can_rewind
-from headtrace.engine.feeding import Feeder
 from headtrace.engine.guessing import CopyGuesser
 from headtrace.engine.heads import HeadsLike
 from headtrace.engine.jobs import Job, Prefix, Run, token_ids
+from headtrace.engine.longrope import feeder_for
 from headtrace.engine.planning import check_fit, known_heads, plan
 from headtrace.engine.rows import overlap
 from headtrace.errors import InputError
@@ -32,7 +31,8 @@ class OpenRun:
         """Read the job's prompt and answer. The answer may grow to `longest` tokens."""
         self._model, self._prompt, self._longest = model, token_ids(job.prompt), longest
         self._call = plan(model, job, longest)
-        self._feeder = Feeder(model.module, model.anatomy, [self._call], cached=True)
+        length = len(self._prompt) + longest
+        self._feeder = feeder_for(model.module, model.anatomy, [self._call], length, cached=True)
         self._feeder.resume(prefix, [self._prompt])
         self.answer = list(map(int, job.answer))
         self._taken = 0  # tokens of the answer
@@ -92,9 +92,6 @@ class OpenRun:
         if not (recorder and has_heads and overlap(recorder.rows, rows) == rows):
             raise InputError("guess_from needs its heads' patterns on every answer row. Add Record(heads).")
         # At lower precision, reading several tokens at once would round otherwise and change some.
-        anatomy = self._model.anatomy
-        is_exact = self._model.module.dtype.itemsize >= 4 and not (
-            anatomy.rescales_positions or anatomy.is_quantised
-        )
-        can_guess = is_exact and can_rewind(self._feeder.cache)
+        is_exact = self._model.module.dtype.itemsize >= 4 and not self._model.anatomy.is_quantised
+        can_guess = is_exact and self._feeder.can_rewind
         return CopyGuesser(self._prompt, recorder, heads) if can_guess else None

@@ -18,7 +18,7 @@ class PrefixStore:
         if isinstance(capacity, bool) or not isinstance(capacity, int) or capacity < 0:
             raise InputError(f"cache_tokens is {capacity!r}. Give a whole number, or 0 to keep nothing.")
         self._model = model
-        self._capacity = 0 if model.anatomy.rescales_positions else capacity
+        self._capacity = capacity
         self._kept: OrderedDict[tuple[int, ...], Prefix] = OrderedDict()
         self._weights: list[object] = []
         self._lock = threading.Lock()

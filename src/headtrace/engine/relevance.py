@@ -20,10 +20,11 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from headtrace.engine.anatomy import is_norm
-from headtrace.engine.attachment import attention_set_to, exclusively
+from headtrace.engine.attachment import attention_set_to, exclusively, without_dropout
 from headtrace.engine.attention import Inputs, attention, explicit_weights, register
 from headtrace.engine.call import Call
 from headtrace.engine.jobs import Tokens, token_ids
+from headtrace.engine.linears import pushed_through
 from headtrace.engine.model import Model
 from headtrace.engine.norms import frozen_norm, norm_scale
 from headtrace.engine.placement import working_device
@@ -74,8 +75,9 @@ def explain(model: Model, prompt: Tokens, token: int, *, rule: Rule = "attnlrp")
             f"{model.name} has {vocabulary} tokens, and an id is outside them. Use its tokenizer."
         )
     check_fit(model, len(ids), 0)
+    check_supported(model)
     register(_NAME, _attention)
-    state, only_last = _Pass(_DIVISORS[rule]), {"logits_to_keep": 1} if model.anatomy.keeps_logits else {}
+    state, only_last = _Pass(_DIVISORS[rule]), model.anatomy.keeping(1)
     with (
         exclusively(module),
         attention_set_to(module, _NAME),
@@ -96,6 +98,24 @@ def explain(model: Model, prompt: Tokens, token: int, *, rule: Rule = "attnlrp")
 def check_supported(model: Model) -> None:
     """Raise if the model has parts for which there is no rule."""
     _mlps(model)
+    if model.anatomy.is_quantised and not _passes_gradients(model):
+        raise ModelError(
+            f"Relevance needs gradients, which the quantised layers of {model.name} do not give here. "
+            "Load the model without quantisation."
+        )
+
+
+def _passes_gradients(model: Model) -> bool:
+    """A linear layer's output is its input times its gradient. Some quantised kernels have no gradient."""
+    module, layer = model.module, model.anatomy.layers[model.layers[0]]
+    with exclusively(module), without_dropout(module), torch.inference_mode(False), torch.enable_grad():
+        row = torch.ones(1, layer.heads * layer.head_width, requires_grad=True)
+        try:
+            size = pushed_through(module, layer.projection, row).abs().sum()
+            (gradient,) = torch.autograd.grad(size, row)
+        except (RuntimeError, LookupError):
+            return False
+    return math.isclose(gradient.sum().item(), size.item(), rel_tol=0.1)
 
 
 def _mlps(model: Model) -> list[tuple[nn.Module, nn.Module]]:

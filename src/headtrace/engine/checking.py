@@ -1,0 +1,49 @@
+"""Prove, when a model is wrapped, that each way in which we feed it gives the logits of one plain pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from headtrace.engine.anatomy import Anatomy, Probe, refuse
+from headtrace.engine.call import Call
+from headtrace.engine.feeding import Feeder
+from headtrace.engine.jobs import Prefix
+
+_KEPT = 3  # rows; their median forgives one that rounding sent to another expert
+
+
+def check_feeding(module: Any, anatomy: Anatomy, probe: Probe) -> None:
+    """Refuse a model that goes wrong with kept logits, a prefix, padding or a cache. It takes six passes."""
+    ids, end = probe.ids[:-1], len(probe.ids) - 1
+    short = end - _KEPT
+
+    def feeder(count: int, cached: bool) -> Feeder:
+        return Feeder(module, anatomy, [Call() for _ in range(count)], cached)
+
+    def check(path: str, feed: Callable[[], Tensor], rows: list[int]) -> None:
+        try:
+            logits = feed().flatten(0, -2)
+            drift = probe.drift(logits, rows)
+        except (TypeError, ValueError, RuntimeError, AttributeError, LookupError) as error:
+            refuse(module, f"it fails {path} ({error})")
+        if not drift < probe.tolerance:
+            refuse(module, f"its logits differ by {drift:.1%} {path}")
+
+    def resumed() -> Tensor:
+        opening.start([ids[:_KEPT]], keep=0)
+        alone.resume(Prefix((ids[:_KEPT],), opening.cache, module), [ids])
+        return alone.start([ids], _KEPT)
+
+    def stepped() -> Tensor:
+        return torch.cat([alone.extend(probe.ids[end:]), batch.step([0, 1], [probe.ids[end], ids[short]])])
+
+    opening, alone, batch = feeder(1, True), feeder(1, True), feeder(2, True)
+    last_rows = list(range(short, end))
+    with alone.running():
+        check("when only the last rows are kept", lambda: feeder(1, False).start([ids], _KEPT), last_rows)
+        check("after a prefix", resumed, last_rows)
+        padded_rows = list(range(short - _KEPT, short))
+        check("in a padded batch", lambda: batch.start([ids, ids[:short]], _KEPT)[1], padded_rows)
+        check("in a cached step", stepped, [end, end, short])
