@@ -38,6 +38,12 @@ def withheld(draft: Result) -> Result:
     return draft.model_copy(update=emptied | {"answer": _reason(draft), "abstained": True, "draft": draft})
 
 
+def unless_flagged(result: Result) -> Result:
+    """Withhold it if a claim is flagged, and its reasoning too, which tends to say the same."""
+    is_flagged = any(claim.is_flagged for claim in result.claims())
+    return withheld(result).model_copy(update={"reasoning": None}) if is_flagged else result
+
+
 def _reason(draft: Result) -> str:
     if draft.reasoning and not draft.answer:
         return "The model stopped before it had finished reasoning, and gave no answer."

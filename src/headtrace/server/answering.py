@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from headtrace.answering.grounding import unless_flagged
 from headtrace.answering.pipeline import Judged, Response, Task
 from headtrace.answering.tracer import Tracer
 from headtrace.backends.seams import Written
@@ -70,11 +71,12 @@ class Answerer:
         new_tokens = new_tokens or max(1, min(_DEFAULT_NEW_TOKENS, most, room))
         session.request = replace(session.request, max_new_tokens=new_tokens)
         session.interrupt = channel.check
-        for event in task.events(is_live=listener is not None):
+        withholds = self.settings.on_unsupported == "withhold" and session.request.answer is None
+        for event in task.events(is_live=listener is not None and not withholds):
             if isinstance(event, Written) and listener:
                 listener.thought(event.reasoning or "")
                 listener.grew(event.text)
             elif isinstance(event, Judged) and listener:
                 listener.judged(*event)
         assert isinstance(event, Response)
-        return event
+        return event._replace(result=unless_flagged(event.result)) if withholds else event

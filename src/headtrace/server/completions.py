@@ -16,11 +16,11 @@ from headtrace.server.work import Channel
 Delta = dict[str, Any]
 
 
-class _Deltas:
+class Deltas:
     """Turns one answer into deltas. Entries of lists carry an `index`, by which clients join them."""
 
-    def __init__(self, send: Callable[[Delta], None], markers: bool, by_id: bool) -> None:
-        self._send, self._markers, self._by_id = send, markers, by_id
+    def __init__(self, send: Callable[[Delta], None], markers: bool, by_id: bool, marks: bool) -> None:
+        self._send, self._markers, self._by_id, self._marks = send, markers, by_id, marks
         self._sent = self._judged = 0  # characters of the answer
         self._thought = 0  # characters of the reasoning
         self._claims = self._closed = 0  # how many claims were sent, and where the last one ends
@@ -33,7 +33,7 @@ class _Deltas:
 
     def grew(self, text: str) -> None:
         # With markers, a sentence waits for its own: its end shows only once the next has begun.
-        self._write(text, self._sent if self._markers else len(text))
+        self._write(text, self._sent if self._markers or self._marks else len(text))
 
     def judged(self, result: Result, end: int) -> None:
         self.thought(result.reasoning or "")
@@ -68,6 +68,7 @@ class _Deltas:
         ids = {at: str(result.documents[at].id) for at in cited}
         labels = dict.fromkeys(ids[at] if self._by_id and ids[at].isdecimal() else at + 1 for at in cited)
         marker = " " + "".join(f"[{label}]" for label in labels) if cited and self._markers else ""
+        marker += f" [{claim.support}]" if claim.is_flagged and self._marks else ""
         self._added += len(marker)
         provenance = {"spans": self._new_spans(result, claim.end)}
         if claim.support:
@@ -93,7 +94,7 @@ def complete(
     model = answerer.tracer.model.name
     about = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
     markers = answerer.settings.citation_markers if body.citation_markers is None else body.citation_markers
-    choices, written = [], 0
+    choices, written, marks = [], 0, answerer.settings.on_unsupported == "mark"
 
     def send(choices: list[dict[str, Any]], **more: Any) -> None:
         kind = "chat.completion.chunk" if body.stream else "chat.completion"
@@ -107,7 +108,7 @@ def complete(
 
     for index in range(body.n):
         said: list[Delta] = []
-        deltas = _Deltas(partial(add, index, said), markers, body.documents is None)
+        deltas = Deltas(partial(add, index, said), markers, body.documents is None, marks)
         response = answerer.answer(body, index, channel, deltas if body.stream else None)
         deltas.finish(response.result)
         add(index, said, {}, reason := "length" if response.draft.is_cut_short else "stop")

@@ -3,8 +3,10 @@
 import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 GRACE_SECONDS = 30  # for running requests, at shutdown
+Policy = Literal["annotate", "mark", "withhold"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,7 @@ class Settings:
     max_prompt_tokens: int = 32_768  # or the model's window, if that is smaller
     max_new_tokens: int = 1024
     citation_markers: bool = False  # for requests that do not say
+    on_unsupported: Policy = "annotate"  # for an answer with a contradicted or unsupported claim
 
 
 def as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
