@@ -8,7 +8,6 @@ from serving import script
 from tiny import BRIDGE, QUESTION, SOUP
 
 from headtrace import Result
-from headtrace.server.conversation import conversation_of
 
 ASKED = {"model": "any", "messages": [{"role": "user", "content": QUESTION}]}
 DOCUMENTS = [SOUP, {"id": "b", "data": {"text": BRIDGE, "url": "https://example.org/b"}}]
@@ -91,37 +90,6 @@ def test_history_is_in_the_prompt_as_text(chat, tiny_tracer, monkeypatch):
         "<|im_start|>assistant\nYes?" in tokenizer.decode(read[0])
     )
     assert read[0].count(tokenizer.eos_token_id) == 3
-
-
-@pytest.mark.parametrize(
-    "said",
-    [
-        [
-            (
-                "user",
-                f'Cite <source> tags.\n<context>\n<source id="1">{SOUP}</source>\n'
-                f'<source id="2">{BRIDGE}</source>\n</context>\n<user_query>{QUESTION}</user_query>',
-            )
-        ],
-        [("system", f'<source id="1">{SOUP}</source><source id="2">{BRIDGE}</source>'), ("user", QUESTION)],
-        [
-            (
-                "user",
-                f"Context is below.\n{'-' * 21}\n{SOUP}\n\n{BRIDGE}\n{'-' * 21}\n"
-                f"Answer it.\nQuery: {QUESTION}\nAnswer: ",
-            )
-        ],
-        [("user", f"{SOUP}\n\n{BRIDGE}\n\nQuestion: {QUESTION}\nAnswer:")],
-        [("system", SOUP), ("user", BRIDGE), ("user", QUESTION)],
-    ],
-)
-def test_documents_are_found_inside_messages(said):
-    talk = conversation_of(said, None)
-    assert (talk.question, [one.text for one in talk.documents], talk.history) == (
-        QUESTION,
-        [SOUP, BRIDGE],
-        (),
-    )
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -54,4 +54,4 @@ def test_earlier_reasoning_is_not_fed_back():
     turns = [("user", "<think>Mine.</think>"), ("assistant", THINK), ("user", QUESTION)]
     messages = [{"role": role, "content": text, "reasoning_content": THOUGHT} for role, text in turns]
     assert ChatRequest(messages=messages, documents=[]).request().history == (turns[0], ("assistant", ANSWER))
-    assert ChatRequest(messages=messages).request().documents[1].text == ANSWER
+    assert ("assistant", ANSWER) in ChatRequest(messages=messages).request().history

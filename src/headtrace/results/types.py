@@ -56,6 +56,9 @@ class DocumentUse(BaseModel):
     id: str | int | None
     relevance: float
     used: bool
+    # These are in the JSON only for a document that was found inside a chat's messages.
+    text: str | None = Field(default=None, exclude_if=lambda text: text is None)
+    title: str | None = Field(default=None, exclude_if=lambda title: title is None)
 
 
 class RankedDocument(BaseModel):
@@ -166,6 +169,16 @@ def showing(result: Result, documents: Sequence[Document]) -> Result:
     """Give a result the whole documents, for its views."""
     result._texts = tuple(documents)  # noqa: SLF001
     return result
+
+
+def with_found_texts(result: Result, found: Sequence[Document]) -> Result:
+    """Put the last documents' texts into the JSON. They were `found` in messages, so no caller has them."""
+    given = len(result.documents) - len(found)
+    shown = [
+        use.model_copy(update={"text": document.text, "title": document.title})
+        for use, document in zip(result.documents[given:], found, strict=True)
+    ]
+    return result.model_copy(update={"documents": result.documents[:given] + shown})
 
 
 def shown_documents(result: Result) -> tuple[Document, ...]:

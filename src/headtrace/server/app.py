@@ -17,6 +17,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import HTMLResponse
 
 from headtrace.answering.tracer import Tracer
+from headtrace.results.types import with_found_texts
 from headtrace.server import page
 from headtrace.server.answering import Answerer
 from headtrace.server.completions import complete
@@ -87,7 +88,7 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
     def trace(body: TraceRequest, channel: Channel) -> None:
         result = answerer.admit(body.request()).run().result
         metrics.count(result)
-        channel.send(result.model_dump(mode="json"))
+        channel.send(with_found_texts(result, body.conversation.found).model_dump(mode="json"))
 
     def page_answer(content: bytes, _: Request) -> tuple[Work, bool]:
         return partial(page.answer, answerer, _parsed(PageRequest, content), metrics.count), True

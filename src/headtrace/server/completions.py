@@ -8,7 +8,7 @@ from typing import Any
 
 from headtrace.results import Claim, Result
 from headtrace.results.support import has_support
-from headtrace.results.types import shown_documents
+from headtrace.results.types import shown_documents, with_found_texts
 from headtrace.server.answering import Answerer
 from headtrace.server.wire import ChatRequest
 from headtrace.server.work import Channel
@@ -19,8 +19,8 @@ Delta = dict[str, Any]
 class Deltas:
     """Turns one answer into deltas. Entries of lists carry an `index`, by which clients join them."""
 
-    def __init__(self, send: Callable[[Delta], None], markers: bool, by_id: bool, marks: bool) -> None:
-        self._send, self._markers, self._by_id, self._marks = send, markers, by_id, marks
+    def __init__(self, send: Callable[[Delta], None], markers: bool, numbered: int, marks: bool) -> None:
+        self._send, self._markers, self._numbered, self._marks = send, markers, numbered, marks
         self._sent = self._judged = 0  # characters of the answer
         self._thought = 0  # characters of the reasoning
         self._claims = self._closed = 0  # how many claims were sent, and where the last one ends
@@ -66,7 +66,9 @@ class Deltas:
                 self._links += 1
         # A front end that has numbered its sources itself shows them by those numbers.
         ids = {at: str(result.documents[at].id) for at in cited}
-        labels = dict.fromkeys(ids[at] if self._by_id and ids[at].isdecimal() else at + 1 for at in cited)
+        labels = dict.fromkeys(
+            ids[at] if at < self._numbered and ids[at].isdecimal() else at + 1 for at in cited
+        )
         marker = " " + "".join(f"[{label}]" for label in labels) if cited and self._markers else ""
         marker += f" [{claim.support}]" if claim.is_flagged and self._marks else ""
         self._added += len(marker)
@@ -108,13 +110,13 @@ def complete(
 
     for index in range(body.n):
         said: list[Delta] = []
-        deltas = Deltas(partial(add, index, said), markers, body.documents is None, marks)
+        deltas = Deltas(partial(add, index, said), markers, body.conversation.numbered, marks)
         response = answerer.answer(body, index, channel, deltas if body.stream else None)
-        deltas.finish(response.result)
+        deltas.finish(result := with_found_texts(response.result, body.conversation.found))
         add(index, said, {}, reason := "length" if response.draft.is_cut_short else "stop")
         count(response.result)
         written += response.tokens
-        choices.append({"index": index, "message": _message(said, response.result), "finish_reason": reason})
+        choices.append({"index": index, "message": _message(said, result), "finish_reason": reason})
     read = len(response.draft.observation.prompt.ids)
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     if not body.stream or body.stream_options.include_usage:

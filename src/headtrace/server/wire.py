@@ -1,6 +1,7 @@
 """The bodies of requests. Unknown fields are ignored; known ones that cannot be honoured are refused."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,7 +15,7 @@ from pydantic import (
 )
 
 from headtrace.request import Request
-from headtrace.server.conversation import conversation_of
+from headtrace.text.conversation import Conversation, read_conversation, split_answer
 from headtrace.text.documents import Document, as_documents, check_text
 
 _MOST_DOCUMENTS = 1000
@@ -48,6 +49,7 @@ def _documents(value: Any) -> tuple[Document, ...]:
 
 
 Documents = Annotated[Any, BeforeValidator(_documents)]
+Messages = Annotated[list[dict[str, Any]], Field(min_length=1, max_length=1000)]
 
 
 class _Body(BaseModel):
@@ -61,24 +63,6 @@ class _Body(BaseModel):
         return {key: value for key, value in fields.items() if value is not None}
 
 
-class Message(_Body):
-    """One message of a chat. Content that comes as text parts is joined."""
-
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str = ""
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _joined(cls, content: Any) -> Any:
-        if not isinstance(content, list):
-            return content
-        for part in content:
-            kind = part.get("type") if isinstance(part, dict) else type(part).__name__
-            if kind != "text" or not isinstance(part.get("text"), str):
-                raise ValueError(f"a part of type {kind!r} cannot be read. Send text parts only")
-        return "\n".join(part["text"] for part in content)
-
-
 class StreamOptions(_Body):
     """With `include_usage`, a stream ends with a chunk of token counts."""
 
@@ -88,7 +72,7 @@ class StreamOptions(_Body):
 class ChatRequest(_Body):
     """`model` is accepted and ignored: a server has one."""
 
-    messages: list[Message] = Field(min_length=1, max_length=1000)
+    messages: Messages
     documents: Documents = None
     trust: Literal["context", "memory"] | None = None
     strength: float = 1.0
@@ -108,10 +92,14 @@ class ChatRequest(_Body):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 
+    @cached_property
+    def conversation(self) -> Conversation:
+        """The question and the documents, wherever the client has put them."""
+        return read_conversation(self.messages, self.documents)
+
     def request(self, choice: int = 0) -> Request:
         """What is asked for one of the `n` choices."""
-        talk = conversation_of([(message.role, message.content) for message in self.messages], self.documents)
-        options = self.model_dump(include=_PASSED_ON) | vars(talk)
+        options = self.model_dump(include=_PASSED_ON) | self.conversation.fields
         # Elsewhere top_k is a sampling setting, off at 0 or -1. Clients that mean that send no documents.
         top_k = None if self.documents is None or self.top_k in (0, -1) else self.top_k
         seed = None if self.seed is None else self.seed + choice
@@ -129,12 +117,6 @@ class ChatRequest(_Body):
             if fields.get(name) not in (None, *idle):
                 raise ValueError(f"{name} is not supported. Leave it out")
         return fields
-
-    @model_validator(mode="after")
-    def _ends_with_the_user(self) -> Self:
-        if self.messages[-1].role != "user":
-            raise ValueError("the last of the messages must be the user's")
-        return self
 
 
 class PageRequest(ChatRequest):
@@ -154,16 +136,39 @@ class PageRequest(ChatRequest):
 class TraceRequest(_Body):
     """The body of `/v1/trace`: an answer that was written elsewhere, to be checked."""
 
-    question: str
-    documents: Documents
-    answer: str
+    question: str | None = None
+    documents: Documents = None
+    answer: str | None = None
+    messages: Messages | None = None
     top_k: int | None = None
     verify: bool = False
     check: bool = True
 
+    @cached_property
+    def conversation(self) -> Conversation:
+        """What led to the answer. An image cannot back a claim, so it is passed over."""
+        if self.messages is None:
+            return Conversation(None, (), self.question or "", self.documents)
+        messages, _ = split_answer(self.messages, lenient=True)
+        read = read_conversation(messages, self.documents, lenient=True)
+        return read if self.question is None else replace(read, question=self.question)
+
     def request(self) -> Request:
         """What is asked."""
-        return Request.checked(**vars(self))
+        options = self.model_dump(include={"answer", "top_k", "verify", "check"})
+        return Request.checked(**options, **self.conversation.fields)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.answer is None and self.messages:
+            _, self.answer = split_answer(self.messages, lenient=True)
+        for name in ("answer",) if self.messages else ("question", "documents", "answer"):
+            if getattr(self, name) is None:
+                raise ValueError(
+                    f"{name} is missing. Send question, documents and answer, or messages that end with the "
+                    "assistant's answer"
+                )
+        return self
 
 
 class RerankRequest(_Body):
