@@ -12,6 +12,7 @@ from headtrace.text.stress import Focus, Stressed, stressed_by_user
 Trust = Literal["context", "memory"]
 # What only a generator can do, each with the value that asks for nothing.
 GENERATION_CONTROLS = {"trust": None, "focus": (), "temperature": 0, "top_p": 1, "seed": None, "stop": ()}
+GENERATION_CONTROLS |= {"frequency_penalty": 0, "presence_penalty": 0, "logprobs": None}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Request:
     top_p: float = 1.0
     seed: int | None = None
     stop: tuple[str, ...] = ()
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    logprobs: int | None = None  # note each token's log-probability, and those of this many of the likeliest
     trust: Trust | None = None
     strength: float = 1.0
     focus: tuple[Stressed, ...] | Literal[True] = ()  # True lets the heads choose
@@ -59,6 +63,8 @@ class Request:
         if top_k is not None and (isinstance(top_k, bool) or not isinstance(top_k, int) or top_k < 1):
             raise InputError(f"top_k is {top_k!r}. Give a whole number, 1 or more.")
         _check_trust(request.trust, request.strength)
+        if request.logprobs is not None and request.is_steered:
+            raise InputError("logprobs cannot go with trust, which puts in words of its own. Leave one out.")
         return request
 
     @property

@@ -103,10 +103,11 @@ def test_history_is_in_the_prompt_as_text(chat, tiny_tracer, monkeypatch):
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image_url"),
         ({"messages": [{"role": "user", "content": " "}]}, "question is empty"),
         ({"messages": [{"role": "assistant", "content": "Hi"}]}, "must be the user's"),
-        ({"max_tokens": 401}, "allows 400"),
+        ({"frequency_penalty": 3}, "frequency_penalty"),
+        ({"logprobs": True, "trust": "context"}, "logprobs cannot go with trust"),
         ({"trust": "me"}, "trust"),
         ({"focus": [3]}, "focus names 3"),
-        ({"tools": [{"type": "function"}]}, "tools is not supported"),
+        ({"tools": [{"type": "function"}], "tool_choice": "required"}, "tool_choice is not supported"),
     ],
 )
 def test_what_can_never_work_gets_400(url, body, message, stream):

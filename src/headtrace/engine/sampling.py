@@ -1,7 +1,9 @@
 """Choosing the next token."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,8 +11,53 @@ from torch import Tensor
 from headtrace.errors import InputError
 
 
-def token_chooser(temperature: float, top_p: float, seed: int | None) -> Callable[[Tensor], int]:
-    """Greedy at temperature 0, else nucleus sampling. A checkpoint's own penalties never apply."""
+class Chosen(NamedTuple):
+    """A generated token. Log-probabilities are the model's own, before temperature and penalties."""
+
+    token: int
+    log_prob: float
+    likeliest: list[tuple[int, float]]
+
+
+def token_chooser(
+    temperature: float,
+    top_p: float,
+    seed: int | None,
+    frequency_penalty: float = 0.0,
+    presence_penalty: float = 0.0,
+    said: Sequence[int] = (),
+) -> Callable[[Tensor], int]:
+    """Greedy at temperature 0, else nucleus sampling. A checkpoint's own penalties never apply.
+
+    The penalties are OpenAI's. They count the tokens that were `said` and those chosen since, not the prompt.
+    """
+    choose, counts = _sampler(temperature, top_p, seed), Counter(said)
+    if not (frequency_penalty or presence_penalty):
+        return choose
+
+    def penalised(logits: Tensor) -> int:
+        lowered = logits.to("cpu", torch.float32, copy=True)  # the run keeps the model's own logits
+        lowered[list(counts)] -= torch.tensor(list(counts.values())) * frequency_penalty + presence_penalty
+        counts[token := choose(lowered)] += 1
+        return token
+
+    return penalised
+
+
+def noting(choose: Callable[[Tensor], int], count: int, chosen: list[Chosen]) -> Callable[[Tensor], int]:
+    """The same chooser, which also adds each token to `chosen`, with this many of the likeliest."""
+
+    def noted(logits: Tensor) -> int:
+        token, log_probs = choose(logits), logits.float().log_softmax(-1)
+        values, tokens = log_probs.topk(min(count, len(log_probs)))
+        likeliest = list(zip(tokens.tolist(), values.tolist(), strict=True))
+        chosen.append(Chosen(token, float(log_probs[token]), likeliest))
+        return token
+
+    return noted
+
+
+def _sampler(temperature: float, top_p: float, seed: int | None) -> Callable[[Tensor], int]:
     if not (math.isfinite(temperature) and temperature >= 0):
         raise InputError(f"temperature is {temperature}. Give 0 for greedy decoding, or a positive number.")
     if not 0 < top_p <= 1:

@@ -7,6 +7,7 @@ from headtrace.answering.grounding import unless_flagged
 from headtrace.answering.pipeline import Judged, Response, Task
 from headtrace.answering.tracer import Tracer
 from headtrace.backends.seams import Written
+from headtrace.engine.sampling import Chosen
 from headtrace.errors import InputError, PromptTooLongError
 from headtrace.request import Request
 from headtrace.results import Result
@@ -60,15 +61,22 @@ class Answerer:
             )
         return task
 
-    def answer(self, body: ChatRequest, choice: int, channel: Channel, listener: Listener | None) -> Response:
-        """Without `max_tokens`, the default is cut to what the window leaves."""
+    def answer(
+        self,
+        body: ChatRequest,
+        choice: int,
+        channel: Channel,
+        listener: Listener | None,
+        chosen: list[Chosen] | None = None,
+    ) -> Response:
+        """`max_tokens` is cut to the server's limit and to what the window leaves."""
         most, window = self.settings.max_new_tokens, self.tracer.model.window
-        if (new_tokens := body.max_completion_tokens or body.max_tokens) and new_tokens > most:
-            raise InputError(f"max_tokens is {new_tokens}, and this server allows {most}. Ask for fewer.")
         task = self.admit(body.request(choice))
         session = task.session
-        room = window - len(session.prompt.ids) if window else most
-        new_tokens = new_tokens or max(1, min(_DEFAULT_NEW_TOKENS, most, room))
+        room = window - max(len(session.prompt.ids), len(session.writing_prompt.ids)) if window else most
+        asked = body.max_completion_tokens or body.max_tokens or _DEFAULT_NEW_TOKENS
+        new_tokens = max(1, min(asked, most, room))
+        session.chosen = [] if chosen is None else chosen
         session.request = replace(session.request, max_new_tokens=new_tokens)
         session.interrupt = channel.check
         withholds = self.settings.on_unsupported == "withhold" and session.request.answer is None

@@ -2,7 +2,6 @@
 
 import json
 import time
-import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -18,12 +17,13 @@ from starlette.responses import HTMLResponse
 
 from headtrace.answering.tracer import Tracer
 from headtrace.results.types import with_found_texts
-from headtrace.server import page
+from headtrace.server import page, responses, text_completions
 from headtrace.server.answering import Answerer
 from headtrace.server.completions import complete
 from headtrace.server.guard import Guard
 from headtrace.server.metrics import Metrics
 from headtrace.server.refusals import Refusal, invalid, json_response, refusal_of
+from headtrace.server.rerank import rerank
 from headtrace.server.settings import GRACE_SECONDS, Settings
 from headtrace.server.wire import ChatRequest, PageRequest, RerankRequest, TraceRequest
 from headtrace.server.work import Channel, WorkQueue
@@ -83,7 +83,17 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
 
     def chat(content: bytes, _: Request) -> tuple[Work, bool]:
         body = _parsed(ChatRequest, content)
-        return partial(complete, answerer, body, metrics.count), body.stream
+        return partial(complete, answerer, [body], metrics.count), body.stream
+
+    def text_completion(content: bytes, _: Request) -> tuple[Work, bool]:
+        bodies = [_parsed(ChatRequest, chat) for chat in text_completions.as_chats(_fields(content))]
+        reshape = text_completions.Reshaper()
+        return partial(complete, answerer, bodies, metrics.count, reshape=reshape), bodies[0].stream
+
+    def respond(content: bytes, _: Request) -> tuple[Work, bool]:
+        body = _parsed(ChatRequest, responses.as_chat(fields := _fields(content)))
+        reshape = partial(responses.from_chat, fields)
+        return partial(complete, answerer, [body], metrics.count, reshape=reshape), False
 
     def trace(body: TraceRequest, channel: Channel) -> None:
         result = answerer.admit(body.request()).run().result
@@ -97,9 +107,11 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
         return partial(page.document, content, request.query_params.get("name", "")), False
 
     post("/v1/chat/completions", chat)
+    post("/v1/completions", text_completion)
+    post("/v1/responses", respond)
     post("/v1/trace", lambda content, _: (partial(trace, _parsed(TraceRequest, content)), False))
     for path in ("/rerank", "/v1/rerank", "/v2/rerank"):
-        post(path, lambda content, _: (partial(_rerank, answerer, _parsed(RerankRequest, content)), False))
+        post(path, lambda content, _: (partial(rerank, answerer, _parsed(RerankRequest, content)), False))
     post("/page/answer", page_answer)
     post("/page/document", page_document)
 
@@ -111,10 +123,18 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
     async def health() -> Response:
         return json_response({"status": "ok"})
 
+    model = {"id": tracer.model.name, "object": "model", "created": started, "owned_by": "headtrace"}
+
     @app.get("/v1/models")
     async def models() -> Response:
-        model = {"id": tracer.model.name, "object": "model", "created": started, "owned_by": "headtrace"}
         return json_response({"object": "list", "data": [model]})
+
+    @app.get("/v1/models/{name:path}")
+    async def one_model(name: str) -> Response:
+        if name and name not in (tracer.model.name, "headtrace"):
+            message = f"There is no model {name!r}. This server has {tracer.model.name!r}."
+            return Refusal(404, message, "model_not_found", "model").response()
+        return json_response(model) if name else await models()
 
     @app.get("/metrics")
     async def measured() -> Response:
@@ -133,11 +153,19 @@ async def _body(request: Request, limit: int) -> bytes:
     return bytes(content)
 
 
-def _parsed(shape: type[Body], content: bytes) -> Body:
+def _parsed(shape: type[Body], content: bytes | dict[str, Any]) -> Body:
     try:
-        return shape.model_validate_json(content)
+        return (
+            shape.model_validate_json(content)
+            if isinstance(content, bytes)
+            else shape.model_validate(content)
+        )
     except ValidationError as error:
         raise invalid(error) from None
+
+
+def _fields(content: bytes) -> dict[str, Any]:
+    return _parsed(RootModel[dict[str, Any]], content).root
 
 
 async def _stream(first: Any, rest: AsyncGenerator[Any], note: Callable[[int], None]) -> AsyncIterator[str]:
@@ -158,13 +186,3 @@ async def _stream(first: Any, rest: AsyncGenerator[Any], note: Callable[[int], N
         yield json.dumps(refusal.body)
     finally:
         note(status)
-
-
-def _rerank(answerer: Answerer, body: RerankRequest, channel: Channel) -> None:
-    tokens = len(answerer.admit(body.request(), in_parts=True).session.prompt.ids)
-    results = []
-    for ranked in answerer.tracer.rerank(body.query, body.documents)[: body.top_n]:
-        document = {"text": body.documents[ranked.index].text}
-        results.append({"index": ranked.index, "relevance_score": ranked.relevance, "document": document})
-    about = {"id": f"rerank-{uuid.uuid4().hex}", "model": answerer.tracer.model.name}
-    channel.send(about | {"usage": {"total_tokens": tokens}, "results": results})

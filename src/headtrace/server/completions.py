@@ -2,14 +2,16 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 from headtrace.results import Claim, Result
 from headtrace.results.support import has_support
 from headtrace.results.types import shown_documents, with_found_texts
 from headtrace.server.answering import Answerer
+from headtrace.server.logprobs import Logprobs
 from headtrace.server.wire import ChatRequest
 from headtrace.server.work import Channel
 
@@ -21,7 +23,7 @@ class Deltas:
 
     def __init__(self, send: Callable[[Delta], None], markers: bool, numbered: int, marks: bool) -> None:
         self._send, self._markers, self._numbered, self._marks = send, markers, numbered, marks
-        self._sent = self._judged = 0  # characters of the answer
+        self.sent = self._judged = 0  # characters of the answer
         self._thought = 0  # characters of the reasoning
         self._claims = self._closed = 0  # how many claims were sent, and where the last one ends
         self._added = self._spans = self._links = 0  # characters of markers, spans and annotations so far
@@ -33,7 +35,7 @@ class Deltas:
 
     def grew(self, text: str) -> None:
         # With markers, a sentence waits for its own: its end shows only once the next has begun.
-        self._write(text, self._sent if self._markers or self._marks else len(text))
+        self._write(text, self.sent if self._markers or self._marks else len(text))
 
     def judged(self, result: Result, end: int) -> None:
         self.thought(result.reasoning or "")
@@ -51,9 +53,9 @@ class Deltas:
         self._send({"provenance": result.model_dump(mode="json") | rest})
 
     def _write(self, text: str, end: int) -> None:
-        if end > self._sent:
-            self._send({"content": text[self._sent : end]})
-            self._sent = end
+        if end > self.sent:
+            start, self.sent = self.sent, end
+            self._send({"content": text[start:end]})
 
     def _close(self, result: Result, claim: Claim) -> None:
         # Only a supported claim has citations, so no marker or link vouches for a flagged one.
@@ -90,37 +92,62 @@ class Deltas:
 
 
 def complete(
-    answerer: Answerer, body: ChatRequest, count: Callable[[Result], None], channel: Channel
+    answerer: Answerer,
+    bodies: Sequence[ChatRequest],
+    count: Callable[[Result], None],
+    channel: Channel,
+    reshape: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> None:
-    """Send each chunk of a stream or, for a plain request, one whole completion."""
-    model = answerer.tracer.model.name
+    """Send each chunk of a stream or, for a plain request, one whole completion.
+
+    Several `bodies` differ only in their messages. `reshape` puts what is sent into another route's format.
+    """
+    model, first = answerer.tracer.model.name, bodies[0]
     about = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
-    markers = answerer.settings.citation_markers if body.citation_markers is None else body.citation_markers
-    choices, written, marks = [], 0, answerer.settings.on_unsupported == "mark"
+    markers = answerer.settings.citation_markers if first.citation_markers is None else first.citation_markers
+    choices, read, written, marks = [], 0, 0, answerer.settings.on_unsupported == "mark"
 
     def send(choices: list[dict[str, Any]], **more: Any) -> None:
-        kind = "chat.completion.chunk" if body.stream else "chat.completion"
-        channel.send(about | {"object": kind, "choices": choices} | more)
+        kind = "chat.completion.chunk" if first.stream else "chat.completion"
+        channel.send(reshape(about | {"object": kind, "choices": choices} | more))
 
-    def add(index: int, said: list[Delta], delta: Delta, reason: str | None = None) -> None:
-        if body.stream:
-            opening = {} if said else {"role": "assistant", "content": ""}
-            send([{"index": index, "delta": opening | delta, "finish_reason": reason}])
+    def add(
+        index: int, said: list[Delta], logprobs: Logprobs, delta: Delta, reason: str | None = None
+    ) -> None:
+        if first.stream:
+            choice = {"index": index, "finish_reason": None}
+            if not said:  # apart, since OpenAI's helper would count a new choice's first logprobs twice
+                send([choice | {"delta": {"role": "assistant", "content": ""}}])
+            tokens = logprobs.up_to(deltas.sent)
+            send(
+                [
+                    choice
+                    | {"delta": delta, "finish_reason": reason}
+                    | ({"logprobs": {"content": tokens}} if tokens else {})
+                ]
+            )
         said.append(delta)
 
-    for index in range(body.n):
+    for index, (body, number) in enumerate(product(bodies, range(first.n))):
         said: list[Delta] = []
-        deltas = Deltas(partial(add, index, said), markers, body.conversation.numbered, marks)
-        response = answerer.answer(body, index, channel, deltas if body.stream else None)
-        deltas.finish(result := with_found_texts(response.result, body.conversation.found))
-        add(index, said, {}, reason := "length" if response.draft.is_cut_short else "stop")
-        count(response.result)
+        logprobs = Logprobs(answerer.tracer.pipeline.backend.prompt_format)
+        deltas = Deltas(partial(add, index, said, logprobs), markers, body.conversation.numbered, marks)
+        response = answerer.answer(body, number, channel, deltas if body.stream else None, logprobs.chosen)
+        result = with_found_texts(response.result, body.conversation.found)
+        if result.abstained:  # the tokens would give away what was withheld
+            logprobs.chosen.clear()
+        deltas.finish(result)
+        add(index, said, logprobs, {}, reason := "length" if response.draft.is_cut_short else "stop")
+        count(result)
+        read += 0 if number else len(response.draft.observation.prompt.ids)
         written += response.tokens
-        choices.append({"index": index, "message": _message(said, result), "finish_reason": reason})
-    read = len(response.draft.observation.prompt.ids)
+        tokens = {"content": logprobs.up_to(deltas.sent)} if body.logprobs or body.top_logprobs else None
+        choices.append(
+            {"index": index, "message": _message(said, result), "logprobs": tokens, "finish_reason": reason}
+        )
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-    if not body.stream or body.stream_options.include_usage:
-        send([] if body.stream else choices, usage=usage)
+    if not first.stream or first.stream_options.include_usage:
+        send([] if first.stream else choices, usage=usage)
 
 
 def _message(deltas: list[Delta], result: Result) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The bodies of requests. Unknown fields are ignored; known ones that cannot be honoured are refused."""
 
+import json
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -14,37 +15,48 @@ from pydantic import (
     model_validator,
 )
 
+from headtrace.errors import InputError
 from headtrace.request import Request
 from headtrace.text.conversation import Conversation, read_conversation, split_answer
 from headtrace.text.documents import Document, as_documents, check_text
+from headtrace.text.json_documents import ABOUT_KEYS, record_document
 
 _MOST_DOCUMENTS = 1000
 _PASSED_ON = {"trust", "strength", "focus", "require_context", "verify", "check", "temperature", "top_p"}
+_PASSED_ON |= {"frequency_penalty", "presence_penalty"}
 # Each with the values that ask for nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
-    "tools": ([],),
-    "functions": ([],),
-    "logprobs": (False,),
+    # The model answers from documents and calls no tool, so tools may be offered but not demanded.
+    "tool_choice": ("auto", "none"),
+    "function_call": ("auto", "none"),
     "logit_bias": ({},),
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
     "response_format": ({"type": "text"},),
 }
 
 
+def refuse_unsupported(fields: dict[str, Any], idle_values: dict[str, tuple[object, ...]]) -> None:
+    """Raise for a field that has none of its values that ask for nothing."""
+    for name, idle in idle_values.items():
+        if fields.get(name) not in (None, *idle):
+            raise InputError(f"{name} is not supported, unless it is {json.dumps(idle[0])}. Leave it out.")
+
+
 def _documents(value: Any) -> tuple[Document, ...]:
-    """Strings, `{title, text}` as for vLLM, or `{id, data}` as for Cohere."""
+    """Strings, `{title, text}` as for vLLM, `{id, data}` as for Cohere, or any other record."""
 
     def flat(item: Any) -> Any:
-        if not isinstance(item, dict) or "text" in item or "data" not in item:
+        # An object that only names a document, as by its path, is left to be refused.
+        if not isinstance(item, dict) or "text" in item or item.keys() <= ABOUT_KEYS:
             return item
+        if "data" not in item:
+            return record_document(item)
         data = item["data"] if isinstance(item["data"], dict) else {"text": item["data"]}
         rest = [f"{key}: {text}" for key, text in data.items() if key not in ("title", "url")]
         text = data.get("text", data.get("snippet", "\n".join(rest)))
         return {"id": item.get("id"), "text": text, "title": data.get("title"), "url": data.get("url")}
 
     if isinstance(value, list) and len(value) > _MOST_DOCUMENTS:
-        raise ValueError(f"there are {len(value)}, and the limit is {_MOST_DOCUMENTS}")
+        raise InputError(f"There are {len(value)} documents, and the limit is {_MOST_DOCUMENTS}. Send fewer.")
     return as_documents(list(map(flat, value)) if isinstance(value, list) else value)
 
 
@@ -86,6 +98,10 @@ class ChatRequest(_Body):
     max_completion_tokens: int | None = Field(None, ge=1)
     temperature: float = Field(0.0, ge=0)
     top_p: float = Field(1.0, gt=0, le=1)
+    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=20)
     seed: int | None = None
     n: int = Field(1, ge=1, le=8)
     stop: list[Annotated[str, Field(min_length=1, max_length=200)]] = Field([], max_length=16)
@@ -100,10 +116,11 @@ class ChatRequest(_Body):
     def request(self, choice: int = 0) -> Request:
         """What is asked for one of the `n` choices."""
         options = self.model_dump(include=_PASSED_ON) | self.conversation.fields
-        # Elsewhere top_k is a sampling setting, off at 0 or -1. Clients that mean that send no documents.
-        top_k = None if self.documents is None or self.top_k in (0, -1) else self.top_k
+        # Elsewhere top_k is a sampling setting, off at 0 or -1. Without documents it can only mean that.
+        top_k = None if not self.conversation.documents or self.top_k in (0, -1) else self.top_k
         seed = None if self.seed is None else self.seed + choice
-        return Request.checked(**options, stop=tuple(self.stop), top_k=top_k, seed=seed)
+        logprobs = self.top_logprobs if self.logprobs or self.top_logprobs else None
+        return Request.checked(**options, stop=tuple(self.stop), top_k=top_k, seed=seed, logprobs=logprobs)
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -113,9 +130,8 @@ class ChatRequest(_Body):
     @model_validator(mode="before")
     @classmethod
     def _is_supported(cls, fields: Any) -> Any:
-        for name, idle in _UNSUPPORTED.items() if isinstance(fields, dict) else ():
-            if fields.get(name) not in (None, *idle):
-                raise ValueError(f"{name} is not supported. Leave it out")
+        if isinstance(fields, dict):
+            refuse_unsupported(fields, _UNSUPPORTED)
         return fields
 
 
@@ -175,9 +191,21 @@ class RerankRequest(_Body):
     """The body of `/v1/rerank`, as Cohere's clients send it."""
 
     query: str
-    documents: Documents
+    documents: Any
     top_n: int | None = Field(None, ge=1)
+    rank_fields: list[str] = []
+    max_tokens_per_doc: int | None = Field(None, ge=1)
+    return_documents: bool = True
 
-    def request(self) -> Request:
-        """The query on all the documents."""
-        return Request.checked(self.query, self.documents)
+    @cached_property
+    def ranked(self) -> tuple[Document, ...]:
+        """What is ranked of each document: with `rank_fields`, those fields of an object, in that order."""
+        is_chosen = self.rank_fields and isinstance(self.documents, list)
+        return _documents(list(map(self._chosen_fields, self.documents)) if is_chosen else self.documents)
+
+    def _chosen_fields(self, item: Any) -> Any:
+        if not isinstance(item, dict):
+            return item
+        if not (names := [name for name in self.rank_fields if item.get(name) is not None]):
+            raise InputError(f"A document has none of the rank_fields, only {list(item)}. Name one of those.")
+        return "\n".join(str(item[name]) if names == ["text"] else f"{name}: {item[name]}" for name in names)

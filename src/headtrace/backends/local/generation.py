@@ -9,7 +9,7 @@ from headtrace.engine import Job, Prompt, Record
 from headtrace.engine.jobs import token_ids
 from headtrace.engine.open_run import OpenRun
 from headtrace.engine.planning import check_fit
-from headtrace.engine.sampling import token_chooser
+from headtrace.engine.sampling import noting, token_chooser
 from headtrace.judge.observation import Observation
 from headtrace.request import GENERATION_CONTROLS
 from headtrace.text.prompt import decode
@@ -85,7 +85,12 @@ class LocalGeneration:
             cut.extend(text.partition(ending)[0] for ending in request.stop if ending in text)
             return bool(cut)
 
-        choose = token_chooser(request.temperature, request.top_p, request.seed)
+        penalties = request.frequency_penalty, request.presence_penalty
+        choose = token_chooser(
+            request.temperature, request.top_p, request.seed, *penalties, self._tokens or ()
+        )
+        if request.logprobs is not None:
+            choose = noting(choose, request.logprobs, session.chosen)
         prompt = session.writing_prompt if self._may_reason else session.prompt
         is_observed = prompt is session.prompt and not session.edits
         record = backend.record(prompt) if is_observed else Record(backend.copying_heads)

@@ -1,13 +1,14 @@
 """One request's prompts on the local model. However many answers are tried, its documents are read once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from headtrace.backends.local.backend import LocalBackend
 from headtrace.engine import Edit, Prefix, Prompt
+from headtrace.engine.sampling import Chosen
 from headtrace.request import Request
 from headtrace.text.documents import Document
 from headtrace.text.prompt_format import idle_rows
@@ -22,6 +23,7 @@ class Session:
     request: Request
     edits: Sequence[Edit] = ()
     interrupt: Callable[[], None] = lambda: None  # called at each token; it may raise to end the work
+    chosen: list[Chosen] = field(default_factory=list)  # grows with the answer, if it asks for logprobs
 
     @cached_property
     def prompt(self) -> Prompt:
