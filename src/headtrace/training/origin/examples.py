@@ -25,6 +25,11 @@ class Example:
         phrase = self.features.sample.phrases[self.phrase]
         return self.row.answer[phrase.start : phrase.end]
 
+    @property
+    def shows_conflicts(self) -> bool:
+        """Whether it is unstated, and known what disagrees. In a user's row, an unmarked sentence may."""
+        return not self.stated and (self.sentence is not None or self.row.dataset != "own")
+
 
 def labelled_phrases(sample: Sample, label: Label) -> list[int]:
     """The phrases that a label covers, the longest first."""

@@ -14,6 +14,7 @@ from headtrace.training.origin.examples import Example
 from headtrace.training.origin.head_search import best_heads, pointing_scores, telling_scores
 
 _PENALTY = 10.0
+_PRIOR_PENALTY = 50.0  # firm, since few rows flatter the heads that were chosen on them
 
 
 def _signs(up: Sequence[str], down: Sequence[str] = (), either: Sequence[str] = ()) -> dict[str, int]:
@@ -47,13 +48,17 @@ _RELEVANCE = _signs([*ASKING_VIEWS, *(f"{view}_behind" for view in ASKING_VIEWS)
 
 
 def fit_origin_probes(
-    examples: Sequence[Example], recalled: Mapping[str, str], kept: Mixes | None = None
+    examples: Sequence[Example],
+    recalled: Mapping[str, str],
+    kept: Mixes | None = None,
+    priors: Mapping[str, Probe] | None = None,
 ) -> tuple[OriginProbes, dict[str, np.ndarray]]:
     """The probes, and every head's scores.
 
     `recalled` has the model's own answers to some questions. With `kept` mixes, no heads are chosen.
+    `priors` are another model's probes, from which these move only as far as the examples demand.
     """
-    scores = pointing_scores(examples)
+    scores, prior = pointing_scores(examples), (priors or {}).get
     mixes = kept or best_heads(scores)
     sentences = [example.features.sentences(example.phrase, mixes) for example in examples]
     sourced = [
@@ -61,7 +66,10 @@ def fit_origin_probes(
         for example, own in zip(examples, sentences, strict=True)
         if example.stated and example.sentence is not None
     ]
-    citation = fit_choice([own for own, _ in sourced], [source for _, source in sourced], _CITATION, _PENALTY)
+    options, right = zip(*sourced, strict=True)
+    citation = fit_choice(
+        options, right, _CITATION, _PRIOR_PENALTY if priors else _PENALTY, prior("citation")
+    )
 
     sources = [softmax(citation.logit(own)) for own in sentences]
     scores |= telling_scores(examples, sources)
@@ -71,15 +79,15 @@ def fit_origin_probes(
     at_source = [example.features.at_source(example.phrase, source, mixes) for example, source in pairs]
     probes = {
         "citation": citation,
-        "source": _fit_source(examples, at_source),
-        "known": _fit_known(examples, phrases, recalled),
-        "conflict": _fit_conflict(examples, sentences, phrases),
-        "relevance": _fit_relevance(examples, mixes),
+        "source": _fit_source(examples, at_source, prior("source")),
+        "known": _fit_known(examples, phrases, recalled, prior("known")),
+        "conflict": _fit_conflict(examples, sentences, phrases, prior("conflict")),
+        "relevance": _fit_relevance(examples, mixes, prior("relevance")),
     }
     return OriginProbes(mixes, probes), scores
 
 
-def _fit_source(examples: Sequence[Example], at_source: Sequence[Features]) -> Probe:
+def _fit_source(examples: Sequence[Example], at_source: Sequence[Features], prior: Probe | None) -> Probe:
     features, stated = stacked(at_source), np.array([example.stated for example in examples])
     weights = np.array([example.weight for example in examples])
     # A decoy that the model itself would copy, and not say without it, really is read. It teaches nothing.
@@ -88,6 +96,8 @@ def _fit_source(examples: Sequence[Example], at_source: Sequence[Features]) -> P
     half = weights.sum() / 2
     for side in (stated, ~stated):
         weights[side] *= half / max(weights[side].sum(), 1e-9)
+    if prior:
+        return fit_binary(features, stated, _SOURCE, _PRIOR_PENALTY, weights, prior)
     # Fitted together, attention crowds out the words, which then count for too little on other text.
     # The mean of a fit with it and a fit without it carries over better than either.
     without = {name: sign for name, sign in _SOURCE.items() if name not in _TELLING}
@@ -97,29 +107,37 @@ def _fit_source(examples: Sequence[Example], at_source: Sequence[Features]) -> P
 
 
 def _fit_known(
-    examples: Sequence[Example], phrases: Sequence[Features], recalled: Mapping[str, str]
+    examples: Sequence[Example], phrases: Sequence[Features], recalled: Mapping[str, str], prior: Probe | None
 ) -> Probe:
     main = [at for at, example in enumerate(examples) if example.is_main]
     asked = [at for at in main if examples[at].row.question in recalled]
+    if prior and not asked:
+        return prior
     known = np.array([contains_words(recalled[examples[at].row.question], examples[at].text) for at in asked])
-    return fit_binary(stacked([phrases[at] for at in asked]), known, _KNOWN, penalty=1.0)
+    return fit_binary(
+        stacked([phrases[at] for at in asked]), known, _KNOWN, _PENALTY if prior else 1.0, prior=prior
+    )
 
 
 def _fit_conflict(
-    examples: Sequence[Example], sentences: Sequence[Features], phrases: Sequence[Features]
+    examples: Sequence[Example],
+    sentences: Sequence[Features],
+    phrases: Sequence[Features],
+    prior: Probe | None,
 ) -> Probe:
-    cases, labels, weights = [], [], []
+    cases, labels, weights, penalty = [], [], [], _PRIOR_PENALTY if prior else 3.0
     for example, own, phrase in zip(examples, sentences, phrases, strict=True):
-        # In a user's row, an unmarked sentence may still disagree.
-        if not example.stated and (example.sentence is not None or example.row.dataset != "own"):
+        if example.shows_conflicts:
             count = len(own["exact"])
             cases.append(dict(own) | {name: np.full(count, value) for name, value in phrase.items()})
             labels.append(np.arange(count) == example.sentence)
             weights.append(example.weight * (1 - own["exact"]))
-    return fit_binary(stacked(cases), np.concatenate(labels), _CONFLICT, 3.0, np.concatenate(weights))
+    return fit_binary(
+        stacked(cases), np.concatenate(labels), _CONFLICT, penalty, np.concatenate(weights), prior
+    )
 
 
-def _fit_relevance(examples: Sequence[Example], mixes: Mixes) -> Probe:
+def _fit_relevance(examples: Sequence[Example], mixes: Mixes, prior: Probe | None) -> Probe:
     cases, labels = [], []
     for example in examples:
         place = example.row.labels[0].place
@@ -127,4 +145,4 @@ def _fit_relevance(examples: Sequence[Example], mixes: Mixes) -> Probe:
             for document, features in by_document(example.features, mixes).items():
                 cases.append(features)
                 labels.append(place is not None and place.document == document)
-    return fit_binary(stacked(cases), np.array(labels), _RELEVANCE, _PENALTY)
+    return fit_binary(stacked(cases), np.array(labels), _RELEVANCE, _PENALTY, prior=prior)
