@@ -88,6 +88,7 @@ def test_the_suggested_command_makes_the_missing_profile(headtrace, rows):
         "new model",
         "--template",
         "{documents}\\nQ: {question}",
+        "--no-calibrate",
     ]
     code, _, err = headtrace(*ask)
     assert code == 2
@@ -99,6 +100,21 @@ def test_the_suggested_command_makes_the_missing_profile(headtrace, rows):
     with open(out.partition("Profile: ")[2].strip() + "/profile.json") as file:  # noqa: PTH123
         assert json.load(file)["calibration"]["own_rows"] == 3
     assert headtrace(*ask, "--max-new-tokens", 3)[0] == 0
+
+
+def test_a_model_with_no_profile_is_calibrated_on_first_use(headtrace):
+    for part in (tiny_module(seed=12), tiny_tokenizer()):
+        part.save_pretrained("unknown")
+    code, out, err = headtrace(
+        "ask", QUESTION, "--doc", "bridge.txt", "--model", "unknown", "--answer", "1987", "--json"
+    )
+    assert code == 0
+    assert json.loads(out)["spans"][0]["text"] == "1987"
+    assert "Calibrating now" in err
+    assert headtrace("heads", "unknown", "--no-calibrate")[0] == 0
+    assert "--quick chooses" in headtrace("calibrate", "unknown", "--quick", "--scenes", 9)[2]
+    code, out, _ = headtrace("calibrate", "unknown", "--quick", "--out", "small")
+    assert (code, "Claim probe:" in out) == (0, True)
 
 
 def test_eval_puts_baselines_beside_each_figure(headtrace, tiny_folder, rows):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny import BRIDGE, CHAT, QUESTION, SOUP, tiny_module, tiny_tokenizer
+from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 
-from headtrace import ProfileError, Tracer, calibrate
+from headtrace import ProfileError, Tracer
 from headtrace.backends.local.backend import LocalBackend
 from headtrace.backends.local.identity import identify
 from headtrace.datasets.built_in.corpus import MARK, load_corpus
@@ -82,19 +82,6 @@ def test_weights_are_known_in_any_precision_and_not_after_a_change():
     assert not weights.matches(identify(scaled))
 
 
-def test_a_profile_for_something_else_is_refused_with_the_command(tiny_folder, tmp_path):
-    profile = calibrate(tiny_module(), tiny_tokenizer(), scenes=8, out=tmp_path)
-    with pytest.raises(ProfileError, match=r"other weights.*headtrace calibrate"):
-        Tracer(tiny_module(seed=1), tiny_tokenizer(), profile=profile)
-    with pytest.raises(ProfileError, match=r"another prompt format.*headtrace calibrate"):
-        Tracer(tiny_module(), tiny_tokenizer(CHAT + " "), profile=profile)
-    with pytest.raises(ProfileError) as refusal:
-        Tracer.from_pretrained(tiny_folder, template="{documents}\nQ: {question}")
-    assert f"headtrace calibrate {tiny_folder} --template '{{documents}}\\nQ: {{question}}'" in str(
-        refusal.value
-    )
-
-
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -127,6 +114,9 @@ def test_refitting_the_probes_keeps_the_rest_of_a_profile(tiny_tracer, tmp_path)
     after = Profile.load(write_probes(backend.model, backend.prompt_format, tmp_path, no_progress))
     assert after.summary.probes["source"].weights == pytest.approx(
         before.summary.probes["source"].weights, abs=0.01
+    )
+    assert after.summary.thresholds.context_from == pytest.approx(
+        before.summary.thresholds.context_from, abs=0.01
     )
     assert (after.summary.heads_sha256, after.summary.dial) == (
         before.summary.heads_sha256,

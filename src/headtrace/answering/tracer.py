@@ -10,7 +10,6 @@ import torch
 from headtrace.answering.pipeline import Pipeline, Response, Task, warn_of_limit
 from headtrace.backends.checkers import Checkers
 from headtrace.backends.local.backend import LocalBackend
-from headtrace.backends.profiles import find_profile
 from headtrace.backends.seams import Written
 from headtrace.defaults import CACHE_TOKENS, DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.engine import Model
@@ -22,6 +21,8 @@ from headtrace.results import Claim, RankedDocument, Result
 from headtrace.text.documents import Document, DocumentLike, as_documents
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.stress import Focus
+from headtrace.training.finding import find_profile
+from headtrace.training.quick import found_or_calibrated
 
 
 class Tracer:
@@ -33,12 +34,14 @@ class Tracer:
         model: A transformers causal language model.
         tokenizer: Its tokenizer.
         system: The system prompt. None gives the default, and "" leaves it to the chat template.
-        template: The user's turn, with `{documents}` and `{question}`. Each template needs its own profile.
-        profile: A profile's folder. By default it is found from the weights and the prompt format.
+        template: The user's turn, with `{documents}` and `{question}`.
+        profile: A profile's folder. By default it is found from the weights and the prompt format. One that
+            was made for related weights or another template is used if it passes a self-check.
         cache_tokens: How many tokens of recent documents stay read, for further questions. 0 keeps none.
         checker: The entailment model that checks claims, as a hub name or a folder. By default one is chosen
             by language. It is loaded on first use; if that fails, heads alone judge, after one warning.
         check: False never uses an entailment model, whatever a call asks for.
+        calibrate: Where no profile fits, make one now and keep it. False raises `ProfileError` instead.
     """
 
     def __init__(
@@ -52,14 +55,18 @@ class Tracer:
         cache_tokens: int = CACHE_TOKENS,
         checker: str | os.PathLike[str] | None = None,
         check: bool = True,
+        calibrate: bool = True,
     ) -> None:
         prompt_format = PromptFormat(tokenizer, system, template)
         self.model = Model(model, tokenizer)
         prefixes = PrefixStore(self.model, cache_tokens)
-        found = find_profile(self.model, prompt_format, None if profile is None else Path(profile))
         if not isinstance(checker, str | os.PathLike | None):
             raise InputError(f"checker is {checker!r}. Give a model's name or folder, or use check=False.")
         checkers = Checkers(os.fspath(checker or DEFAULT_CHECKER), model) if check else None
+        if calibrate and profile is None:
+            found = found_or_calibrated(self.model, prompt_format, checkers)
+        else:
+            found = find_profile(self.model, prompt_format, None if profile is None else Path(profile))
         backend = LocalBackend.for_profile(self.model, prompt_format, found, prefixes)
         # For headtrace's own server and audit. It is no part of the released interface.
         self.pipeline = Pipeline(backend, found, checkers)
@@ -77,16 +84,24 @@ class Tracer:
         cache_tokens: int = CACHE_TOKENS,
         checker: str | os.PathLike[str] | None = None,
         check: bool = True,
+        calibrate: bool = True,
+        device_map: str | dict[str, Any] | None = None,
+        quantize: Any = None,
     ) -> Self:
-        """Load a hub name or a folder: on the best device, in float32 on a CPU and bfloat16 elsewhere."""
+        """Load a hub name or a folder: on the best device, in float32 on a CPU and bfloat16 elsewhere.
+
+        `device_map` spreads the model over devices, as in transformers. `quantize` is "8bit", "4bit" or a
+        quantization config of transformers.
+        """
         return cls(
-            *load(model, device, dtype),
+            *load(model, device, dtype, device_map, quantize),
             system=system,
             template=template,
             profile=profile,
             cache_tokens=cache_tokens,
             checker=checker,
             check=check,
+            calibrate=calibrate,
         )
 
     def ask(

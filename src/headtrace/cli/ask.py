@@ -57,9 +57,12 @@ def ask(
     system: options.System = None,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
+    calibrate: options.Calibrate = True,
     model: options.ModelName = DEFAULT_MODEL,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
+    device_map: options.DeviceMap = None,
+    quantize: options.Quantize = None,
 ) -> None:
     """Answer from documents, check each claim against them, and show where its words came from."""
     paths = _paths(doc, more_documents)
@@ -73,7 +76,9 @@ def ask(
     if html:
         _check_page_path(html, paths)
 
-    tracer = options.TracerOptions(model, device, dtype, system, template, profile, checker, check).load()
+    tracer = options.TracerOptions(
+        model, device, dtype, system, template, profile, checker, check, calibrate, device_map, quantize
+    ).load()
     if answer is None:
         result = tracer.ask(
             question,
@@ -110,14 +115,19 @@ def rerank(
     as_json: options.AsJson = False,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
+    calibrate: options.Calibrate = True,
     model: options.ModelName = DEFAULT_MODEL,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
+    device_map: options.DeviceMap = None,
+    quantize: options.Quantize = None,
 ) -> None:
     """Order documents by how likely each is to answer the question."""
     if not (documents := read_documents(_paths(doc, more_documents))):
         raise InputError("There is nothing to rank. Name files or folders with --doc.")
-    tracer = options.TracerOptions(model, device, dtype, None, template, profile).load()
+    tracer = options.TracerOptions(
+        model, device, dtype, None, template, profile, DEFAULT_CHECKER, True, calibrate, device_map, quantize
+    ).load()
     ranked = tracer.rerank(question, documents)
     if as_json:
         options.print_json(RootModel(ranked))

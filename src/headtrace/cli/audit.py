@@ -17,7 +17,7 @@ from headtrace.defaults import DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.errors import InputError
 from headtrace.files.rows.columns import parse_columns
 from headtrace.results import Result, printable
-from headtrace.results.support import tone, wording
+from headtrace.results.support import judged_part, tone, wording
 
 if TYPE_CHECKING:
     from headtrace.audit.summary import Figure, Summary
@@ -61,9 +61,12 @@ def audit(
     system: options.System = None,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
+    calibrate: options.Calibrate = True,
     model: options.ModelName = DEFAULT_MODEL,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
+    device_map: options.DeviceMap = None,
+    quantize: options.Quantize = None,
 ) -> None:
     """Check logged answers, and report those that their documents do not back. An interrupted run resumes."""
     from headtrace.audit.job import Audit
@@ -82,7 +85,9 @@ def audit(
         raise InputError(
             f"Cannot write the report as {page}. Give a name that ends in .html, and is not the input."
         )
-    tracer = options.TracerOptions(model, device, dtype, system, template, profile, checker, check)
+    tracer = options.TracerOptions(
+        model, device, dtype, system, template, profile, checker, check, calibrate, device_map, quantize
+    )
     columns = parse_columns(column or ())
     job = Audit(
         rows, out, tracer.load, tracer.identity(), columns, max_new_tokens, top_k, verify, limit, batch_size
@@ -137,7 +142,7 @@ def _show(summary: "Summary") -> None:
         console.print(Text("\nOther answers from memory", "bold"))
     for record in summary.most_from_memory[:_LISTED]:
         if result := record.result:
-            sample = _quoted(f"{record.id}:", f"{result.question} -> {result.answer}")
+            sample = _quoted(f"{record.id}:", f"{result.question} -> {judged_part(result).answer}")
             console.print(Text("  ") + sample, no_wrap=True, overflow="ellipsis")
     if summary.errors:
         console.print(Text("\nBad rows", "bold"))

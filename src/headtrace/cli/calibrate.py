@@ -34,6 +34,9 @@ def calibrate(
         int | None, Option(min=1, help="Take at most this many rows of each kind from --data.")
     ] = None,
     scenes: Annotated[int, Option(help="How many built-in sets of documents to read.")] = DEFAULT_SCENES,
+    quick: Annotated[
+        bool, Option("--quick", help="Make the small profile that a first call makes, from 20,000 tokens.")
+    ] = False,
     out: Annotated[Path | None, Option(help="Write here instead of in the cache.", metavar="FOLDER")] = None,
     only: Annotated[
         Literal["probes", "dial", "claims"] | None,
@@ -48,11 +51,15 @@ def calibrate(
     model: options.SameModel = None,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
+    device_map: options.DeviceMap = None,
+    quantize: options.Quantize = None,
     ray: Ray = None,
     workers: Workers = None,
 ) -> None:
     """Find a model's heads, fit its probes and write its profile. An interrupted run resumes."""
     chosen = options.one_model(name, model)
+    if quick and (only or data or scenes != DEFAULT_SCENES or method == "lrp"):
+        raise InputError("--quick chooses its own rows. Leave out --only, --data, --scenes and --method.")
     if only in ("probes", "dial") and (data or scenes != DEFAULT_SCENES or method == "lrp"):
         raise InputError(
             f"--only {only} keeps the profile's heads, and reads built-in rows only. "
@@ -77,18 +84,24 @@ def calibrate(
     from headtrace.judge.profile import Profile
     from headtrace.text.prompt_format import PromptFormat
     from headtrace.training.origin.calibration import write_dial, write_probes, write_profile
+    from headtrace.training.quick import write_quick_profile
     from headtrace.training.stored_checker import stored_checkers
 
-    loaded = options.load_model(chosen, device, dtype)
+    loaded = options.load_model(chosen, device, dtype, device_map, quantize)
     prompt_format = PromptFormat(loaded.tokenizer, template=options.template_text(template))
-    with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
-        if only in ("probes", "dial"):
+    with (
+        working_on(cluster_of(ray, workers), loaded, device, device_map, quantize),
+        progress_display() as progress,
+    ):
+        checkers = stored_checkers(Checkers(checker, loaded.module))
+        if quick:
+            folder = write_quick_profile(loaded, prompt_format, checkers, out, progress)
+        elif only in ("probes", "dial"):
             folder = (write_dial if only == "dial" else write_probes)(loaded, prompt_format, out, progress)
         elif not only:
             among = partial(_relevant_heads, loaded, scenes, progress) if method == "lrp" else None
             folder = write_profile(loaded, prompt_format, scenes, rows, out, progress, among)
         if claims or only == "claims":
-            checkers = stored_checkers(Checkers(checker, loaded.module))
             # The built-in rows keep a probe sound where the user has few labels, or few of one kind.
             claims += written_rows(scenes)
             folder = write_claim_probe(loaded, prompt_format, claims, checkers, out, progress)

@@ -40,8 +40,15 @@ def cluster_of(ray: str | None, workers: int | None) -> Cluster | None:
     return Cluster(ray, workers) if ray else None
 
 
-def working_on(cluster: Cluster | None, model: "Model", device: str) -> AbstractContextManager[None]:
+def working_on(
+    cluster: Cluster | None,
+    model: "Model",
+    device: str,
+    device_map: str | None = None,
+    quantize: str | None = None,
+) -> AbstractContextManager[None]:
     """Within this, per-row work goes to the cluster, whose workers load the same model."""
     from headtrace.jobs.cluster import on_cluster
 
-    return on_cluster(cluster, model, partial(load_model, absolute_name(model.name), device, model.precision))
+    load = partial(load_model, absolute_name(model.name), device, model.precision, device_map, quantize)
+    return on_cluster(cluster, model, load)

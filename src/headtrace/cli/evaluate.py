@@ -48,9 +48,12 @@ def evaluate(
     system: options.System = None,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
+    calibrate: options.Calibrate = True,
     model: options.ModelName = DEFAULT_MODEL,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
+    device_map: options.DeviceMap = None,
+    quantize: options.Quantize = None,
 ) -> None:
     """Measure claims, verdicts, citations, steering, focus or reranking beside baselines. A run resumes."""
     from headtrace.evaluation.tasks import Selection, prepare_task
@@ -58,7 +61,9 @@ def evaluate(
 
     selection = Selection(rows, split, limit, parse_columns(column or ()), passages, compare)
     measure = prepare_task(task, selection)
-    tracer = options.TracerOptions(model, device, dtype, system, template, profile, checker, check).load(0)
+    tracer = options.TracerOptions(
+        model, device, dtype, system, template, profile, checker, check, calibrate, device_map, quantize
+    ).load(0)
     pipeline = tracer.pipeline
     pipeline.checkers = pipeline.checkers and stored_checkers(pipeline.checkers)
     if pipeline.profile.summary.calibration.get("own_rows"):

@@ -12,6 +12,7 @@ from typer import Option
 
 from headtrace.cli import options
 from headtrace.cli.console import complain
+from headtrace.defaults import DEFAULT_CHECKER
 from headtrace.errors import InputError
 from headtrace.results import printable
 
@@ -47,22 +48,24 @@ def heads(
     as_json: options.AsJson = False,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
+    calibrate: options.Calibrate = True,
     model: options.SameModel = None,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
+    device_map: options.DeviceMap = None,
+    quantize: options.Quantize = None,
 ) -> None:
     """Show which heads a model's profile reads, by layer."""
     chosen = options.one_model(name, model)
     if figure and figure.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"Cannot draw {figure}. Give a name that ends in .png, .pdf or .svg.")
 
-    from headtrace.backends.profiles import find_profile
     from headtrace.studies.scores import plain
-    from headtrace.text.prompt_format import PromptFormat
 
-    loaded = options.load_model(chosen, device, dtype)
-    prompt_format = PromptFormat(loaded.tokenizer, template=options.template_text(template))
-    found = find_profile(loaded, prompt_format, profile)
+    tracer = options.TracerOptions(
+        chosen, device, dtype, None, template, profile, DEFAULT_CHECKER, True, calibrate, device_map, quantize
+    ).load(0)
+    loaded, found = tracer.model, tracer.pipeline.profile
     head_map = HeadMap(
         model=loaded.name,
         method=str(found.summary.calibration.get("method", "attention")),

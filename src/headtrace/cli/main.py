@@ -1,6 +1,7 @@
 """The entry point: one message and exit code 2 for every expected failure."""
 
 import io
+import logging
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -50,6 +51,11 @@ def main() -> None:
     """Run the command line. An expected failure prints its message and exits with 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the documents' characters
+    for name in (
+        "torchao",
+        "torch.utils._pytree",
+    ):  # transformers imports torchao, which warns of GPU kernels
+        logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
     try:
         with show_warnings():
             app()

@@ -23,12 +23,18 @@ ModelArgument = Annotated[str | None, Argument(help="A Hugging Face name or a fo
 SameModel = Annotated[str | None, Option("--model", help="The same as MODEL.", metavar="MODEL")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str, Option(help="auto, float32, bfloat16 or float16. auto is float32 on a CPU.")]
+DeviceMap = Annotated[
+    str | None, Option(help="Spread the model over devices: auto, balanced or sequential.", metavar="MAP")
+]
+Quantize = Annotated[Literal["8bit", "4bit"] | None, Option(help="Quantise the weights as they load.")]
+Calibrate = Annotated[
+    bool, Option("--calibrate/--no-calibrate", help="Where no profile fits, make one, or stop with an error.")
+]
 System = Annotated[str | None, Option(help="The system prompt.", metavar="TEXT")]
 Template = Annotated[
     str | None,
     Option(
-        help="The user's turn, with {documents} and {question}: a file, or text in which \\n is a new line. "
-        "Each template needs its own profile.",
+        help="The user's turn, with {documents} and {question}: a file, or text in which \\n is a new line.",
         metavar="TEXT|FILE",
     ),
 ]
@@ -74,6 +80,9 @@ class TracerOptions:
     profile: Path | None
     checker: str = DEFAULT_CHECKER
     check: bool = True
+    calibrate: bool = True
+    device_map: str | None = None
+    quantize: str | None = None
 
     def identity(self) -> dict[str, object]:
         """All that can change a result, as far as it is known before the model loads."""
@@ -85,7 +94,7 @@ class TracerOptions:
             "prompt": [self.system, template_text(self.template)],
             "profile": profile,
             "checker": self.checker if self.check else None,
-        }
+        } | ({"quantize": self.quantize} if self.quantize else {})  # an earlier audit has no such entry
 
     def load(self, cache_tokens: int = CACHE_TOKENS) -> "Tracer":
         from headtrace.answering.tracer import Tracer
@@ -95,12 +104,14 @@ class TracerOptions:
         return Tracer.from_pretrained(**given, cache_tokens=cache_tokens)
 
 
-def load_model(name: str, device: str, dtype: str) -> "Model":
+def load_model(
+    name: str, device: str, dtype: str, device_map: str | None = None, quantize: str | None = None
+) -> "Model":
     """Load a model with no profile, and without transformers' progress bar."""
     from headtrace.engine import Model
 
     quiet_transformers()
-    return Model.from_pretrained(name, device=device, dtype=dtype)
+    return Model.from_pretrained(name, device=device, dtype=dtype, device_map=device_map, quantize=quantize)
 
 
 def absolute_name(model: str) -> str:

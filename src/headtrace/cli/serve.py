@@ -48,9 +48,12 @@ def serve(
     system: options.System = None,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
+    calibrate: options.Calibrate = True,
     model: options.ModelName = DEFAULT_MODEL,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
+    device_map: options.DeviceMap = None,
+    quantize: options.Quantize = None,
 ) -> None:
     """Start the OpenAI-compatible API and the web page."""
     with needs_extra("server", "headtrace serve"):
@@ -73,7 +76,9 @@ def serve(
         citation_markers=citation_markers,
     )
     with _bound(host, port) as listener:  # before the model loads, which is slow
-        chosen = options.TracerOptions(model, device, dtype, system, template, profile, checker, check)
+        chosen = options.TracerOptions(
+            model, device, dtype, system, template, profile, checker, check, calibrate, device_map, quantize
+        )
         tracer = chosen.load(cache_tokens)
         tracer.trace("Ready?", [], "")  # so that no client waits for the entailment model to download
         app = create_app(tracer, settings)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,12 @@ def written_rows(limit: int | None = None) -> list[LabelledRow]:
     rows = load_claim_rows(sorted((Path(__file__).parent / "written").glob("*.jsonl")), limit=limit)
     # They have few claims each, and would otherwise be drowned by a set of long answers.
     return [replace(row, weight=2.0) for row in rows]
+
+
+@cache
+def self_check_rows() -> list[LabelledRow]:
+    """A few model-written rows on one set of documents, on which nothing is fitted."""
+    return load_claim_rows([Path(__file__).parent / "built_in" / "self_check.jsonl"])
 
 
 def _lot(group: str) -> bytes:

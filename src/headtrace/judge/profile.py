@@ -71,6 +71,11 @@ class Summary(BaseModel):
     claims: ClaimSettings | None = None
     heads_sha256: str = ""
 
+    @property
+    def is_quick(self) -> bool:
+        """Whether it was fitted on few rows, leaning on another model's probes."""
+        return self.calibration.get("size") == "quick"
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -78,6 +83,7 @@ class Profile:
 
     summary: Summary
     # "mix.VIEW": a weight per observed head. "score.VIEW": a score for every head, in the model's order.
+    # "signature", if there is one: what tells related weights from unrelated ones.
     arrays: dict[str, np.ndarray]
 
     @property
@@ -95,6 +101,11 @@ class Profile:
         if self.summary.claims is None:
             return ClaimJudge(general_weights().combiners)
         return ClaimJudge(self.summary.claims.combiners, ClaimProbe(self.arrays["claims"]))
+
+    def with_claims(self, probe: ClaimProbe, settings: ClaimSettings) -> "Profile":
+        return Profile(
+            self.summary.model_copy(update={"claims": settings}), self.arrays | {"claims": probe.weights}
+        )
 
     def save(self, folder: Path) -> None:
         arrays = save(self.arrays)

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from headtrace.backends.profiles import find_profile
 from headtrace.errors import InputError, ProfileError
 from headtrace.judge.profile import Directions
 from headtrace.studies.focus.bench import Bench
@@ -18,6 +17,7 @@ from headtrace.studies.focus.sections import report_of
 from headtrace.studies.focus.training import directions, train_directions
 from headtrace.studies.report import Report, earlier_results, setting_of, write_report, write_results
 from headtrace.text.prompt_format import PromptFormat
+from headtrace.training.finding import find_profile
 
 PARTS = ("heads", "reweight", "directions", "helmet")
 _log = logging.getLogger("headtrace")

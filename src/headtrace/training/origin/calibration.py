@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +12,8 @@ import numpy as np
 
 from headtrace.backends.local.backend import LocalBackend
 from headtrace.backends.local.identity import identify
-from headtrace.backends.profiles import profile_to_update, user_folder
+from headtrace.backends.local.signature import signature_of
+from headtrace.backends.profiles import user_folder
 from headtrace.datasets.built_in.rows import PARTS, built_in_rows
 from headtrace.datasets.rows import LabelledRow
 from headtrace.defaults import DEFAULT_SCENES
@@ -21,15 +22,17 @@ from headtrace.engine.heads import as_heads
 from headtrace.errors import InputError
 from headtrace.files.writing import check_writable
 from headtrace.jobs.runner import Progress, no_progress
-from headtrace.judge.origin.probes import Thresholds
+from headtrace.judge.probe import Probe
 from headtrace.judge.profile import Profile, Summary
 from headtrace.text.prompt_format import PromptFormat
+from headtrace.training.finding import profile_to_update
 from headtrace.training.origin.closed_book import closed_book_answers
 from headtrace.training.origin.dial import fit_dial
 from headtrace.training.origin.examples import Example, examples_of
 from headtrace.training.origin.head_search import HEADS_PER_VIEW
-from headtrace.training.origin.held_out import held_out_scores
+from headtrace.training.origin.held_out import held_out_scores, held_out_verdicts
 from headtrace.training.origin.probes import fit_origin_probes
+from headtrace.training.origin.thresholds import fit_thresholds
 from headtrace.training.recording import record_origins
 
 MIN_SCENES = 2 * PARTS
@@ -59,15 +62,30 @@ def write_profile(
     relevant_heads: Callable[[], Collection[Head]] | None = None,
 ) -> Path:
     """`relevant_heads` gives the only heads that the profile may read. By default it chooses among all."""
-    weights = identify(model.module)
-    folder = out or user_folder(weights, prompt_format.digest())
+    folder = out or user_folder(identify(model.module), prompt_format.digest())
     check_writable(folder)
     among = sorted(relevant_heads()) if relevant_heads else model.heads
     backend = LocalBackend(model, prompt_format, tuple(among))
     examples, recalled, counts = _recorded(backend, scenes, own_rows, progress)
-    allowed, thresholds = np.array([model.heads.index(head) for head in among]), Thresholds()
-    held_out = held_out_scores(examples, recalled, thresholds, progress)
-    probes, head_scores = fit_origin_probes(examples, recalled)
+    made = {"method": "lrp" if relevant_heads else "attention", **counts}
+    profile = fit_profile(backend, examples, recalled, made, progress)
+    with_dial(model, prompt_format, profile, scenes, progress).save(folder)
+    return folder
+
+
+def fit_profile(
+    backend: LocalBackend,
+    examples: Sequence[Example],
+    recalled: Mapping[str, str],
+    made: Mapping[str, Any],
+    progress: Progress = no_progress,
+    priors: Mapping[str, Probe] | None = None,
+) -> Profile:
+    """From examples of the backend's heads: a profile that has no dial or claim probe yet."""
+    model, prompt_format = backend.model, backend.prompt_format
+    allowed = np.array([model.heads.index(head) for head in backend.heads])
+    judged = held_out_verdicts(examples, recalled, progress, priors)
+    probes, head_scores = fit_origin_probes(examples, recalled, priors=priors)
     observed = np.flatnonzero(sum(mix != 0 for mix in probes.mixes.values()))
 
     def names(indices: np.ndarray) -> list[str]:
@@ -75,20 +93,19 @@ def write_profile(
 
     summary = Summary(
         model=model.name,
-        weights=weights,
+        weights=identify(model.module),
         prompt_format=prompt_format.digest(),
         calibration={
             "headtrace": version("headtrace"),
             "template": prompt_format.turn_template,
             "dtype": model.precision,
-            "method": "lrp" if relevant_heads else "attention",
-            **counts,
+            **made,
         },
-        held_out=held_out,
+        held_out=held_out_scores(judged, recalled),
         retrieval_heads=names(np.argsort(-head_scores["copy"], kind="stable")[:_RANKED]),
         contextual_heads=names(np.argsort(-head_scores["claim"], kind="stable")[:_RANKED]),
         observed_heads=names(observed),
-        thresholds=thresholds,
+        thresholds=fit_thresholds(judged, recalled),
         probes=dict(probes.probes),
     )
     arrays = {f"mix.{view}": mix[observed] for view, mix in probes.mixes.items()}
@@ -96,38 +113,52 @@ def write_profile(
         arrays[f"score.{view}"] = np.full(len(model.heads), np.nan)
         arrays[f"score.{view}"][allowed] = scores
     profile = Profile(summary, {name: array.astype(np.float32) for name, array in arrays.items()})
-    _with_dial(model, prompt_format, profile, progress).save(folder)
-    return folder
+    return _signed(profile, model)
 
 
 def write_dial(model: Model, prompt_format: PromptFormat, out: Path | None, progress: Progress) -> Path:
     """Fit the dial alone, for the profile in `out` or, by default, the one that the model would use."""
     profile, folder = profile_to_update(model, prompt_format, out)
-    _with_dial(model, prompt_format, profile, progress).save(folder)
+    with_dial(model, prompt_format, profile, _scenes_of(profile), progress).save(folder)
     return folder
 
 
 def write_probes(model: Model, prompt_format: PromptFormat, out: Path | None, progress: Progress) -> Path:
-    """Fit a profile's origin probes again on the built-in rows. Its heads, dial and claim probe stay."""
+    """Fit a profile's origin probes and thresholds again. Its heads, dial and claim probe stay."""
     profile, folder = profile_to_update(model, prompt_format, out)
     summary, backend = profile.summary, LocalBackend(model, prompt_format, model.heads)
-    examples, recalled, counts = _recorded(backend, int(summary.calibration["scenes"]), (), progress)
+    examples, recalled, counts = _recorded(backend, _scenes_of(profile), (), progress)
     probes, _ = fit_origin_probes(examples, recalled, profile.mixes_over(list(map(str, model.heads))))
+    judged = held_out_verdicts(examples, recalled, progress)
     refitted = {
-        "calibration": summary.calibration | counts,
-        "held_out": held_out_scores(examples, recalled, summary.thresholds, progress),
+        "calibration": {name: value for name, value in summary.calibration.items() if name != "size"}
+        | counts,
+        "held_out": held_out_scores(judged, recalled),
+        "thresholds": fit_thresholds(judged, recalled),
         "probes": dict(probes.probes),
     }
-    replace(profile, summary=summary.model_copy(update=refitted)).save(folder)
+    _signed(replace(profile, summary=summary.model_copy(update=refitted)), model).save(folder)
     return folder
 
 
-def _with_dial(model: Model, prompt_format: PromptFormat, profile: Profile, progress: Progress) -> Profile:
+def with_dial(
+    model: Model, prompt_format: PromptFormat, profile: Profile, scenes: int, progress: Progress
+) -> Profile:
+    """The profile with settings for `trust`, fitted on about as many facts as `scenes`."""
     summary = profile.summary
     # The best retrieval heads are observed in any case, so steering records nothing more.
     heads = as_heads(summary.retrieval_heads[:HEADS_PER_VIEW])
-    dial = fit_dial(model, prompt_format, heads, int(summary.calibration["scenes"]), progress)
+    dial = fit_dial(model, prompt_format, heads, scenes, progress)
     return replace(profile, summary=summary.model_copy(update={"dial": dial}))
+
+
+def _signed(profile: Profile, model: Model) -> Profile:
+    signature = signature_of(model, as_heads(profile.summary.observed_heads))
+    return replace(profile, arrays=profile.arrays | {"signature": signature.astype(np.float16)})
+
+
+def _scenes_of(profile: Profile) -> int:
+    return DEFAULT_SCENES if profile.summary.is_quick else int(profile.summary.calibration["scenes"])
 
 
 def _recorded(

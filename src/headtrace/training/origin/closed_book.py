@@ -8,9 +8,10 @@ from headtrace.backends.local.identity import runner_for
 from headtrace.engine import Job, Model
 from headtrace.jobs.batching import in_chunks
 from headtrace.jobs.runner import Progress
-from headtrace.text.prompt import decode
+from headtrace.text.prompt import decode_keeping
+from headtrace.text.reasoning import MARKERS, split_reasoning
 
-_NEW_TOKENS = 28
+NEW_TOKENS = 28
 _BATCH = 16
 
 
@@ -27,6 +28,7 @@ def closed_book_answers(
 
 def _generate(model: Model, prompts: Sequence[tuple[int, ...]]) -> list[str]:
     width = max(map(len, prompts))
-    budget = min(_NEW_TOKENS, (model.window or width + _NEW_TOKENS) - width)
+    budget = min(NEW_TOKENS, (model.window or width + NEW_TOKENS) - width)
     runs = model.generate_batch([Job(prompt) for prompt in prompts], budget)
-    return [decode(model.tokenizer, run.answer) for run in runs]
+    texts = [decode_keeping(model.tokenizer, run.answer, MARKERS) for run in runs]
+    return [split_reasoning(text, is_open=False).answer for text in texts]

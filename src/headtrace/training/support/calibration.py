@@ -7,7 +7,6 @@ from pathlib import Path
 
 from headtrace.backends.local.backend import LocalBackend
 from headtrace.backends.local.observing import state_layers
-from headtrace.backends.profiles import profile_to_update
 from headtrace.datasets.rows import LabelledRow
 from headtrace.engine import Model
 from headtrace.errors import InputError
@@ -17,6 +16,7 @@ from headtrace.judge.profile import Profile
 from headtrace.judge.support.inputs import ClaimInputs
 from headtrace.judge.support.weights import ClaimSettings, general_weights
 from headtrace.text.prompt_format import PromptFormat
+from headtrace.training.finding import profile_to_update
 from headtrace.training.recording import record_claims, rows_that_fit
 from headtrace.training.support.claim_probe import fit_claim_probe
 from headtrace.training.support.combiners import fit_combiners
@@ -63,6 +63,5 @@ def write_claim_probe(
         combiners=fit_combiners(examples, signs),
         rows=Counter(row.dataset for row in dict.fromkeys(example.row for example in examples)),
     )
-    summary = profile.summary.model_copy(update={"claims": settings})
-    Profile(summary, profile.arrays | {"claims": probe.weights}).save(folder)
+    profile.with_claims(probe, settings).save(folder)
     return folder

@@ -12,7 +12,7 @@ from headtrace.training.support.examples import Example
 
 FOLDS = 5
 _CLAIM_PENALTY, _WORD_PENALTY = 5_000.0, 15_000.0  # on features of unit variance
-_STATE_PENALTY = 10  # times more, since states say much about a topic and heads do not
+STATE_PENALTY = 10  # times more, since states say much about a topic and heads do not
 _COARSE_WEIGHT = 0.33  # RAGTruth marks whole clauses, so many of its marked words are sound
 _BLOCK = 256  # examples whose words are multiplied at once
 
@@ -65,7 +65,7 @@ def fit_claim_probe(examples: Sequence[Example], head_features: int) -> tuple[Cl
     """
     centre = np.mean([example.features.mean(0, dtype=np.float32) for example in examples], 0)
     folds = [[example for example in examples if fold_of(example) == fold] for fold in range(FOLDS)]
-    readings, factors = [], np.where(np.arange(len(centre)) < head_features, 1, _STATE_PENALTY)
+    readings, factors = [], np.where(np.arange(len(centre)) < head_features, 1, STATE_PENALTY)
     for by_word, penalty in ((False, _CLAIM_PENALTY), (True, _WORD_PENALTY)):
         parts = [_Moments.of(fold, by_word, centre) for fold in folds]
         whole = _Moments(np.sum([part.gram for part in parts], 0), np.sum([part.target for part in parts], 0))

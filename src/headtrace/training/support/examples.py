@@ -30,15 +30,15 @@ class Example:
 
 
 def examples_of(
-    observed: Iterable[tuple[LabelledRow, ClaimInputs]], locator: Probe, checkers: CheckerSource
+    observed: Iterable[tuple[LabelledRow, ClaimInputs]], locator: Probe, checkers: CheckerSource | None
 ) -> Iterator[Example]:
     """The labelled claims of each row, in order."""
     for row, inputs in observed:
         sample = row.sample()
         cases, checker = cases_of(sample, inputs, locator), checker_for(sample, checkers)
-        assert checker is not None
+        entailments = list(checker([case.pair for case in cases])) if checker else [None] * len(cases)
         faults = [label for label in row.labels if label.is_fault]
-        for case, entailment in zip(cases, checker([case.pair for case in cases]), strict=True):
+        for case, entailment in zip(cases, entailments, strict=True):
             view = case.view
             support = row.support_of(view.statement.start, view.statement.end)
             if support is None or support == "no_claim":

@@ -1,0 +1,114 @@
+"""The small calibration that runs by itself where a model has no profile."""
+
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from headtrace.backends.local.backend import LocalBackend
+from headtrace.backends.local.identity import identify
+from headtrace.backends.local.observing import state_layers
+from headtrace.backends.profiles import user_folder
+from headtrace.engine import Model
+from headtrace.files.writing import check_writable
+from headtrace.jobs.runner import Progress
+from headtrace.judge.checker import CheckerSource
+from headtrace.judge.profile import SHIPPED, SUMMARY_FILE, Profile
+from headtrace.judge.support.weights import general_weights
+from headtrace.text.prompt_format import PromptFormat
+from headtrace.training import budget
+from headtrace.training.finding import NoProfileError, find_profile
+from headtrace.training.origin import examples as origin
+from headtrace.training.origin.calibration import fit_profile, with_dial
+from headtrace.training.origin.closed_book import closed_book_answers
+from headtrace.training.recording import record_origins
+from headtrace.training.support.calibration import observed_rows
+from headtrace.training.support.examples import examples_of
+from headtrace.training.support.small_probe import fit_small_probe
+
+_PRIORS = SHIPPED / "SmolLM2-360M-Instruct"  # the probes' weights differ little from model to model
+_STEPS = (budget.ORIGINS, budget.RECALL, budget.DIAL, budget.CLAIMS)
+_REPORT_SECONDS = 20
+_log = logging.getLogger("headtrace")
+
+
+def found_or_calibrated(model: Model, prompt_format: PromptFormat, checkers: CheckerSource | None) -> Profile:
+    """The model's profile. If it has none, say why and make one, which is kept."""
+    try:
+        return find_profile(model, prompt_format)
+    except NoProfileError as missing:
+        cause = missing.cause
+    weights = identify(model.module)
+    # Beside the model's own folder, so that a full profile takes precedence and is never overwritten.
+    folder = Path(f"{user_folder(weights, prompt_format.digest())}-quick-{sum(weights.sizes):.4g}")
+    check_writable(folder)
+    _log.warning(
+        "%s Calibrating now, on at most 20,000 tokens. This happens once, and resumes if it is stopped. "
+        "calibrate=False or --no-calibrate turns it off.", cause,
+    )  # fmt: skip
+    stale = _stamp(folder)
+    with FileLock(f"{folder}.lock"):
+        if _stamp(folder) == stale:  # or else another process has just made it
+            write_quick_profile(model, prompt_format, checkers, folder, _Estimate())
+    _log.warning("The profile is kept in %s.", folder)
+    return find_profile(model, prompt_format, folder)
+
+
+def write_quick_profile(
+    model: Model,
+    prompt_format: PromptFormat,
+    checkers: CheckerSource | None,
+    out: Path | None,
+    progress: Progress,
+) -> Path:
+    """Heads, probes, thresholds, the dial and a claim probe, from few rows. Progress counts tokens."""
+    prompt_format = replace(prompt_format, system=None)  # a profile serves every system prompt
+    check_writable(folder := out or user_folder(identify(model.module), prompt_format.digest()))
+    backend = LocalBackend(model, prompt_format, model.heads)
+    plan, steps = budget.plan_for(backend), [_step(progress, at) for at in range(len(_STEPS))]
+    rows = [row for scene in plan.scenes for row in scene]
+    examples = origin.examples_of(rows, [found for found, _ in record_origins(backend, rows, steps[0])])
+    recalled = closed_book_answers(backend, plan.questions, steps[1])
+    made = {"method": "attention", "size": "quick", "scenes": len(plan.scenes), "built_in_rows": len(rows)}
+    profile = fit_profile(backend, examples, recalled, made, priors=Profile.load(_PRIORS).summary.probes)
+    profile = with_dial(model, prompt_format, profile, plan.dial_cases, steps[2])
+    if plan.claims:
+        observed = observed_rows(model, prompt_format, profile, plan.claims, steps[3])
+        claims = list(examples_of(observed, general_weights().locator, checkers))
+        profile = profile.with_claims(*fit_small_probe(claims, state_layers(model), 3 * len(model.heads)))
+    profile.save(folder)
+    return folder
+
+
+def _stamp(folder: Path) -> int | None:
+    return (folder / SUMMARY_FILE).stat().st_mtime_ns if (folder / SUMMARY_FILE).exists() else None
+
+
+def _step(progress: Progress, number: int) -> Progress:
+    """Reports one step's rows as their share of all the tokens."""
+    furthest = 0.0
+
+    def report(_: str, done: int, total: int) -> None:
+        nonlocal furthest
+        furthest = max(furthest, done / total)  # the dial counts its rows twice
+        progress("Calibrating", sum(_STEPS[:number]) + int(furthest * _STEPS[number]), sum(_STEPS))
+
+    return report
+
+
+class _Estimate:
+    """A `Progress` for the log: the share that is done and the time left, at once and then now and again."""
+
+    def __init__(self) -> None:
+        self._started, self._reported = time.monotonic(), float("-inf")
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if not done:
+            self._started = now
+        elif done < total and now > self._reported + _REPORT_SECONDS:
+            self._reported, left = now, (now - self._started) * (total - done) / done
+            shown = f"{left / 60:.0f} minutes" if left > 100 else f"{left:.0f} seconds"
+            _log.warning("%s: %d%% done, about %s left.", stage, 100 * done / total, shown)
