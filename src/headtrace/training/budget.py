@@ -27,12 +27,11 @@ _Item = TypeVar("_Item")
 
 
 class Plan(NamedTuple):
-    """What each step of a quick calibration reads."""
+    """What the origin probes and the dial are fitted on."""
 
     scenes: list[list[LabelledRow]]
     questions: list[str]  # to ask without documents
     dial_cases: int
-    claims: list[LabelledRow]
 
 
 def plan_for(backend: LocalBackend) -> Plan:
@@ -48,14 +47,18 @@ def plan_for(backend: LocalBackend) -> Plan:
     asked = Counter(row.question for scene in scenes for row in scene if row.dataset != "small talk")
     lengths = {text: len(backend.prompt_format.prompt(text, ()).ids) for text, _ in asked.most_common()}
     longest = max(lengths.values())
-    manuals = _by_documents(row for row in written_rows() if row.dataset == "manuals")
-    claims = _within(CLAIMS, _fitting(backend, manuals), lambda rows: _cost(backend, rows, False), 2)
     return Plan(
         scenes,
         list(lengths)[: max(RECALL // (longest + NEW_TOKENS), 2)],
         max(DIAL // (2 * longest + _DIAL_TOKENS), 2),
-        [row for rows in claims for row in rows] if len(claims) > 1 else [],
     )
+
+
+def claim_rows(backend: LocalBackend) -> list[LabelledRow]:
+    """Those for a small claim probe, or none if the window holds too few."""
+    manuals = _by_documents(row for row in written_rows() if row.dataset == "manuals")
+    chosen = _within(CLAIMS, _fitting(backend, manuals), lambda rows: _cost(backend, rows, False), 2)
+    return [row for rows in chosen for row in rows] if len(chosen) > 1 else []
 
 
 def _by_documents(rows: Iterable[LabelledRow]) -> list[list[LabelledRow]]:

@@ -9,24 +9,20 @@ from filelock import FileLock
 
 from headtrace.backends.local.backend import LocalBackend
 from headtrace.backends.local.identity import identify
-from headtrace.backends.local.observing import state_layers
 from headtrace.backends.profiles import user_folder
 from headtrace.engine import Model
 from headtrace.files.writing import check_writable
 from headtrace.jobs.runner import Progress
 from headtrace.judge.checker import CheckerSource
 from headtrace.judge.profile import SHIPPED, SUMMARY_FILE, Profile
-from headtrace.judge.support.weights import general_weights
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.training import budget
 from headtrace.training.finding import NoProfileError, find_profile
-from headtrace.training.origin import examples as origin
 from headtrace.training.origin.calibration import fit_profile, with_dial
 from headtrace.training.origin.closed_book import closed_book_answers
+from headtrace.training.origin.examples import examples_of
 from headtrace.training.recording import record_origins
-from headtrace.training.support.calibration import observed_rows
-from headtrace.training.support.examples import examples_of
-from headtrace.training.support.small_probe import fit_small_probe
+from headtrace.training.support.calibration import with_small_probe
 
 _PRIORS = SHIPPED / "SmolLM2-360M-Instruct"  # the probes' weights differ little from model to model
 _STEPS = (budget.ORIGINS, budget.RECALL, budget.DIAL, budget.CLAIMS)
@@ -69,16 +65,12 @@ def write_quick_profile(
     backend = LocalBackend(model, prompt_format, model.heads)
     plan, steps = budget.plan_for(backend), [_step(progress, at) for at in range(len(_STEPS))]
     rows = [row for scene in plan.scenes for row in scene]
-    examples = origin.examples_of(rows, [found for found, _ in record_origins(backend, rows, steps[0])])
+    examples = examples_of(rows, [found for found, _ in record_origins(backend, rows, steps[0])])
     recalled = closed_book_answers(backend, plan.questions, steps[1])
     made = {"method": "attention", "size": "quick", "scenes": len(plan.scenes), "built_in_rows": len(rows)}
     profile = fit_profile(backend, examples, recalled, made, priors=Profile.load(_PRIORS).summary.probes)
     profile = with_dial(model, prompt_format, profile, plan.dial_cases, steps[2])
-    if plan.claims:
-        observed = observed_rows(model, prompt_format, profile, plan.claims, steps[3])
-        claims = list(examples_of(observed, general_weights().locator, checkers))
-        profile = profile.with_claims(*fit_small_probe(claims, state_layers(model), 3 * len(model.heads)))
-    profile.save(folder)
+    with_small_probe(model, prompt_format, profile, checkers, steps[3]).save(folder)
     return folder
 
 
