@@ -49,11 +49,16 @@ PROMPTS = [
     "Be concise.\n<context>\n@A\n\n@B\n</context>\n<question>@Q</question>",
     "Question: @Q\nContext: [Document(metadata={'page': 1}, page_content='@A'), Document(page_content='@B')]",
     '```json\n[{"text": "@A"}, {"text": "@B"}]\n```\n@Q',
+    '{"question": "@Q", "context": ["@A", "@B"]}',
+    "Be concise. Question: @Q Context: @A\n\n@B Answer:",
+    "Answer from the context, and be concise.\n\n@A\n\n@B\n\nQuestion: @Q",
+    "Context:\n    @A\n    @B\nQuestion: @Q",
 ]
 SYSTEM_PROMPTS = [
     f"{TELL}\n\n@A\n\n@B",
     f"{TELL}\nIf you don't know, say so.\n{'-' * 16}\n@A\n\n@B",
     f"{TELL}\nContext: @A\n\n@B",
+    f"{TELL}\n\nKeep the answer short.\n\n@A\n\n@B\n\nIf the context lacks it, say so.",
     "Be concise, and use the context below:\n\n<context>\n@A\n\n@B\n</context>",
     '<source id="1">@A</source><source id="2">@B</source>',
     f"Refine it.\n{RULE}\n@A\n\n@B\n{RULE}\nExisting Answer:\n{INVENTED}\n{RULE}\nBe concise.",
@@ -103,6 +108,7 @@ def test_any_texts_come_back_as_they_were_put_in(template):
     ("template", "document"),
     [
         (PROMPTS[0], "FAQ\nQuestion: Is it free?\nAnswer: Yes."),
+        (PROMPTS[0], "In XML, write <source>x</source>."),
         (PROMPTS[1], "FAQ\nQuestion: Is it free?\nAnswer: Yes."),
         (PROMPTS[1], f"History\n{RULE}\nOld.\nFuture\n{RULE}\nNew."),
         (PROMPTS[12], "It is old.\nSources:\nA book."),

@@ -20,7 +20,8 @@ _NUMBERED = re.compile(
     r"^[ \t]*+(?:(?:document|source|passage) ?\[?(\d{1,4})(?:\]:?|:|(?=\r?$))|\[(\d{1,4})\]:?)",
     re.MULTILINE | re.IGNORECASE,
 )
-_KEY = re.compile(r"[ \t]*+([A-Za-z_][\w.-]*+): ")
+_INDENTS = ("    ", "\t")
+_KEY = re.compile(r"[ \t]*+([A-Za-z_][\w.-]*+(?: [a-z]++){0,2}): ")
 
 
 class Element(NamedTuple):
@@ -93,8 +94,10 @@ def split_documents(text: str) -> list[Document]:
     if (marked := marked_documents(text)) is not None:
         return marked
     parts = paragraphs(text)
+    if len(parts) == 1 and all(line.startswith(_INDENTS) for line in parts[0][0].splitlines()):
+        return [Document(line.strip()) for line in parts[0][0].splitlines()]
     # A loop in a Jinja template indents the first line of each document, and not its later paragraphs.
-    indented = [part for part in parts if part[0].startswith(("    ", "\t"))]
+    indented = [part for part in parts if part[0].startswith(_INDENTS)]
     starts = indented if indented and indented[0] is parts[0] else parts
     pieces = _pieces(text, [part.start() for part in starts])
     return [Document(piece) for piece in pieces if piece.strip("-=*_")]
@@ -124,7 +127,8 @@ def _headed(text: str) -> list[Document] | None:
     parts = paragraphs(text)
     keys = [match[1] if (match := _KEY.match(part[0])) else "" for part in parts]
     # A capitalised key, such as "Note", is prose unless it leads the text and comes again.
-    first = keys[0] if keys and (keys[0].islower() or keys.count(keys[0]) > 1) else ""
+    first = keys[0] if keys else ""
+    first = first if first.islower() or first.lower() in ABOUT_KEYS or keys.count(first) > 1 else ""
     heads = [at for at, key in enumerate(keys) if key and (key == first or key in ABOUT_KEYS)]
     if not heads:
         return None

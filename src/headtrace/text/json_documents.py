@@ -67,10 +67,10 @@ def _hits(value: Any, depth: int) -> list[Document] | None:
         for key, inner in value.items():
             # Under any other key, a list of strings is a field of a record, such as its tags.
             is_field = isinstance(inner, list) and inner and isinstance(inner[0], str)
-            if is_field and key not in ("results", "documents", "passages", "chunks", "contexts"):
+            if is_field and key not in ("results", "documents", "passages", "chunks", "context", "contexts"):
                 continue
             if hits := _hits(inner, depth - 1):
-                rest = {name: value[name] for name in value if name != key and name not in ABOUT_KEYS}
+                rest = {name: value[name] for name in value if name not in {key, "question", *ABOUT_KEYS}}
                 says_more = any(fact not in (None, "", [], {}) for fact in rest.values())
                 return [*hits, Document(_written(rest))] if says_more else hits
     return None

@@ -38,8 +38,10 @@ _POINTS = re.compile(_POINTER, re.IGNORECASE)
 _ADDRESSES = re.compile(
     r"\b(?:answer|question|query|respond|reply|assist|context|concise|brief|summari[sz]e)", re.IGNORECASE
 )
-_ROLE = re.compile(
-    r"^\s*+you are an? .{0,60}\b(?:assistant|expert)|\byou do(?:n't| not) know(?: the answer|,)",
+_ORDER = re.compile(
+    r"^\s*+you are an? .{0,60}\b(?:assistant|expert)|\byou do(?:n't| not) know(?: the answer|,)"
+    r"|^\s*+(?:be|keep|always|never|only|do not|don't|if the) .{0,60}\b(?:answer|context|concise|brief)\b"
+    r"|^\s*+(?:please )?(?:answer|respond|reply) .{0,60}\b(?:context|documents|question)\b",
     re.IGNORECASE,
 )
 _RULE = re.compile(r"^[ \t]*+(-{6,}+)[ \t]*+\r?$", re.MULTILINE)
@@ -74,8 +76,8 @@ class _Context(NamedTuple):
 
 def split_prompt(text: str, asks: bool = True) -> PromptParts:
     """A message that `asks` is the user's, and all question if it has no known shape. Others instruct."""
-    found = _enclosed(text) or _labelled(text, asks) or _introduced(text, asks) or _around_json(text)
-    if found:
+    found = _enclosed(text) or _labelled(_labels_on_own_lines(text), asks) or _introduced(text, asks)
+    if found := found or (_around_json(text) if asks else None):
         question, rest = _question_in(found) if asks else ("", [found.before, found.after])
         if question or not asks:
             instructions = "\n\n".join(filter(None, map(str.strip, rest)))
@@ -89,6 +91,10 @@ def _enclosed(text: str) -> _Context | None:
     first = min((kind[0].start for kind in (tagged, wrapped) if kind), default=len(text))
     if ruled and len(ruled.before) < first:
         return ruled
+    if (label := _CONTEXT.search(text, 0, first)) and not _only_instructs(
+        text[label.end() : first], every_line=True
+    ):
+        return None
     if wrapped and not (tagged and tagged[0].start < wrapped[0].start):
         before, after = text[: wrapped[0].start], text[wrapped[-1].end :]
         documents = [document for part in wrapped for document in split_documents(part.content)]
@@ -141,6 +147,17 @@ def _labelled(text: str, asks: bool) -> _Context | None:
     return _trimmed(before, rest[:end], rest[end:])
 
 
+def _labels_on_own_lines(text: str) -> str:
+    """Some templates are one long line."""
+    if (
+        "Context:" not in text
+        or "Question:" not in text
+        or (_CONTEXT.search(text) and _QUESTION.search(text))
+    ):
+        return text
+    return re.sub(r" (?=Context:|Question:|Answer:\s*+\Z)", "\n", text)
+
+
 def _context_label(text: str) -> re.Match[str] | None:
     label, other = _CONTEXT.search(text), _OTHER_CONTEXT.search(text)
     candidates = [label] if label else []
@@ -159,7 +176,7 @@ def _context_label(text: str) -> re.Match[str] | None:
 
 def _only_instructs(text: str, every_line: bool = False) -> bool:
     lines = [line for line in text.splitlines() if line.strip()]
-    addressing = [bool(_ADDRESSES.search(line) or _ROLE.search(line)) for line in lines]
+    addressing = [bool(_ADDRESSES.search(line) or _ORDER.search(line)) for line in lines]
     return all(addressing) or (not every_line and addressing[0])
 
 
@@ -183,17 +200,19 @@ def _introduced(text: str, asks: bool) -> _Context | None:
 def _around_json(text: str) -> _Context | None:
     if opening := _JSON.search(text):
         with suppress(ValueError, RecursionError):
-            _, end = json.JSONDecoder().raw_decode(text, opening.end())
+            value, end = json.JSONDecoder().raw_decode(text, opening.end())
             documents = split_documents(re.sub(r"\n\s*\n", "\n", text[opening.end() : end]))
             after = text[end:].lstrip().removeprefix("```")
-            return _Context(text[: opening.start()], documents, after, is_marked=False)
+            asked = value.get("question") if isinstance(value, dict) else None
+            question = asked if isinstance(asked, str) and "?" not in after and len(value) > 1 else None
+            return _Context(text[: opening.start()], documents, after, is_marked=False, question=question)
     return None
 
 
 def _instructs(line: str) -> bool:
     """Whether it surely speaks to the model. A document may well have the word "question" in it."""
     is_short = len(line) <= _LONGEST_INSTRUCTION
-    return is_short and bool(_ROLE.search(line) or (_POINTS.search(line) and _ADDRESSES.search(line)))
+    return is_short and bool(_ORDER.search(line) or (_POINTS.search(line) and _ADDRESSES.search(line)))
 
 
 def _instructions_end(text: str) -> int:
