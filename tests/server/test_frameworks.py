@@ -6,7 +6,7 @@ import pytest
 from serving import script
 from tiny import BRIDGE, QUESTION, SOUP
 
-from headtrace import InputError, PromptTooLongError
+from headtrace import HeadtraceError, InputError, PromptTooLongError
 from headtrace.integrations import RemoteTracer
 from headtrace.text.documents import Document as Paged
 
@@ -33,6 +33,31 @@ def test_a_remote_tracer_is_like_a_local_one(url, tiny_tracer):
         remote.ask(QUESTION, [SOUP * 300])
     with pytest.raises(InputError, match="does not take stop"):
         remote.ask(QUESTION, documents, stop=["."])
+
+
+def test_a_remote_stream_is_like_a_local_one(url, tiny_tracer, monkeypatch):
+    documents = [Paged(f"{SOUP} {BRIDGE}", pages=(0, len(SOUP)))]
+    *pieces, result = RemoteTracer(url).stream(QUESTION, documents)
+    assert "".join(piece for piece in pieces if isinstance(piece, str)) == SAID and len(pieces) > 3
+    assert [piece for piece in pieces if not isinstance(piece, str)] == result.claims()
+    assert result == list(tiny_tracer.stream(QUESTION, documents))[-1]
+    script(monkeypatch, tiny_tracer, SAID, lambda step: 1 / (step - 3))
+    with pytest.raises(HeadtraceError, match="The server failed"):
+        list(RemoteTracer(url).stream(QUESTION, documents))
+
+
+@pytest.mark.parametrize("identifier", [None, "chunk-7"])
+def test_langchains_source_and_page_reach_the_result(url, identifier):
+    from langchain_core.documents import Document
+
+    from headtrace.integrations.langchain import ProvenanceRunnable
+
+    metadata = {"source": "bridges.pdf", "page": 0}
+    documents = [SOUP, Document(BRIDGE, id=identifier, metadata=metadata)]
+    output = ProvenanceRunnable(url).invoke({"question": QUESTION, "documents": documents})
+    citation = output["claims"][0].citations[0]
+    assert (citation.id, citation.page) == (identifier or "bridges.pdf", 1)
+    assert [use.metadata for use in output["provenance"].documents] == [None, metadata]
 
 
 def test_langchain(url):
@@ -71,6 +96,73 @@ def test_llamaindex(url):
     for response in (engine.query(QUESTION), asyncio.run(engine.aquery(QUESTION))):
         assert cited(response.metadata["provenance"]) == (str(response), "bridge")
         assert [one.metadata["shelf"] for one in response.source_nodes] == ["bridge", "soup"]
+
+
+def bridge_nodes():
+    from llama_index.core.schema import NodeWithScore, TextNode
+
+    return [NodeWithScore(node=TextNode(text=BRIDGE, id_="bridge", metadata={"page_label": "4"}))]
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_llamaindex_streams(url, tiny_tracer, is_remote):
+    from headtrace.integrations.llamaindex import ProvenanceSynthesizer
+
+    synthesizer = ProvenanceSynthesizer(url if is_remote else tiny_tracer, streaming=True, max_new_tokens=30)
+
+    async def streamed():
+        response = await synthesizer.asynthesize(QUESTION, bridge_nodes())
+        return response, [text async for text in response.async_response_gen()]
+
+    plain = synthesizer.synthesize(QUESTION, bridge_nodes())
+    for response, texts in ((plain, list(plain.response_gen)), asyncio.run(streamed())):
+        assert len(texts) > 3 and cited(response.metadata["provenance"]) == ("".join(texts), "bridge")
+        assert response.metadata["claims"][0].citations[0].page == 4
+    assert "".join(synthesizer.get_response(QUESTION, [BRIDGE])) == SAID
+
+
+def test_llamaindex_callbacks_fire_and_no_nodes_get_no_answer(url):
+    from llama_index.core.callbacks import CallbackManager, CBEventType, EventPayload, LlamaDebugHandler
+    from llama_index.core.schema import NodeWithScore, TextNode
+
+    from headtrace.integrations.llamaindex import HeadtracePostprocessor, ProvenanceSynthesizer
+
+    manager = CallbackManager([handler := LlamaDebugHandler()])
+    synthesizer = ProvenanceSynthesizer(url, callback_manager=manager)
+    ranker = HeadtracePostprocessor(tracer=url, callback_manager=manager)
+    response = synthesizer.synthesize(QUESTION, ranker.postprocess_nodes(bridge_nodes(), query_str=QUESTION))
+    (_, end), reranking = (
+        handler.get_events(CBEventType.SYNTHESIZE),
+        handler.get_events(CBEventType.RERANKING),
+    )
+    assert end.payload[EventPayload.RESPONSE] is response and len(reranking) == 2
+    for nodes in ([], [NodeWithScore(node=TextNode(text=" "))]):
+        assert str(synthesizer.synthesize(QUESTION, nodes)) == "Empty Response"
+        assert str(asyncio.run(synthesizer.asynthesize(QUESTION, nodes))) == "Empty Response"
+
+
+def test_llamaindex_saves_the_address_but_not_the_key(url, tiny_tracer):
+    from headtrace.integrations.llamaindex import HeadtracePostprocessor
+
+    ranker = HeadtracePostprocessor(tracer=RemoteTracer(url, api_key="secret"), top_n=1)
+    loaded = HeadtracePostprocessor.from_dict(ranker.to_dict())
+    assert (loaded.tracer.url, loaded.top_n, "secret" in ranker.to_json()) == (url, 1, False)
+    assert HeadtracePostprocessor(tracer=tiny_tracer).to_dict()["tracer"] == tiny_tracer.model.name
+
+
+def test_haystack_loads_a_saved_pipeline_once_our_module_is_allowed(url):
+    from haystack import Document, Pipeline
+    from haystack.core.errors import DeserializationError, PipelineError
+
+    from headtrace.integrations.haystack import ProvenanceGenerator
+
+    pipeline = Pipeline()
+    pipeline.add_component("generator", ProvenanceGenerator(url))
+    with pytest.raises((DeserializationError, PipelineError), match="allow"):
+        Pipeline.loads(pipeline.dumps())
+    loaded = Pipeline.loads(pipeline.dumps(), allowed_modules=["headtrace.integrations.haystack"])
+    output = loaded.run({"query": QUESTION, "documents": [Document(content=BRIDGE, meta={"page_number": 2})]})
+    assert output["generator"]["claims"][0].citations[0].page == 2
 
 
 def test_haystack(url):

@@ -1,12 +1,14 @@
 """What the adapters share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headtrace.errors import InputError
-from headtrace.integrations.remote import RemoteTracer
+from headtrace.integrations.remote import RemoteTracer, citing_parts
 from headtrace.results import RankedDocument, Result
 from headtrace.text.documents import Document
+
+_FILE_KEYS, _PAGE_KEYS = ("source", "file_path", "file_name"), ("page_number", "page", "page_label")
 
 
 def tracer_from(source: Any) -> Any:
@@ -23,7 +25,34 @@ def tracer_from(source: Any) -> Any:
 def document_of(text: str | None, identifier: str | None, metadata: Mapping[str, Any]) -> Document:
     """Only the text and any title reach the model, so offsets count the framework's own text."""
     title, url = (value if isinstance(value := metadata.get(key), str) else None for key in ("title", "url"))
-    return Document(text or "", identifier, title, url)
+    source = next((str(metadata[key]) for key in _FILE_KEYS if metadata.get(key)), None)
+    if not url and source and source.startswith(("http://", "https://")):
+        url = source
+    return Document(text or "", identifier or source, title, url)
+
+
+def with_metadata(result: Result, metadata: Sequence[Mapping[str, Any]], first_page: int = 1) -> Result:
+    """Note each document's file and page. `first_page` is what the framework's `page` counts from."""
+    pages = [_page(own, first_page) for own in metadata]
+    for use, own in zip(result.documents, metadata, strict=True):
+        kept = {key: own[key] for key in (*_FILE_KEYS, *_PAGE_KEYS) if own.get(key) is not None}
+        use.metadata = {
+            key: value if isinstance(value, int) else str(value) for key, value in kept.items()
+        } or None
+    for part in citing_parts(result):
+        for citation in (*part.citations, *part.conflicts):
+            citation.page = citation.page or pages[citation.document]
+    if result.draft:
+        with_metadata(result.draft, metadata, first_page)
+    return result
+
+
+def _page(metadata: Mapping[str, Any], first_page: int) -> int | None:
+    for key in _PAGE_KEYS:
+        # Some vector stores give every number back as a float.
+        if (number := str(metadata.get(key)).removesuffix(".0")).isdecimal():
+            return int(number) + (1 - first_page if key == "page" else 0)
+    return None
 
 
 def findings(result: Result) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import InputError, needs_extra
-from headtrace.integrations.common import best, document_of, findings, tracer_from
+from headtrace.integrations.common import best, document_of, findings, tracer_from, with_metadata
 from headtrace.results import Claim, Result
 
 with needs_extra("haystack", "The Haystack adapter"):
@@ -57,6 +57,7 @@ class ProvenanceGenerator(_Component):
         """Give the answer as `replies` and `answers`, with its provenance, claims and risk."""
         read = [document_of(document.content, document.id, document.meta) for document in documents]
         result = self._ready().ask(query, read, **self._settings["options"])
+        with_metadata(result, [document.meta for document in documents])
         cited = {citation.document for claim in result.claims() for citation in claim.citations}
         used = [documents[use.index] for use in result.documents if use.used or use.index in cited]
         stored = result.model_dump(mode="json")

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import InputError, needs_extra
-from headtrace.integrations.common import best, document_of, findings, tracer_from
+from headtrace.integrations.common import best, document_of, findings, tracer_from, with_metadata
 
 with needs_extra("langchain", "The LangChain adapter"):
     from langchain_core.documents import BaseDocumentCompressor, Document
@@ -40,8 +40,12 @@ class ProvenanceRunnable(Runnable):
             raise InputError(
                 'Give {"question": text, "documents": a list}, with the documents not yet joined.'
             )
-        read = [_converted(item) if isinstance(item, Document) else item for item in documents]
-        result = self._tracer.ask(question, read, **self._options | options)
+        items = list(documents)
+        read = [_converted(item) if isinstance(item, Document) else item for item in items]
+        metadata: list[Any] = [item.metadata if isinstance(item, Document) else {} for item in items]
+        result = with_metadata(
+            self._tracer.ask(question, read, **self._options | options), metadata, first_page=0
+        )
         return {**given, "answer": result.answer, **findings(result)}
 
 

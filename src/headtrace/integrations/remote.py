@@ -3,7 +3,8 @@
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import httpx
@@ -13,16 +14,27 @@ from headtrace.results import Claim, RankedDocument, Result, Span
 from headtrace.results.types import showing
 from headtrace.text.documents import Document, DocumentLike, as_documents
 
-_OPTIONS = ("strength", "require_context", "top_k", "verify", "check", "temperature", "top_p", "seed")
+_OPTIONS = (
+    "trust",
+    "focus",
+    "strength",
+    "require_context",
+    "top_k",
+    "verify",
+    "check",
+    "temperature",
+    "top_p",
+    "seed",
+)
 
 
 class RemoteTracer:
-    """`ask`, `trace` and `rerank` as on a `Tracer`. The key is by default `$HEADTRACE_API_KEY`."""
+    """`ask`, `stream`, `trace` and `rerank` as on a `Tracer`. The key is by default `$HEADTRACE_API_KEY`."""
 
     def __init__(self, url: str, api_key: str | None = None, timeout: float = 600) -> None:
         if not url.startswith(("http://", "https://")):
             raise InputError(f"{url!r} is not a server's address. Write it as in http://127.0.0.1:8000.")
-        self._url, self._timeout = url.rstrip("/").removesuffix("/v1"), timeout
+        self.url, self._timeout = url.rstrip("/").removesuffix("/v1"), timeout
         self._key = api_key or os.environ.get("HEADTRACE_API_KEY")
 
     def ask(
@@ -35,12 +47,19 @@ class RemoteTracer:
         **options: Any,
     ) -> Result:
         """Have the server answer from the documents. An option that it does not take is refused."""
-        if unknown := [name for name in options if name not in _OPTIONS]:
-            raise InputError(f"A server does not take {unknown[0]}. It takes: {', '.join(_OPTIONS)}.")
-        given, messages = as_documents(documents), [{"role": "user", "content": question}]
-        body = {"messages": messages, "max_tokens": max_new_tokens, "trust": trust, "focus": focus} | options
+        given, body = (
+            as_documents(documents),
+            _chat(question, max_new_tokens, trust=trust, focus=focus, **options),
+        )
         reply = self._post("/v1/chat/completions", body, given)
         return _with_pages(Result.model_validate(reply["choices"][0]["message"]["provenance"]), given)
+
+    def stream(
+        self, question: str, documents: Iterable[DocumentLike], max_new_tokens: int = 128, **options: Any
+    ) -> Iterator[str | Claim | Result]:
+        """Yield the answer in pieces of text, each claim once its sentence is over, and last the `Result`."""
+        body = _chat(question, max_new_tokens, **options) | {"stream": True, "citation_markers": False}
+        return self._streamed(body, as_documents(documents))
 
     def trace(
         self,
@@ -65,21 +84,52 @@ class RemoteTracer:
             for hit in self._post("/v1/rerank", {"query": question}, given)["results"]
         ]
 
+    def _streamed(self, body: dict[str, Any], given: tuple[Document, ...]) -> Iterator[str | Claim | Result]:
+        lists: dict[str, list[Any]] = {"claims": [], "spans": []}  # each entry is sent only once
+        with self._reply("/v1/chat/completions", body, given) as response:
+            for line in response.iter_lines():
+                event = json.loads(line.removeprefix("data:")) if line.startswith("data: {") else {}
+                if "error" in event:
+                    raise HeadtraceError(event["error"]["message"])
+                delta = event["choices"][0]["delta"] if event.get("choices") else {}
+                if delta.get("content"):
+                    yield delta["content"]
+                provenance = delta.get("provenance") or {}
+                lists = {key: entries + (provenance.get(key) or []) for key, entries in lists.items()}
+                for claim in map(Claim.model_validate, provenance.get("claims") or ()):
+                    _put_pages([claim, *claim.spans], given)
+                    yield claim
+                if "answer" in provenance:
+                    yield _with_pages(Result.model_validate(provenance | lists), given)
+                    return
+        raise HeadtraceError(f"The stream from {self.url} ended before its result. Ask again.")
+
     def _post(self, path: str, body: dict[str, Any], documents: tuple[Document, ...]) -> Any:
+        with self._reply(path, body, documents) as response:
+            return json.loads(response.read())
+
+    @contextmanager
+    def _reply(
+        self, path: str, body: dict[str, Any], documents: tuple[Document, ...]
+    ) -> Iterator[httpx.Response]:
         # In ASCII, so that any text can be sent.
         content = json.dumps(body | {"documents": list(map(vars, documents))})
-        url, headers = self._url + path, {"Content-Type": "application/json"}
+        url, headers = self.url + path, {"Content-Type": "application/json"}
         if self._key:
             headers["Authorization"] = f"Bearer {self._key}"
         deadline = time.monotonic() + self._timeout
         while True:
             try:
-                response = httpx.post(url, content=content, headers=headers, timeout=self._timeout)
-                if response.is_success:
-                    return response.json()
+                with httpx.stream(
+                    "POST", url, content=content, headers=headers, timeout=self._timeout
+                ) as response:
+                    if response.is_success:
+                        yield response
+                        return
+                    response.read()
             except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
                 raise HeadtraceError(
-                    f"No answer from {self._url}: {error}. Is headtrace serve running there?"
+                    f"No answer from {self.url}: {error}. Is headtrace serve running there?"
                 ) from error
             wait = response.headers.get("Retry-After", "")
             if response.status_code != 429 or not wait.isdecimal() or time.monotonic() + int(wait) > deadline:
@@ -87,17 +137,30 @@ class RemoteTracer:
             time.sleep(max(int(wait), 1))
 
 
+def _chat(question: str, max_new_tokens: int, **options: Any) -> dict[str, Any]:
+    if unknown := [name for name in options if name not in _OPTIONS]:
+        raise InputError(f"A server does not take {unknown[0]}. It takes: {', '.join(_OPTIONS)}.")
+    return {"messages": [{"role": "user", "content": question}], "max_tokens": max_new_tokens} | options
+
+
+def citing_parts(result: Result) -> list[Claim | Span]:
+    """Its claims and spans. Read from JSON, a claim's spans are copies of the result's."""
+    claims = result.judged_claims or []
+    return [*claims, *result.spans, *(span for claim in claims for span in claim.spans)]
+
+
 def _with_pages(result: Result, documents: tuple[Document, ...]) -> Result:
     """The server sees plain text, so a PDF's pages are put back here."""
-    claims = result.judged_claims or []
-    # Read from JSON, a claim's spans are copies of the result's.
-    citing: list[Claim | Span] = [*claims, *result.spans, *(span for claim in claims for span in claim.spans)]
-    for part in citing:
-        for citation in (*part.citations, *part.conflicts):
-            citation.page = documents[citation.document].page_at(citation.start)
+    _put_pages(citing_parts(result), documents)
     if result.draft:
         _with_pages(result.draft, documents)
     return showing(result, documents)
+
+
+def _put_pages(parts: list[Claim | Span], documents: tuple[Document, ...]) -> None:
+    for part in parts:
+        for citation in (*part.citations, *part.conflicts):
+            citation.page = documents[citation.document].page_at(citation.start)
 
 
 def _refused(response: httpx.Response) -> HeadtraceError:

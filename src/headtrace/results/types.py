@@ -59,6 +59,8 @@ class DocumentUse(BaseModel):
     # These are in the JSON only for a document that was found inside a chat's messages.
     text: str | None = Field(default=None, exclude_if=lambda text: text is None)
     title: str | None = Field(default=None, exclude_if=lambda title: title is None)
+    # Only from an adapter: the file and the page in the framework's metadata, under the framework's keys.
+    metadata: dict[str, str | int] | None = Field(default=None, exclude_if=lambda metadata: not metadata)
 
 
 class RankedDocument(BaseModel):
