@@ -23,6 +23,7 @@ nav:
       - Focus and reranking: focus.md
       - Audits: audit.md
       - The server: server.md
+      - Documents inside messages: messages.md
       - Models: models.md
       - Calibration: calibration.md
       - Labelled claims: data.md
