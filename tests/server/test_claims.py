@@ -16,17 +16,18 @@ from headtrace.server.wire import ChatRequest
 def streamed(result):
     """The deltas for an answer that is judged a claim at a time."""
 
-    def answer(body, choice, channel, listener):
+    def answer(body, choice, channel, listener, chosen):
         for claim in result.claims()[:-1]:
             listener.judged(result, claim.end)
         tokens = SimpleNamespace(ids=())
         draft = SimpleNamespace(answer=tokens, observation=SimpleNamespace(prompt=tokens), is_cut_short=False)
         return SimpleNamespace(result=result, tokens=0, draft=draft)
 
-    tracer, chunks = SimpleNamespace(model=SimpleNamespace(name="tiny")), []
+    pipeline = SimpleNamespace(backend=SimpleNamespace(prompt_format=SimpleNamespace(tokenizer=None)))
+    tracer, chunks = SimpleNamespace(model=SimpleNamespace(name="tiny"), pipeline=pipeline), []
     answerer = SimpleNamespace(tracer=tracer, settings=Settings(citation_markers=True), answer=answer)
     body = ChatRequest(messages=[{"role": "user", "content": "?"}], documents=[], stream=True)
-    complete(answerer, body, lambda _: None, SimpleNamespace(send=chunks.append))
+    complete(answerer, [body], lambda *_: None, SimpleNamespace(send=chunks.append))
     return [chunk["choices"][0]["delta"] for chunk in chunks]
 
 
