@@ -33,7 +33,7 @@ class ChosenPassages:
             return cls(request, documents)
         places, passages = [], []
         for at, document in enumerate(documents):
-            for start, end in _passages(document.text):
+            for start, end in passage_ranges(document.text):
                 places.append(Place(at, start, end))
                 passages.append(replace(document, text=document.text[start:end], pages=()))
         texts = [f"{passage.title or ''}\n{passage.text}" for passage in passages]
@@ -93,7 +93,8 @@ def _narrowed(parts: Sequence[Stressed], places: Sequence[Place]) -> tuple[Stres
     return inside
 
 
-def _passages(text: str) -> Iterator[tuple[int, int]]:
+def passage_ranges(text: str) -> Iterator[tuple[int, int]]:
+    """Runs of whole sentences, each about a paragraph long."""
     passage = None
     for start, end in split_sentences(text):
         if passage and end - passage[0] > _PASSAGE:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Source = Literal["context", "both", "memory", "unsure"]
 Support = Literal["supported", "contradicted", "unsupported", "no_claim"]
+Narrowed = Literal["documents", "history", "question", "answer"]
 
 
 class Words(BaseModel):
@@ -117,6 +118,8 @@ class Result(BaseModel):
     checker: str | None = None  # the entailment model, or None where only heads judged
     # What the model thought first. It is never judged. A given answer still holds it, and offsets count it.
     reasoning: str | None = None
+    # What the proxy's observer could not read whole. It is in the JSON only where there is any.
+    narrowed: list[Narrowed] = Field(default=[], exclude_if=lambda narrowed: not narrowed)
     # These two are in the JSON only where `require_context` or `trust` has replaced an answer.
     abstained: bool = Field(default=False, exclude_if=lambda abstained: not abstained)
     draft: "Result | None" = Field(default=None, exclude_if=lambda draft: draft is None)
