@@ -24,6 +24,7 @@ nav:
       - Audits: audit.md
       - The server: server.md
       - Documents inside messages: messages.md
+      - The proxy: proxy.md
       - Models: models.md
       - Calibration: calibration.md
       - Labelled claims: data.md

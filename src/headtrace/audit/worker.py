@@ -77,8 +77,7 @@ class Worker:
 
     @cached_property
     def _judge(self) -> str:
-        identity = self.tracer.pipeline.profile.summary.model_dump_json() + self.tracer.model.precision
-        return hashlib.sha256(identity.encode()).hexdigest()[:8]
+        return judge_digest(self.tracer)
 
     def _request(self, raw: RawRow) -> Request:
         row = logged_row(fields_of(raw), self.columns)
@@ -104,3 +103,9 @@ class Worker:
 
 def _cause(error: Exception) -> str:
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}"
+
+
+def judge_digest(tracer: "Tracer") -> str:
+    """A record's `judge`: a digest of the profile and the precision."""
+    identity = tracer.pipeline.profile.summary.model_dump_json() + tracer.model.precision
+    return hashlib.sha256(identity.encode()).hexdigest()[:8]

@@ -1,11 +1,15 @@
 """headtrace serve"""
 
 import logging
+import os
 import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -43,6 +47,28 @@ def serve(
     cache_tokens: Annotated[
         int, Option(min=0, help="Tokens of recent documents that stay read, for any client. 0 keeps none.")
     ] = CACHE_TOKENS,
+    upstream: Annotated[
+        str | None,
+        Option(
+            help="An OpenAI-compatible server that writes the answers. Its key is $HEADTRACE_UPSTREAM_KEY.",
+            metavar="URL",
+        ),
+    ] = None,
+    upstream_timeout: Annotated[
+        float,
+        Option(min=0.001, help="How long the upstream may be silent. Longer gets 504.", metavar="SECONDS"),
+    ] = 300,
+    judge_timeout: Annotated[
+        float,
+        Option(min=0.001, help="How long an upstream's answer may wait for its verdicts.", metavar="SECONDS"),
+    ] = 120,
+    on_unsupported: Annotated[
+        Literal["annotate", "mark", "withhold"],
+        Option(help="Note a flagged claim in provenance only, mark it in the text, or withhold its answer."),
+    ] = "annotate",
+    log: Annotated[
+        Path | None, Option(help="Append an audit record for each answer.", metavar="FILE")
+    ] = None,
     checker: options.Checker = DEFAULT_CHECKER,
     check: options.Check = True,
     system: options.System = None,
@@ -58,8 +84,11 @@ def serve(
     """Start the OpenAI-compatible API and the web page."""
     with needs_extra("server", "headtrace serve"):
         import uvicorn
+    from headtrace.audit.live_log import LiveLog
+    from headtrace.audit.worker import judge_digest
     from headtrace.server import Settings, create_app
     from headtrace.server.settings import GRACE_SECONDS, is_loopback
+    from headtrace.server.upstream import base_url
 
     if not api_key and not is_loopback(host):
         raise InputError(
@@ -74,13 +103,23 @@ def serve(
         max_prompt_tokens=max_prompt_tokens,
         max_new_tokens=max_new_tokens,
         citation_markers=citation_markers,
+        on_unsupported=on_unsupported,
+        upstream=upstream,
+        upstream_key=os.environ.get("HEADTRACE_UPSTREAM_KEY", "").strip() or None,
+        upstream_timeout=upstream_timeout,
+        judge_timeout=judge_timeout,
     )
+    if upstream is not None:
+        base_url(settings)  # a bad address fails before the model loads
+    records = LiveLog(log) if log else None
     with _bound(host, port) as listener:  # before the model loads, which is slow
         chosen = options.TracerOptions(
             model, device, dtype, system, template, profile, checker, check, calibrate, device_map, quantize
         )
         tracer = chosen.load(cache_tokens)
         tracer.trace("Ready?", [], "")  # so that no client waits for the entailment model to download
+        if records:
+            settings = replace(settings, on_result=partial(records.add, judge_digest(tracer)))
         app = create_app(tracer, settings)
         # uvicorn raises a signal again after shutting down. By then that is a clean end.
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -94,7 +133,8 @@ def serve(
 
 
 def _bound(host: str, port: int) -> socket.socket:
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    # asyncio turns off Nagle's algorithm only where the protocol is named. It can delay a token by 40 ms.
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     with _listening(host, port):
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind((host, port))

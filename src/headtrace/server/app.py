@@ -22,7 +22,9 @@ from headtrace.server.answering import Answerer
 from headtrace.server.completions import complete
 from headtrace.server.guard import Guard
 from headtrace.server.metrics import Metrics
-from headtrace.server.refusals import Refusal, invalid, json_response, refusal_of
+from headtrace.server.proxy import Proxy
+from headtrace.server.refusals import GONE, Refusal, invalid, json_response, refusal_of
+from headtrace.server.reports import Report, Reports
 from headtrace.server.rerank import rerank
 from headtrace.server.settings import GRACE_SECONDS, Settings
 from headtrace.server.wire import ChatRequest, PageRequest, RerankRequest, TraceRequest
@@ -30,7 +32,6 @@ from headtrace.server.work import Channel, WorkQueue
 
 Body = TypeVar("Body", bound=BaseModel)
 Work = Callable[[Channel], None]
-_GONE = 499  # for metrics: the client left
 _PAGE_HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff"}
 
 
@@ -39,14 +40,20 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
     settings = settings or Settings()
     queue, answerer = WorkQueue(settings.workers, settings.queue), Answerer(tracer, settings)
     metrics, started = Metrics(lambda: queue.taken), int(time.time())
+    reports = Reports(settings, metrics)
+    proxy = Proxy(answerer, queue, reports) if settings.upstream is not None else None
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
         queue.close()
+        if proxy:
+            await proxy.upstream.close()
 
     app = FastAPI(openapi_url=None, lifespan=lifespan)  # its own pages would load scripts from the network
     app.add_middleware(Guard, settings=settings)
+    if proxy:
+        proxy.add_routes(app, partial(_body, limit=settings.max_body_bytes))
 
     @app.exception_handler(HTTPException)
     def no_route(request: Request, error: HTTPException) -> Response:
@@ -73,7 +80,7 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
                 (whole,) = [event async for event in events]
                 response = json_response(whole)
             except ClientDisconnect:
-                response = Response(status_code=_GONE)
+                response = Response(status_code=GONE)
             except Exception as error:
                 response = refusal_of(error).response()
             note(response.status_code)
@@ -81,27 +88,27 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
 
         app.post(path)(route)
 
-    def chat(content: bytes, _: Request) -> tuple[Work, bool]:
+    def chat(content: bytes, request: Request) -> tuple[Work, bool]:
         body = _parsed(ChatRequest, content)
-        return partial(complete, answerer, [body], metrics.count), body.stream
+        return partial(complete, answerer, [body], reports.of(request)), body.stream
 
-    def text_completion(content: bytes, _: Request) -> tuple[Work, bool]:
+    def text_completion(content: bytes, request: Request) -> tuple[Work, bool]:
         bodies = [_parsed(ChatRequest, chat) for chat in text_completions.as_chats(_fields(content))]
         reshape = text_completions.Reshaper()
-        return partial(complete, answerer, bodies, metrics.count, reshape=reshape), bodies[0].stream
+        return partial(complete, answerer, bodies, reports.of(request), reshape=reshape), bodies[0].stream
 
-    def respond(content: bytes, _: Request) -> tuple[Work, bool]:
+    def respond(content: bytes, request: Request) -> tuple[Work, bool]:
         body = _parsed(ChatRequest, responses.as_chat(fields := _fields(content)))
         reshape = partial(responses.from_chat, fields)
-        return partial(complete, answerer, [body], metrics.count, reshape=reshape), False
+        return partial(complete, answerer, [body], reports.of(request), reshape=reshape), False
 
-    def trace(body: TraceRequest, channel: Channel) -> None:
+    def trace(body: TraceRequest, report: Report, channel: Channel) -> None:
         result = answerer.admit(body.request()).run().result
-        metrics.count(result)
+        report(result)
         channel.send(with_found_texts(result, body.conversation.found).model_dump(mode="json"))
 
-    def page_answer(content: bytes, _: Request) -> tuple[Work, bool]:
-        return partial(page.answer, answerer, _parsed(PageRequest, content), metrics.count), True
+    def page_answer(content: bytes, request: Request) -> tuple[Work, bool]:
+        return partial(page.answer, answerer, _parsed(PageRequest, content), reports.of(request)), True
 
     def page_document(content: bytes, request: Request) -> tuple[Work, bool]:
         return partial(page.document, content, request.query_params.get("name", "")), False
@@ -109,7 +116,9 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
     post("/v1/chat/completions", chat)
     post("/v1/completions", text_completion)
     post("/v1/responses", respond)
-    post("/v1/trace", lambda content, _: (partial(trace, _parsed(TraceRequest, content)), False))
+    post(
+        "/v1/trace", lambda body, http: (partial(trace, _parsed(TraceRequest, body), reports.of(http)), False)
+    )
     for path in ("/rerank", "/v1/rerank", "/v2/rerank"):
         post(path, lambda content, _: (partial(rerank, answerer, _parsed(RerankRequest, content)), False))
     post("/page/answer", page_answer)
@@ -169,7 +178,7 @@ def _fields(content: bytes) -> dict[str, Any]:
 
 
 async def _stream(first: Any, rest: AsyncGenerator[Any], note: Callable[[int], None]) -> AsyncIterator[str]:
-    status = _GONE
+    status = GONE
     try:
         async with aclosing(rest):
             yield json.dumps(first)

@@ -94,7 +94,7 @@ class Deltas:
 def complete(
     answerer: Answerer,
     bodies: Sequence[ChatRequest],
-    count: Callable[[Result], None],
+    count: Callable[[Result, str], None],
     channel: Channel,
     reshape: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> None:
@@ -138,7 +138,7 @@ def complete(
             logprobs.chosen.clear()
         deltas.finish(result)
         add(index, said, logprobs, {}, reason := "length" if response.draft.is_cut_short else "stop")
-        count(result)
+        count(result, str(about["id"]))
         read += 0 if number else len(response.draft.observation.prompt.ids)
         written += response.tokens
         tokens = {"content": logprobs.up_to(deltas.sent)} if body.logprobs or body.top_logprobs else None

@@ -27,6 +27,7 @@ class Metrics:
         self._answers = counter("headtrace_answers", "Answers traced.")
         self._remembered = counter("headtrace_answers_from_memory", "Answers from memory.")
         self._withheld = counter("headtrace_answers_withheld", "By require_context.")
+        self.unjudged = counter("headtrace_answers_unjudged", "An upstream's, delivered without verdicts.")
         self._spans = counter("headtrace_spans", "Spans by verdict.", ["source"])
         self._claims = counter("headtrace_claims", "Claims by support.", ["support"])
         self._flagged = counter("headtrace_answers_flagged", "With a contradicted or unsupported claim.")

@@ -9,7 +9,8 @@ from starlette.responses import Response
 
 from headtrace.errors import HeadtraceError, PromptTooLongError
 
-_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
+GONE = 499  # for metrics: the client left
+_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
 
 class Refusal(Exception):
@@ -24,7 +25,7 @@ class Refusal(Exception):
         headers: dict[str, str] | None = None,
     ) -> None:
         super().__init__(message)
-        kind = _TYPES.get(status, "invalid_request_error")
+        kind = _TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
         self.status, self.headers = status, headers
         self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 

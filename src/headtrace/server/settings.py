@@ -1,9 +1,11 @@
 """What the person who runs the server decides. No request can change any of it."""
 
 import ipaddress
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
+
+from headtrace.results import Result
 
 GRACE_SECONDS = 30  # for running requests, at shutdown
 Policy = Literal["annotate", "mark", "withhold"]
@@ -23,6 +25,13 @@ class Settings:
     max_new_tokens: int = 1024
     citation_markers: bool = False  # for requests that do not say
     on_unsupported: Policy = "annotate"  # for an answer with a contradicted or unsupported claim
+    # An OpenAI-compatible server that writes the answers. Its address may hold credentials too.
+    upstream: str | None = field(default=None, repr=False)
+    upstream_key: str | None = field(default=None, repr=False)
+    upstream_timeout: float = 300.0  # seconds that it may be silent
+    judge_timeout: float = 120.0  # seconds that its finished answer may wait for the verdicts
+    # Gets each reply's id, with its result or else the reason why it was not judged.
+    on_result: Callable[[str, Result | str], None] | None = None
 
 
 def as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

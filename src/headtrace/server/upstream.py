@@ -1,0 +1,113 @@
+"""The other server. Nothing that leaves this module holds its address or its key."""
+
+import re
+from base64 import b64encode
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from urllib.request import getproxies, proxy_bypass
+
+import httpx
+
+from headtrace.errors import InputError
+from headtrace.server.refusals import Refusal
+from headtrace.server.settings import Settings, is_loopback
+
+_CONNECT_SECONDS = 10
+_SENT_ON = ("traceparent", "tracestate")  # of the client's headers
+_SENT_BACK = ("retry-after", "x-should-retry", "x-ratelimit-", "x-request-id")  # how their names begin
+_VERSION = re.compile(r"/v\d\w*(?:/|$)")
+
+
+class Upstream:
+    """It uses a bare transport, since a client would log the address and share cookies among users."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._url, self._seconds = url, seconds = base_url(settings), settings.upstream_timeout
+        self._timeout = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)).as_dict()
+        self._headers, key = {"Content-Type": "application/json"}, settings.upstream_key
+        basic = b64encode(f"{url.username}:{url.password}".encode()).decode() if url.userinfo else None
+        if key or basic:
+            self._headers["Authorization"] = f"Bearer {key}" if key else f"Basic {basic}"
+        secrets = filter(None, (key, basic, url.password, url.query.decode(), url.netloc.decode()))
+        self._secret = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, secrets))})(?!\w)".encode())
+        proxies = {} if is_loopback(url.host) or proxy_bypass(url.host) else getproxies()
+        proxy = proxies.get(url.scheme)
+        self._transport = httpx.AsyncHTTPTransport(
+            proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=4),  # servers close idle ones at 5 s
+        )
+
+    @asynccontextmanager
+    async def reply(
+        self, route: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> AsyncIterator[httpx.Response]:
+        """A reply whose body is still to be read. Leaving early closes the connection, which cancels it."""
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            self._url.copy_with(userinfo=b"", path=f"{self._url.path}/{route}"),
+            headers=self._headers | {name: value for name in _SENT_ON if (value := _ascii(headers, name))},
+            content=body,
+            extensions={"timeout": self._timeout},
+        )
+        with self._failing_as_a_gateway():
+            reply = await self._transport.handle_async_request(request)
+            try:
+                if 300 <= reply.status_code < 400:
+                    raise bad_gateway("answered with a redirect. Give --upstream its final address")
+                yield reply
+            finally:
+                await reply.aclose()
+
+    def redacted(self, error: bytes) -> bytes:
+        """Some servers quote the key that they refuse, or their own address."""
+        return self._secret.sub(b"[redacted]", error)
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    @contextmanager
+    def _failing_as_a_gateway(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.ConnectTimeout:
+            message = "The upstream server did not take the connection in time. Check that it is running."
+            raise Refusal(504, message, "upstream_timeout") from None
+        except httpx.TimeoutException:
+            message = (
+                f"The upstream server was silent for {self._seconds:g} s. "
+                "Try again, or start headtrace with a higher --upstream-timeout."
+            )
+            raise Refusal(504, message, "upstream_timeout") from None
+        except httpx.ConnectError:
+            raise bad_gateway("cannot be reached. Check that it is running, and --upstream") from None
+        except httpx.HTTPError as error:  # its text may name the host
+            raise bad_gateway(f"broke off its reply ({type(error).__name__}). Try again") from None
+
+
+def base_url(settings: Settings) -> httpx.URL:
+    """The address to which routes are added. Raises `InputError` if it, or the key, cannot be used."""
+    try:
+        url = httpx.URL((settings.upstream or "").strip())
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        raise InputError("--upstream is not an HTTP address. Give one such as http://127.0.0.1:11434/v1.")
+    if not re.fullmatch(r"[!-~]*", settings.upstream_key or ""):
+        raise InputError("HEADTRACE_UPSTREAM_KEY has a space, or a character beyond ASCII. Copy it again.")
+    path = url.path.rstrip("/").removesuffix("/chat/completions")
+    return url.copy_with(path=path if _VERSION.search(path) else f"{path}/v1", fragment=None)
+
+
+def bad_gateway(cause: str) -> Refusal:
+    """A 502. `cause` follows "The upstream server"."""
+    return Refusal(502, f"The upstream server {cause}.", "upstream_error")
+
+
+def headers_for_client(reply: httpx.Response) -> dict[str, str]:
+    """Those by which clients pace their retries. Others could name the server, or set a cookie."""
+    names = [name for name in reply.headers if name.startswith(_SENT_BACK)]
+    return {name: value for name in names if (value := _ascii(reply.headers, name))}
+
+
+def _ascii(headers: Mapping[str, str], name: str) -> str | None:
+    return value if (value := headers.get(name, "")).isascii() else None
