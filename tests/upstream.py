@@ -62,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
                 event(self)
             else:
                 data = event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)
-                self.wfile.write(f"data: {data}\n\n".encode())
+                self.wfile.write(f"data: {data}\n\n".encode(errors="backslashreplace"))
 
     def _begin(self, headers):
         self.send_response(self.server.status)

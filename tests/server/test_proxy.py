@@ -296,6 +296,31 @@ def test_a_failed_judging_still_delivers_the_answer(proxying, upstream, tiny_tra
         assert "headtrace_answers_unjudged_total 2.0" in proxy.get("/metrics").text
 
 
+@pytest.mark.parametrize("streams", [False, True])
+def test_an_answer_that_cannot_be_read_is_still_delivered(proxying, upstream, streams):
+    text = "It is 412 m long. Half an emoji: \ud83d"
+    upstream.reply = stream(text) if streams else completion(text)
+    with proxying(on_unsupported="mark") as proxy:
+        events = events_of(proxy.post(CHAT, json=BODY | {"stream": streams}))
+    said = content_of(events) if streams else events[0]["choices"][0]["message"]["content"]
+    assert said == text and "unpaired surrogate" in str(events)
+
+
+def test_many_streams_at_once_each_get_their_own_verdicts(proxy, upstream):
+    texts = [ANSWER if number % 2 else BRIDGE for number in range(12)]
+    upstream.reply = lambda handler: stream(texts[int(handler.headers["tracestate"])])
+
+    def streamed(number):
+        response = proxy.post(CHAT, json=BODY | {"stream": True}, headers={"tracestate": str(number)})
+        deltas = [choice["delta"] for event in events_of(response)[:-1] for choice in event["choices"]]
+        return [
+            support for delta in deltas for support in supports({"claims": []} | delta.get("provenance", {}))
+        ]
+
+    with ThreadPoolExecutor(len(texts)) as threads:
+        assert list(threads.map(streamed, range(len(texts)))) == [["supported"] * 2, SUPPORTS] * 6
+
+
 def test_a_full_queue_or_a_slow_model_still_delivers_the_answer(proxying, upstream, tiny_tracer, monkeypatch):
     began, go_on = threading.Event(), threading.Event()
     script_verdicts(monkeypatch, tiny_tracer, lambda claim: began.set() or (go_on.wait(20) and by_cue(claim)))

@@ -65,7 +65,7 @@ class Forwarded:
         except ValidationError as error:
             raise invalid(error) from None
         # Elsewhere top_k is a sampling setting, off at 0 or -1. Clients that mean that send no documents.
-        is_ours = own.documents is not None and fields.get("top_k") not in (None, 0, -1)
+        is_ours = bool(own.documents) and fields.get("top_k") not in (None, 0, -1)
         return cls(route, fields, own, fields.pop("top_k") if is_ours else None)
 
     @property

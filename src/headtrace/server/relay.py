@@ -145,8 +145,8 @@ class ChunkRelay:
         return said if isinstance(said, dict) else {}
 
     def _says_more(self, choice: Event) -> bool:
-        said = self._said(choice).values() if self._is_chat else [choice.get("text")]
-        return any(said) or bool(choice.get("logprobs"))
+        said = self._said(choice) if self._is_chat else {"text": choice.get("text")}
+        return any(value for name, value in said.items() if name != "role") or bool(choice.get("logprobs"))
 
     def _end_of(self, choice: Event) -> Event:
         nothing: Event = {"delta": {}} if self._is_chat else {"text": ""}

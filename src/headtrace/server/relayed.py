@@ -18,6 +18,7 @@ from headtrace.server.forwarding import Forwarded
 from headtrace.server.refusals import Refusal, refusal_of
 from headtrace.server.reports import Report
 from headtrace.server.work import Channel, WorkQueue
+from headtrace.text.documents import check_text
 from headtrace.text.reasoning import split_reasoning
 
 Found = TypeVar("Found")
@@ -84,18 +85,23 @@ class RelayedAnswer:
         """Send all that is left, with the provenance. No failure of the judging keeps the text back."""
         self._is_over = True
         if self.calls_tools and not split_reasoning(self.text).answer.strip():
-            if self.text:
-                self._added({"content": self.text})
+            self._added({"content": self.text})
             return
         result = await self._result()
         self.close()
         if result:
-            shown = result = with_found_texts(result, self._judging.forwarded.conversation.found)
+            result = with_found_texts(result, self._judging.forwarded.conversation.found)
+            self.provenance = result.model_dump(mode="json")
+            self._deltas_of().finish(result)
         else:
             model = self._judging.answerer.tracer.model.name
-            shown = Result(model=model, question="", answer=self.text, spans=[], documents=[])
-        self.provenance = shown.model_dump(mode="json") | ({"error": self._failure} if self._failure else {})
-        self._deltas_of().finish(shown)
+            blank = Result(model=model, question="", answer="", spans=[], documents=[]).model_dump(
+                mode="json"
+            )
+            # The text is put in afterwards, since it may be what could not be read.
+            self.provenance = blank | {"answer": self.text, "error": self._failure}
+            self._added({"content": self.text[self._deltas_of().sent :]})
+            self._added({"provenance": self.provenance})
         named = reply_id if isinstance(reply_id, str) else None
         await asyncio.to_thread(self._judging.report, result or str(self._failure), named)
 
@@ -166,7 +172,7 @@ class RelayedAnswer:
             own = follower or Follower(
                 pipeline, judging.forwarded.request(), limits.max_prompt_tokens, limits.max_new_tokens
             )
-            channel.send((own, step(own, text, channel.check)))
+            channel.send((own, step(own, check_text(text, "The answer"), channel.check)))
 
         ((self._follower, found),) = [event async for event in judging.queue.events(judging.http, work)]
         self._numbered = judging.forwarded.conversation.numbered
@@ -180,9 +186,7 @@ class RelayedAnswer:
     def _added(self, delta: Delta) -> None:
         """The upstream's own events carry the reasoning and, unless it is rewritten, the text."""
         theirs = {"reasoning_content"} if self._judging.rewrites else {"reasoning_content", "content"}
-        if self._failure and "provenance" in delta:
-            delta = {"provenance": delta["provenance"] | {"error": self._failure}}
-        if delta := {key: value for key, value in delta.items() if key not in theirs}:
+        if delta := {key: value for key, value in delta.items() if value and key not in theirs}:
             self._send(delta)
 
 

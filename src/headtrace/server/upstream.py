@@ -24,7 +24,8 @@ class Upstream:
     def __init__(self, settings: Settings) -> None:
         self._url, self._seconds = url, seconds = base_url(settings), settings.upstream_timeout
         self._timeout = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)).as_dict()
-        self._headers, key = {"Content-Type": "application/json"}, settings.upstream_key
+        self._headers = {"Content-Type": "application/json", "User-Agent": "headtrace"}
+        key = settings.upstream_key
         basic = b64encode(f"{url.username}:{url.password}".encode()).decode() if url.userinfo else None
         if key or basic:
             self._headers["Authorization"] = f"Bearer {key}" if key else f"Basic {basic}"
