@@ -25,6 +25,7 @@ nav:
       - The server: server.md
       - Documents inside messages: messages.md
       - The proxy: proxy.md
+      - Deployment: deployment.md
       - Models: models.md
       - Calibration: calibration.md
       - Labelled claims: data.md
