@@ -1,5 +1,7 @@
 """Reasoning is kept apart from the answer, whoever wrote it."""
 
+from functools import partial
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -91,13 +93,11 @@ def test_a_generated_answer_is_streamed_and_judged_without_its_reasoning(tracer,
 @pytest.mark.parametrize("style", ["unasked", "open"])
 def test_a_generated_batch_sets_reasoning_aside(tracer, monkeypatch, style):
     tracer = reasoner(tracer, style)
-    texts, generate = [STYLES[style][1], "It opened."], tracer.model.generate_batch
-    replies = [iter([*tracer.model.tokenizer.encode(text), 2]) for text in texts]
-
-    def scripted(*given, **named):
-        return generate(*given, **named, choose=lambda _, running: [next(replies[at]) for at in running])
-
-    monkeypatch.setattr(tracer.model, "generate_batch", scripted)
+    replies = iter([*tracer.model.tokenizer.encode(text), 2] for text in (STYLES[style][1], "It opened."))
+    monkeypatch.setattr(
+        "headtrace.backends.local.generation.token_chooser",
+        lambda *_: partial(next, iter(next(replies))),
+    )
     first, second = (
         found.result for found in tracer.pipeline.respond_all([Request.checked(QUESTION, DOCUMENTS)] * 2)
     )

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from operator import call
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,10 @@ from torch.testing import assert_close
 sys.path.insert(0, str(Path(__file__).parents[1]))  # for a run as a script
 from tiny import CHAT, FAMILIES, MORE_FAMILIES, MULTIMODAL, tiny_module, tiny_tokenizer
 
-from headtrace.engine import Ablate, Job, Model, Record, head_logits
+from headtrace.engine import Ablate, Job, Model, Record, ScaleScores, head_logits
 from headtrace.engine.anatomy import Anatomy
 from headtrace.errors import ModelError
+from headtrace.jobs.scheduler import Scheduler
 
 PAGE = Path(__file__).parents[2] / "docs" / "models.md"
 TABLE = re.compile(r"^\| `model_type` .*?\n(?!\|)", re.DOTALL | re.MULTILINE)
@@ -24,7 +26,7 @@ ANSWER = [7, 400, 21, 90]
 
 
 def table():
-    lines = ["| `model_type` | Class | Tested with |", "|---|---|---|"]
+    lines = ["| `model_type` | Class | Tested with | Requests share a pass |", "|---|---|---|---|"]
     for family in CASES:
         module = tiny_module(family)
         config = module.config.get_text_config()
@@ -38,7 +40,8 @@ def table():
             "keys shared between layers": getattr(config, "num_kv_shared_layers", 0),
         }
         shown = ", ".join(trait for trait, has in traits.items() if has) or "full attention"
-        lines.append(f"| `{family}` | {type(module).__name__} | {shown} |")
+        packs = "no" if Model(module).anatomy.packed_windows is None else "yes"
+        lines.append(f"| `{family}` | {type(module).__name__} | {shown} | {packs} |")
     return "\n".join(lines) + "\n"
 
 
@@ -64,6 +67,20 @@ def test_a_family_loads_by_name_and_equals_its_eager_attention(family, prompt, t
         assert_close(run.logits, eager.logits[0, len(prompt) - 1 :], **CLOSE)
         assert_close(run.recording.patterns, patterns, **CLOSE)
         assert_close(head_logits(model, run.recording), head_logits(model, read.recording), **CLOSE)
+
+    # Under a scheduler: one decodes after a prefix while another, edited, reads and then decodes.
+    def edited_neighbour():
+        return model.generate(prompt[::-1] * 2, 2, edits=ScaleScores(model.heads[:1], range(1, 9), 3.0))
+
+    def beside_it():
+        return model.generate(prompt, 4, record=record, prefix=model.prefill(prompt[:8]))
+
+    shared, neighbour = Scheduler().map(call, [beside_it, edited_neighbour])
+    for run in (shared, *Scheduler().map(call, [beside_it])):
+        assert_close(run.logits, generated.logits, **CLOSE)
+    assert_close(shared.recording.patterns, patterns, **CLOSE)
+    assert_close(shared.recording.outputs, generated.recording.outputs, **CLOSE)
+    assert_close(neighbour.logits, edited_neighbour().logits, **CLOSE)
 
     head = model.heads[-1]
     edited = model.run(prompt, edits=Ablate([head])).logits[0]

@@ -72,7 +72,7 @@ def test_a_full_queue_says_when_to_retry_and_a_disconnect_stops_its_work(tiny_tr
     script(
         monkeypatch, tiny_tracer, "word " * 60, lambda step: steps.append(step) or step < 3 or go_on.wait(60)
     )
-    with serving(tiny_tracer, queue=0) as url:
+    with serving(tiny_tracer, workers=1, queue=0) as url:
         route = f"{url}/v1/chat/completions"
         with pytest.raises(httpx.ReadTimeout):
             httpx.post(

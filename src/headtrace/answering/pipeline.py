@@ -4,6 +4,8 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import call
 from typing import NamedTuple
 
 from headtrace.answering.dial import steer
@@ -20,6 +22,7 @@ from headtrace.backends.profiles import dial_of
 from headtrace.backends.seams import Generator, Observer, Written
 from headtrace.engine.planning import check_budget
 from headtrace.errors import InputError
+from headtrace.jobs.scheduler import Scheduler, reserve
 from headtrace.judge.checker import CheckerSource
 from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation
@@ -63,27 +66,20 @@ class Pipeline:
         return Task(self, request).run()
 
     def respond_all(self, requests: Sequence[Request]) -> list[Response]:
-        """Answer short requests in batches, which share the fetching of the weights."""
-        tasks, batches = [Task(self, request) for request in requests], defaultdict(list)
+        """Answer requests side by side. The batches that they share depend on nothing else."""
+        tasks, given = [Task(self, request) for request in requests], defaultdict(list)
+        jobs: dict[Task, Callable[[], Response]] = {task: task.run for task in tasks}
         for task in tasks:
-            request = task.session.request
-            if request.controls <= {"trust"} and (request.answer is not None or not self.generator):
-                key = request.answer is None, request.max_new_tokens, request.system, request.history
-                batches[key].append(task)
-        done: dict[Task, Response] = {}
-        for (is_generated, *_), batch in batches.items():
-            if len(batch) == 1:  # alone, it can use the documents that are kept, and read ahead
-                continue
-            backend, sessions = batch[0].session.backend, [task.session for task in batch]
-            if is_generated:
-                observed = backend.generate([session.request for session in sessions])
-            else:
-                samples = [session.sample(session.request.answer or "") for session in sessions]
-                observed = zip(
-                    backend.observe(samples), (Written(sample.answer) for sample in samples), strict=True
-                )
-            done |= {task: task.finish(*found) for task, found in zip(batch, observed, strict=True)}
-        return [done.get(task) or task.run() for task in tasks]
+            if (request := task.session.request).answer is not None:
+                given[request.system, request.history].append(task)
+        # Given answers are read at once, so that whatever their prompts begin with is read only once.
+        for batch in (batch for batch in given.values() if len(batch) > 1):
+            samples = [task.session.sample(task.session.request.answer or "") for task in batch]
+            observed = zip(batch, samples, batch[0].session.backend.observe(samples), strict=True)
+            jobs |= {task: partial(task.finish, seen, Written(own.answer)) for task, own, seen in observed}
+        return (
+            Scheduler().map(call, list(jobs.values())) if len(jobs) > 1 else [job() for job in jobs.values()]
+        )
 
 
 class Task:
@@ -110,6 +106,7 @@ class Task:
         Only the response comes if the answer is given, or if the dial or `require_context` may replace it.
         """
         session, request = self.session, self.session.request
+        reserve(len(session.prompt.ids) + request.max_new_tokens, session.interrupt)  # tokens of cache
         if request.answer is not None:
             (observation,) = session.backend.observe([session.sample(request.answer)])
             yield self.finish(observation, Written(request.answer))

@@ -4,7 +4,7 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
 
@@ -18,10 +18,12 @@ from headtrace.backends.deberta import keep_position_tables
 from headtrace.engine.cpu import use_fast_products
 from headtrace.errors import ModelError, first_line
 from headtrace.jobs.batching import like_lengths
+from headtrace.jobs.scheduler import together
 from headtrace.judge.checker import CONTRADICTED, ENTAILED, NEUTRAL
 
 _LONGEST_INPUT = 512  # tokens; these models are trained on far shorter pairs, whatever their window
 _BATCH_TOKENS, _MOST_PADDING = 1024, 16
+_LAG = 3  # steps of other requests for which a check waits, to share a batch with theirs
 _REMEMBERED = 512  # pairs; a stream judges its first sentences again as the answer grows
 
 
@@ -62,10 +64,13 @@ class EntailmentModel:
 
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
         """For each (evidence, claim) pair, the probabilities of entailed, neutral and contradicted."""
+        return together(self._for_each, pairs, _LAG) if pairs else np.zeros((0, 3))
+
+    def _for_each(self, asked: list[Sequence[tuple[str, str]]]) -> list[np.ndarray]:
         with self._lock:
-            new = [pair for pair in dict.fromkeys(pairs) if pair not in self._recent]
+            new = [pair for pair in dict.fromkeys(chain(*asked)) if pair not in self._recent]
             self._recent.update(zip(new, self._checked(new), strict=True))
-            found = np.array([self._recent[pair] for pair in pairs]).reshape(-1, 3)
+            found = [np.array([self._recent[pair] for pair in pairs]) for pairs in asked]
             while len(self._recent) > _REMEMBERED:
                 self._recent.popitem(last=False)
         return found

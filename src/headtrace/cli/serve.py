@@ -32,8 +32,10 @@ def serve(
         list[str] | None,
         Option(help="A name by which clients reach the server. Can be repeated.", metavar="NAME"),
     ] = None,
-    workers: Annotated[int, Option(min=1, help="Requests that the model works on at once.")] = 1,
-    queue: Annotated[int, Option(min=0, help="Requests that may wait. More get 429.")] = 16,
+    workers: Annotated[
+        int, Option(min=1, help="Requests that the model works on at once, in one batch.")
+    ] = 8,
+    queue: Annotated[int, Option(min=0, help="Requests that may wait. More get 429.")] = 64,
     max_body_mib: Annotated[int, Option(min=1, help="The largest request.")] = 8,
     max_prompt_tokens: Annotated[
         int, Option(min=1, help="The longest prompt, if the window holds it.")

@@ -56,6 +56,7 @@ class Anatomy:
     rescaling: tuple[nn.Module, ...]  # the rotary embeddings that do so
     is_quantised: bool
     linears: tuple[nn.Module, ...]
+    packed_windows: dict[int, int] | None = None  # by sliding layer; None if sequences cannot share a pass
 
     def keeping(self, rows: int) -> dict[str, slice]:
         """The argument that has forward compute only the last rows of logits.

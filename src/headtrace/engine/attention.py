@@ -1,7 +1,7 @@
 """The one attention function. Fused attention does the bulk; only named heads and rows are spelled out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -11,7 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from headtrace.engine.call import CURRENT, CacheFilled, Call
+from headtrace.engine.call import CURRENT, CacheFilled, Call, Packed
 from headtrace.engine.recorder import Recorder
 from headtrace.engine.rows import overlap, within
 
@@ -79,8 +79,51 @@ def attention(
     ours = CURRENT.get()
     calls = ours or [Call(positions=range(key.shape[2] - query.shape[2], key.shape[2]))] * len(query)
     layer: Any = getattr(module, "layer_idx", None)
+    # In a packed pass the model has no cache, so each sequence's own is filled here.
+    packed = [(call, *_cached(call.packed, layer, key, value)) for call in calls if call.packed]
     if layer is not None and layer == calls[0].last_layer:
         raise CacheFilled
+    if not packed:
+        return _attend(module, calls, bool(ours), query, key, value, attention_mask, **kwargs), None
+    parts = [
+        _attend(module, [call], True, query[:, :, rows], keys, values, mask, **kwargs)
+        for call, rows, keys, values, mask in packed
+    ]
+    return torch.cat(parts, 1), None
+
+
+def _cached(
+    packed: Packed, layer: int, key: Tensor, value: Tensor
+) -> tuple[slice, Tensor, Tensor, Tensor | None]:
+    """A sequence's rows of the pass, and all its keys and values so far with their mask."""
+    key, value = key[:, :, packed.rows], value[:, :, packed.rows]
+    if packed.cache is not None:
+        key, value = packed.cache.layers[layer].update(key, value)
+    return packed.rows, key, value, _packed_mask(packed, layer, key)
+
+
+def _packed_mask(packed: Packed, layer: int, key: Tensor) -> Tensor | None:
+    """None where the fused kernel's own rule is right: one row sees all, and a square is causal."""
+    rows, columns, window = packed.rows.stop - packed.rows.start, key.shape[2], packed.windows.get(layer)
+    if rows in (1, columns) and columns <= (window or columns):
+        return None
+    if window not in packed.masks:
+        mask = torch.ones(1, 1, rows, columns, dtype=torch.bool, device=key.device).tril(columns - rows)
+        packed.masks[window] = mask.triu(columns - rows - window + 1) if window else mask
+    return packed.masks[window].to(key.device)
+
+
+def _attend(
+    module: nn.Module,
+    calls: Sequence[Call],
+    is_ours: bool,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    **kwargs: Any,
+) -> Tensor:
+    layer: Any = getattr(module, "layer_idx", None)
     every_head = range(query.shape[1])
     softcap, sinks, scaling = kwargs.pop("softcap", None), kwargs.pop("s_aux", None), kwargs.get("scaling")
     if (callers := calls[0].callers) is not None:
@@ -99,7 +142,7 @@ def attention(
     explicit = softcap is not None or sinks is not None or callers is not None
     if explicit:
         z = query.new_zeros(len(query), query.shape[2], query.shape[1], value.shape[-1])
-    elif ours and query.shape[2] <= _FEW_ROWS and _folds(query, key, attention_mask):
+    elif is_ours and query.shape[2] <= _FEW_ROWS and _folds(query, key, attention_mask):
         z = _folded(query, key, value, attention_mask, scaling)
     else:
         z, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
@@ -112,12 +155,44 @@ def attention(
             _write(z[item], inputs(item), sorted(call.reweighted(layer)), overlap(hull, call.positions), call)
         # Recording never writes to z, so it cannot change what the model says.
         recorder = call.recorder
-        if recorder and (layer in recorder.indices or recorder.record.regions) and call.recorded_rows():
-            _record(recorder, inputs(item), call)
-    return z, None
+        if not (recorder and (layer in recorder.indices or recorder.record.regions)):
+            continue
+        rows, is_plain = call.recorded_rows(), attention_mask is None or attention_mask.dtype == torch.bool
+        if (
+            call.defers
+            and is_plain
+            and not recorder.record.keys
+            and rows == call.positions
+            and len(rows) <= _FEW_ROWS
+        ):
+            if not (deferred := recorder.deferred.get(layer)):
+                deferred = recorder.deferred[layer] = _Deferred(inputs(item))
+            deferred.add(query.clone() if call.packed else query, key)
+        elif rows:
+            recorder.catch_up([layer])
+            _record(recorder, inputs(item), call, rows)
+    return z
 
 
-def _record(recorder: Recorder, inputs: Inputs, call: Call) -> None:
+class _Deferred:
+    """The queries of a layer's latest steps. One product with the keys costs less than one for each step."""
+
+    def __init__(self, first: Inputs) -> None:
+        nothing = torch.empty(0)  # so that a cache which is moved meanwhile can be freed
+        self._first = replace(first, query=nothing, key=nothing, value=nothing, mask=None)
+        self._key, self._queries = nothing, list[Tensor]()
+
+    def add(self, query: Tensor, key: Tensor) -> None:
+        self._queries.append(query)
+        self._key = key
+
+    def record(self, recorder: Recorder) -> None:
+        query, start = torch.cat(self._queries, 2)[0], self._first.rows.start
+        rows = range(start, start + query.shape[1])
+        _record(recorder, replace(self._first, query=query, key=self._key[0], rows=rows), Call(), rows)
+
+
+def _record(recorder: Recorder, inputs: Inputs, call: Call, wanted: range) -> None:
     record, layer, heads = recorder.record, inputs.layer, recorder.indices.get(inputs.layer, [])
     if record.keys and heads:
         recorder.add_keys(layer, inputs.columns, inputs.shared(inputs.key, heads) * inputs.scaling)
@@ -128,7 +203,7 @@ def _record(recorder: Recorder, inputs: Inputs, call: Call) -> None:
     needed = [*kept, *sorted(call.reweighted(layer) - set(kept))]
     needed = list(range(len(inputs.query))) if record.regions else needed
     pooled = []
-    for rows, weights in explicit_weights(inputs, needed, call.recorded_rows(), call):
+    for rows, weights in explicit_weights(inputs, needed, wanted, call):
         if kept:
             own = weights if needed == kept else weights[[needed.index(head) for head in kept]]
             recorder.add_pattern(layer, rows, inputs.columns, own)

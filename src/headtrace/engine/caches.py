@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 from transformers import DynamicCache
-from transformers.cache_utils import DynamicLayer
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 _SPARE_TOKENS = 64
 
@@ -44,6 +44,17 @@ def new_cache(config: Any) -> Any:
     cache = DynamicCache(config=config)
     cache.layers = [_RoomyLayer() if type(layer) is DynamicLayer else layer for layer in cache.layers]
     return cache
+
+
+def sliding_windows(config: Any) -> dict[int, int]:
+    """The window of each sliding layer."""
+    layers = enumerate(DynamicCache(config=config).layers)
+    return {at: layer.sliding_window for at, layer in layers if type(layer) is DynamicSlidingWindowLayer}
+
+
+def holds_only_keys(cache: Any) -> bool:
+    """Whether no layer has a recurrent state."""
+    return all(type(layer) in (_RoomyLayer, DynamicSlidingWindowLayer) for layer in cache.layers)
 
 
 def forked(cache: Any) -> Any:

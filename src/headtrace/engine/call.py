@@ -1,9 +1,10 @@
 """The state of one run. It lives in a ContextVar, so threads that share a model share nothing else."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -26,6 +27,16 @@ class CacheFilled(Exception):
     """Ends a pass once its last keys and values are stored, since nothing else of it is wanted."""
 
 
+@dataclass(frozen=True)
+class Packed:
+    """A sequence's part in a pass that holds several end to end. The model itself then has no cache."""
+
+    rows: slice
+    cache: Any
+    windows: Mapping[int, int]  # by sliding layer
+    masks: dict[int | None, Tensor] = field(default_factory=dict)  # by window, since layers share them
+
+
 @dataclass
 class Call:
     """What the attention function and the hooks must do for one sequence of the pass now running."""
@@ -35,6 +46,8 @@ class Call:
     positions: range = range(0)  # of the tokens being fed; any padding comes before them
     recorded_from: int = 0  # earlier rows were recorded before, and are being read again
     last_layer: int | None = None  # where a pass that only fills the cache may end
+    packed: Packed | None = None
+    defers: bool = False  # whether a step's queries may be kept, and its attention be worked out later
     # Set while a model is being checked: compute every head explicitly, and note who called.
     callers: list[tuple[nn.Module, int]] | None = None
 
@@ -46,8 +59,8 @@ class Call:
                 self.edits.setdefault((layer, stage), []).append(placed)
 
     def active(self, layer: int, stage: str) -> list[PlacedEdit]:
-        edits = self.edits.get((layer, stage), ())
-        return [placed for placed in edits if overlap(placed.rows, self.positions)]
+        edits = self.edits.get((layer, stage))
+        return [placed for placed in edits if overlap(placed.rows, self.positions)] if edits else []
 
     def reweighted(self, layer: int) -> set[int]:
         """The heads whose scores or weights are being edited."""

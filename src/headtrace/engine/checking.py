@@ -1,15 +1,18 @@
 """Prove, when a model is wrapped, that each way in which we feed it gives the logits of one plain pass."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from headtrace.engine.anatomy import Anatomy, Probe, refuse
+from headtrace.engine.caches import holds_only_keys, sliding_windows
 from headtrace.engine.call import Call
 from headtrace.engine.feeding import Feeder
 from headtrace.engine.jobs import Prefix
+from headtrace.engine.packing import Packer, Pass
 
 _KEPT = 3  # rows; their median forgives one that rounding sent to another expert
 
@@ -47,3 +50,27 @@ def check_feeding(module: Any, anatomy: Anatomy, probe: Probe) -> None:
         padded_rows = list(range(short - _KEPT, short))
         check("in a padded batch", lambda: batch.start([ids, ids[:short]], _KEPT)[1], padded_rows)
         check("in a cached step", stepped, [end, end, short])
+
+
+def with_packing(module: Any, anatomy: Anatomy, probe: Probe) -> Anatomy:
+    """The anatomy, allowing packed passes if they give the right logits, with a cache and without."""
+    ids, end, calls = probe.ids, len(probe.ids) - 1, [Call(), Call()]
+    packing = replace(anatomy, packed_windows=sliding_windows(module.config))
+    earlier = Feeder(module, anatomy, calls[:1], cached=True)
+    # Longrope turns all keys of a pass alike, and chunks would pass for sliding windows.
+    has_chunks = getattr(module.config.get_text_config(), "attention_chunk_size", None)
+    if anatomy.rescales_past or has_chunks or not holds_only_keys(earlier.cache):
+        return anatomy
+    with earlier.running():
+        earlier.start([ids[:_KEPT]], keep=0)
+        calls[0].positions, calls[1].positions = range(_KEPT, end), range(end)
+        passes = [
+            Pass(torch.tensor(ids[_KEPT:end]), calls[0], earlier.cache, _KEPT),
+            Pass(torch.tensor(ids[:end]), calls[1], None, _KEPT),
+        ]
+        try:
+            found = Packer(module, packing)(passes)
+        except (TypeError, ValueError, RuntimeError, AttributeError, LookupError):
+            return anatomy
+    is_right = all(probe.drift(logits, range(end - _KEPT, end)) < probe.tolerance for logits in found)
+    return packing if is_right else anatomy

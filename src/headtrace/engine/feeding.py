@@ -1,6 +1,6 @@
 """Feed a batch of sequences through a model. They are padded on the left, so that all end together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -14,11 +14,13 @@ from headtrace.engine.caches import can_rewind, forked, new_cache, rewind
 from headtrace.engine.call import CacheFilled, Call, calling
 from headtrace.engine.hooks import hooks_on
 from headtrace.engine.jobs import Prefix
+from headtrace.engine.packing import Packer, Pass
 from headtrace.engine.placement import working_device
 from headtrace.engine.sharing import shared_stages
 from headtrace.errors import InputError
+from headtrace.jobs.scheduler import company, together
 
-_CHUNK = 1024
+_CHUNK, _SHARED_CHUNK = 1024, 128
 
 
 class Feeder:
@@ -85,12 +87,16 @@ class Feeder:
             self._read_shared(ids, width - max(keep, 1))
         ids = ids[:, self._fed :]
         is_rescaled = width > (self._anatomy.rescales_past or width)  # which a shorter chunk would not be
-        if sliding and ids.shape[1] > max(sliding, _CHUNK) and not is_rescaled:
-            # Past a sliding window transformers builds a mask of rows x tokens, so keep the rows few.
+        # Past a sliding window transformers builds a mask of rows x tokens, so keep the rows few.
+        slides = sliding and ids.shape[1] > max(sliding, _CHUNK)
+        while (
+            (slides or company())
+            and not is_rescaled
+            and ids.shape[1] >= max(keep, 1) + (rows := self._chunk())
+        ):
             self.cache = new_cache(self._module.config) if self.cache is None else self.cache
-            while ids.shape[1] >= max(keep, 1) + _CHUNK:
-                self._forward(ids[:, :_CHUNK], keep=0)
-                ids = ids[:, _CHUNK:]
+            self._forward(ids[:, :rows], keep=0)
+            ids = ids[:, rows:]
         return self._forward(ids, keep)
 
     def step(self, going: Sequence[int], tokens: Sequence[int]) -> Tensor:
@@ -113,6 +119,10 @@ class Feeder:
             call.positions = range(call.positions.start, self._fed)
             if call.recorder:
                 call.recorder.rewind(self._fed, count)
+
+    def _chunk(self) -> int:
+        """Tokens of a long prompt for one pass. Other requests wait for it between two tokens of theirs."""
+        return _SHARED_CHUNK if company() > 1 and self._device.type == "cpu" else _CHUNK
 
     def _read_shared(self, ids: Tensor, limit: int) -> None:
         """Feed the first columns once for each distinct beginning, and give each sequence its copy."""
@@ -149,6 +159,13 @@ class Feeder:
         for call, pad in zip(self._calls, self._pads, strict=True):
             call.positions = range(max(start - pad, 0), max(self._fed - pad, 0))
             call.last_layer = self._anatomy.depth - 1 if only_caches else None
+        if company() and len(ids) == 1 and not self._pads[0] and self._anatomy.packed_windows is not None:
+            own = Pass(ids[0], self._calls[0], self.cache, keep)
+            return together(Packer(self._module, self._anatomy), own)[None]
+        return together(_each, partial(self._padded_pass, ids, start, keep))
+
+    @torch.inference_mode()
+    def _padded_pass(self, ids: Tensor, start: int, keep: int) -> Tensor:
         arguments = {self._anatomy.cache_argument: self.cache, "use_cache": self.cache is not None}
         positions = (torch.arange(self._fed) - torch.tensor(self._pads)[:, None]).to(self._device)
         # Left to itself, Qwen-VL would shift them by the size of the last image that its owner showed it.
@@ -159,4 +176,9 @@ class Feeder:
         with calling(self._calls), suppress(CacheFilled):
             logits = self._module(input_ids=ids.to(self._device), **arguments).logits
             return logits[:, logits.shape[1] - keep :].to(torch.float32, copy=True)
-        return torch.zeros(len(ids), 0, vocabulary)
+        return torch.zeros(len(ids), 0, len(self._module.get_input_embeddings().weight))
+
+
+def _each(passes: Sequence[Callable[[], Tensor]]) -> list[Tensor]:
+    """Passes that cannot be packed still take their turns."""
+    return [own() for own in passes]

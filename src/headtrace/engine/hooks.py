@@ -4,7 +4,7 @@ Head outputs are read and edited where they enter the output projection, since s
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -52,15 +52,21 @@ def _one_thread_at_a_time(rotary: Any, *given: Any, **named: Any) -> Any:
 def _own_rows(hidden: Tensor, item: int) -> Tensor:
     """[rows, width]: one sequence's rows of a batch, without its padding."""
     calls = CURRENT.get()
+    if packed := calls[item].packed:
+        return hidden.view(-1, hidden.shape[-1])[packed.rows]
     return hidden.reshape(len(calls), -1, hidden.shape[-1])[item, -len(calls[item].positions) :]
 
 
-def _recorded(hidden: Tensor, *wanted: str) -> Iterator[tuple[Recorder, Tensor]]:
-    """The recorded rows of each sequence whose record asks for any of `wanted`."""
+def _recorded(hidden: Tensor, wants: Callable[[Recorder], object]) -> Iterator[tuple[Recorder, Tensor]]:
+    """The recorded rows of each sequence whose recorder `wants` them."""
     for item, call in enumerate(CURRENT.get()):
-        recorder, rows = call.recorder, call.recorded_rows()
-        if recorder and rows and any(getattr(recorder.record, name) for name in wanted):
+        recorder = call.recorder
+        if recorder and wants(recorder) and (rows := call.recorded_rows()):
             yield recorder, _own_rows(hidden, item)[within(rows, call.positions)]
+
+
+def _wants_stream(recorder: Recorder) -> bool:
+    return recorder.record.stream
 
 
 def _before_projection(
@@ -72,19 +78,18 @@ def _before_projection(
         for item, call in edited:
             z = _own_rows(hidden, item).unflatten(1, (heads, -1)).transpose(0, 1)  # [heads, rows, width]
             z.copy_(call.apply(layer, "output", z, range(heads), call.positions, range(0)))
-    for recorder, rows in _recorded(hidden, "outputs"):
-        if layer in recorder.indices:
-            recorder.add("outputs", layer, rows.unflatten(1, (heads, -1))[:, recorder.indices[layer]])
+    for recorder, rows in _recorded(hidden, lambda own: own.record.outputs and layer in own.indices):
+        recorder.add("outputs", layer, rows.unflatten(1, (heads, -1))[:, recorder.indices[layer]])
     return (hidden, *inputs[1:]) if edited else None
 
 
 def _before_norm(layer: int | None, norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-    for recorder, rows in _recorded(inputs[0], "outputs", "stream"):
+    for recorder, rows in _recorded(inputs[0], lambda own: own.record.outputs or own.record.stream):
         recorder.add("scales", layer, norm_scale(norm, rows))
 
 
 def _after_attention(layer: int, scale: float, _: nn.Module, __: object, output: Tensor) -> None:
-    for recorder, rows in _recorded(output, "stream"):
+    for recorder, rows in _recorded(output, _wants_stream):
         recorder.add("attention", layer, rows * scale)
 
 
@@ -94,8 +99,7 @@ def _after_block(
     before = inputs[0] if inputs else named["hidden_states"]
     after = output if torch.is_tensor(output) else output[0]
     for part, hidden in (("before", before), ("after", after)):
-        for recorder, rows in _recorded(hidden, "stream"):
+        for recorder, rows in _recorded(hidden, _wants_stream):
             recorder.add(part, layer, rows)
-    for recorder, rows in _recorded(after, "states"):
-        if layer in recorder.record.states:
-            recorder.add("states", layer, rows)
+    for recorder, rows in _recorded(after, lambda own: layer in own.record.states):
+        recorder.add("states", layer, rows)

@@ -10,7 +10,7 @@ from torch import Tensor
 from headtrace.engine.adapters import unwrapped
 from headtrace.engine.anatomy import examine
 from headtrace.engine.call import Call
-from headtrace.engine.checking import check_feeding
+from headtrace.engine.checking import check_feeding, with_packing
 from headtrace.engine.edits import Edit
 from headtrace.engine.feeding import Feeder
 from headtrace.engine.heads import Head, HeadsLike
@@ -33,6 +33,7 @@ class Model:
         self.tokenizer = tokenizer
         self.anatomy, probe = examine(module)
         check_feeding(module, self.anatomy, probe)
+        self.anatomy = with_packing(module, self.anatomy, probe)
         self.name: str = getattr(module, "name_or_path", "") or type(module).__name__
         self.window = self.anatomy.window
         self.layers = tuple(sorted(self.anatomy.layers))  # those with attention

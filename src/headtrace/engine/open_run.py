@@ -34,6 +34,8 @@ class OpenRun:
         length = len(self._prompt) + longest
         self._feeder = feeder_for(model.module, model.anatomy, [self._call], length, cached=True)
         self._feeder.resume(prefix, [self._prompt])
+        # Edits act on each step's own attention, and a sliding layer drops the keys that it would need.
+        self._call.defers = self._feeder.can_rewind and not job.listed_edits
         self.answer = list(map(int, job.answer))
         self._taken = 0  # tokens of the answer
         with self._feeder.running():

@@ -9,6 +9,7 @@ from headtrace.engine.adapters import adapter_settings
 from headtrace.engine.jobs import Prefix
 from headtrace.engine.model import Model
 from headtrace.errors import InputError
+from headtrace.jobs.scheduler import wait_until
 
 
 class PrefixStore:
@@ -21,12 +22,13 @@ class PrefixStore:
         self._capacity = capacity
         self._kept: OrderedDict[tuple[int, ...], Prefix] = OrderedDict()
         self._weights: list[object] = []
-        self._lock = threading.Lock()
+        self._lock, self._reading = threading.Lock(), set[tuple[int, ...]]()
 
     def get(self, ids: tuple[int, ...]) -> Prefix | None:
         """None if it is too long to keep. Found or read now, it is the same, so results have no history."""
         if not 0 < len(ids) <= self._capacity:
             return None
+        wait_until(lambda: ids not in self._reading)  # under a scheduler, requests share the first reading
         # Training, moving or casting the model shows here, and so does switching its adapter.
         module = self._model.module
         stamps = [_stamp(weight) for weight in module.parameters() if not weight.is_meta]
@@ -39,7 +41,11 @@ class PrefixStore:
                 kept.move_to_end(ids)
                 return kept[ids]
             self._make_room(len(ids))
-        prefix = self._model.prefill(ids)
+            self._reading.add(ids)
+        try:
+            prefix = self._model.prefill(ids)
+        finally:
+            self._reading.discard(ids)
         with self._lock:
             self._make_room(len(ids))
             kept[ids] = prefix

@@ -1,7 +1,7 @@
 """Gather a recording from the pieces that layers and decoding steps produce."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -30,6 +30,14 @@ class Recorder:
         self._keys: list[tuple[int, range, Tensor]] = []
         # By kind and layer: pieces whose first axis is the rows.
         self._pieces: dict[str, dict[Any, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
+        self.deferred: dict[int, Any] = {}  # by layer: steps whose attention is still to be worked out
+
+    def catch_up(self, layers: Iterable[int] | None = None) -> None:
+        """Work out what has been deferred, in these layers or in all."""
+        for layer in list(self.deferred if layers is None else layers):
+            if layer in self.deferred:
+                with torch.inference_mode():
+                    self.deferred.pop(layer).record(self)
 
     # Pieces stay on their device until the run ends, so that a GPU is not synchronised per layer.
     def add_pattern(self, layer: int, rows: range, columns: range, weights: Tensor) -> None:
@@ -54,6 +62,7 @@ class Recorder:
     def newest_attention(self, heads: Sequence[Head]) -> Tensor:
         """[tokens]: the mean attention of these heads from the last row so far. No layer may slide."""
         wanted, by_layer = {head.layer for head in heads}, dict[int, Tensor]()
+        self.catch_up(wanted)
         for layer, _, _, weights in takewhile(lambda _: wanted - by_layer.keys(), reversed(self._patterns)):
             by_layer.setdefault(layer, weights)
         rows = [by_layer[head.layer][self.indices[head.layer].index(head.index), -1] for head in heads]
@@ -61,6 +70,7 @@ class Recorder:
 
     def rewind(self, length: int, dropped: int) -> None:
         """Forget the last `dropped` rows of the last pass, which leaves `length` tokens."""
+        self.catch_up()
         patterns, self._patterns = self._patterns, []
         for layer, rows, columns, weights in patterns:
             if columns.stop <= length:
@@ -77,6 +87,7 @@ class Recorder:
 
     def take(self, length: int) -> Recording:
         """Hand over the rows among the first `length` tokens. The last of them also opens the next take."""
+        self.catch_up()
         rows = range(self.rows.start, min(self.rows.stop, length))
         if not rows:
             raise InputError(f"Nothing to record: the run ended at {length} tokens, before row {rows.start}.")

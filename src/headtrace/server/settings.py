@@ -18,8 +18,8 @@ class Settings:
     api_key: str | None = field(default=None, repr=False)
     # Names in the Host header, beside loopback and, with a key, any address.
     allowed_hosts: Sequence[str] = ()
-    workers: int = 1  # requests that the model works on at once
-    queue: int = 16  # that may wait
+    workers: int = 8  # requests whose steps are batched
+    queue: int = 64  # that may wait
     max_body_bytes: int = 8 * 2**20
     max_prompt_tokens: int = 32_768  # or the model's window, if that is smaller
     max_new_tokens: int = 1024

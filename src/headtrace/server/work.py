@@ -1,20 +1,24 @@
-"""A bounded queue before the model. Work runs in threads, and stops when its client leaves."""
+"""A bounded queue before the scheduler. Work runs in threads, and stops when its client leaves."""
 
 import asyncio
 import math
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from statistics import fmean
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 
+from headtrace.jobs.scheduler import Scheduler
 from headtrace.server.refusals import Refusal
 
 _END = object()
+_PATIENCE = 0.05  # seconds for which the batch waits for a request that is busy away from the model
 
 
 class Channel:
@@ -41,14 +45,16 @@ class WorkQueue:
     def __init__(self, workers: int, waiting: int) -> None:
         self._threads = ThreadPoolExecutor(workers, "headtrace")
         self._room, self._lock = workers + waiting, threading.Lock()
-        self._seconds = 1.0  # that recent requests took
+        self._scheduler, self._workers = Scheduler(_PATIENCE), workers
+        self._took: deque[float] = deque(maxlen=4 * workers)  # seconds, by the latest requests
+        self._started: dict[Channel, float] = {}  # of those running
         self.taken = 0
 
     async def events(self, request: Request, work: Callable[[Channel], None]) -> AsyncGenerator[Any]:
         """What `work` sends, and then what it raises. The request's body must have been read."""
         with self._lock:
             if self.taken >= self._room:
-                wait = str(math.ceil(self._seconds))
+                wait = str(math.ceil(self._wait()))
                 message = f"The queue is full. Try again in {wait} s."
                 raise Refusal(429, message, "queue_full", headers={"Retry-After": wait})
             self.taken += 1
@@ -70,15 +76,27 @@ class WorkQueue:
         self._threads.shutdown(cancel_futures=True)
 
     def _run(self, work: Callable[[Channel], None], channel: Channel) -> None:
-        started = time.monotonic()
+        with self._lock:
+            self._started[channel] = time.monotonic()
+        is_done = False
         try:
             channel.check()
-            work(channel)
+            with self._scheduler.joined():
+                work(channel)
+            is_done = True
         except Exception as error:
             # Its frames hold the run's tensors, which would otherwise wait for the garbage collector.
             traceback.clear_frames(error.__traceback__)
             channel.send(error)
-        self._seconds += (time.monotonic() - started - self._seconds) / 4
+        with self._lock:
+            took = time.monotonic() - self._started.pop(channel)
+            self._took += [took] * is_done  # a refusal takes no time, and says nothing of the rest
+
+    def _wait(self) -> float:
+        """Seconds until a request that came now would start, at the pace of the latest ones."""
+        ages = [time.monotonic() - started for started in self._started.values()] or [0.0]
+        each = max(fmean(self._took or [1.0]), fmean(ages))
+        return each * (self.taken - self._workers + 1) / self._workers
 
     def _release(self, channel: Channel) -> None:
         with self._lock:

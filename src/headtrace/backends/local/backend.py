@@ -10,12 +10,10 @@ from headtrace.backends.seams import Written
 from headtrace.engine import Head, Job, Model, Prefix, Prompt, Record, Run
 from headtrace.engine.branches import run_branches
 from headtrace.engine.heads import as_heads
-from headtrace.engine.open_run import is_cut_short
 from headtrace.engine.planning import check_fit
 from headtrace.engine.prefixes import PrefixStore
 from headtrace.judge.observation import Observation
 from headtrace.judge.profile import Profile
-from headtrace.request import Request
 from headtrace.text.documents import Document
 from headtrace.text.prompt import decode
 from headtrace.text.prompt_format import PromptFormat, has_documents, idle_rows
@@ -68,29 +66,6 @@ class LocalBackend:
         runs = run_branches(self.model, jobs, prefix or self._shared_prefix(prompts))
         return self._observed(samples if closed_book else (), prompts, answers, runs)
 
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[Observation, Written]]:
-        """Write greedy answers in one batch, with one limit. Those that follow reasoning are read again."""
-        prompt_format, limit = self.prompt_format, requests[0].max_new_tokens
-        prompts = [prompt_format.prompt(row.question, row.documents, may_reason=True) for row in requests]
-        reasons = prompt_format.invites_reasoning
-        jobs = [Job(prompt, record=None if reasons else self.record(prompt)) for prompt in prompts]
-        runs = self.model.generate_batch(jobs, limit, stop=self.stop_rule())
-        cut = [is_cut_short(self.model, run.answer, limit, run.logits[-1]) for run in runs]
-        apart = list(map(self.apart, (run.answer for run in runs), cut))
-        if any(apart):
-            said = [
-                written or Written(decode(self.model.tokenizer, run.answer), is_cut)
-                for written, run, is_cut in zip(apart, runs, cut, strict=True)
-            ]
-            samples = [
-                Sample(row.question, row.documents, written.text.strip())
-                for row, written in zip(requests, said, strict=True)
-            ]
-            return zip(self.observe(samples), said, strict=True)
-        answers = [Prompt.from_ids(self.model.tokenizer, run.answer) for run in runs]
-        said = list(map(Written, (answer.text for answer in answers), cut))
-        return zip(self._observed(requests, prompts, answers, runs), said, strict=True)
-
     def apart(self, tokens: Sequence[int], is_unfinished: bool) -> Written | None:
         """Generated tokens as reasoning and answer, or None if they are an answer to the plain prompt."""
         split = self.prompt_format.split(tokens, is_growing=is_unfinished)
@@ -126,7 +101,7 @@ class LocalBackend:
         return None if self.prompt_format.is_chat else has_moved_on
 
     def _observed(
-        self, asked: Sequence[Sample | Request], prompts: list[Prompt], answers: list[Prompt], runs: list[Run]
+        self, asked: Sequence[Sample], prompts: list[Prompt], answers: list[Prompt], runs: list[Run]
     ) -> Iterator[Observation]:
         closed = {
             at: self.prompt_format.prompt(row.question, ())

@@ -24,6 +24,7 @@ class Session:
     edits: Sequence[Edit] = ()
     interrupt: Callable[[], None] = lambda: None  # called at each token; it may raise to end the work
     chosen: list[Chosen] = field(default_factory=list)  # grows with the answer, if it asks for logprobs
+    _prefix: list[Prefix | None] = field(default_factory=list)
 
     @cached_property
     def prompt(self) -> Prompt:
@@ -43,9 +44,14 @@ class Session:
         """The question alone."""
         return self.backend.prompt_format.prompt(self.request.question, ())
 
-    @cached_property
+    @property
     def prefix(self) -> Prefix | None:
         """The documents, already read. That costs a pass, so it is made only if it will be used again."""
+        # Python 3.11 has one lock for a cached property, which would stop every other request meanwhile.
+        self._prefix = self._prefix or [self._read_prefix()]
+        return self._prefix[0]
+
+    def _read_prefix(self) -> Prefix | None:
         request, before = self.request, self.prompt.ids[: idle_rows(self.prompt).start]
         reasons = self.backend.prompt_format.invites_reasoning
         is_read_again = before and (request.is_steered or request.focus or request.stop or reasons)
