@@ -8,12 +8,15 @@ from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
 from headtrace.judge.origin.probes import Thresholds
 from headtrace.judge.origin.spans import judge_origins
+from headtrace.judge.origin.word_index import word_index
 from headtrace.judge.profile import Profile
 from headtrace.judge.short_answers import reconsidered
+from headtrace.judge.support.evidence import index_of
 from headtrace.judge.support.inputs import ClaimInputs
 from headtrace.judge.support.verdicts import Verdicts
 from headtrace.results import Claim, Result, Span
 from headtrace.results.support import is_doubtful
+from headtrace.text.documents import Document
 from headtrace.text.phrases import is_name_or_number
 from headtrace.text.sample import Sample
 
@@ -45,6 +48,12 @@ class Judge:
         verdicts = self.profile.claim_judge.judge(features.sample, inputs, self.checkers)
         verdicts = reconsidered(verdicts, features, self.profile)
         return _joined(origins, verdicts, self.profile.summary.thresholds)
+
+
+def index_documents(documents: tuple[Document, ...]) -> None:
+    """Do now what judging needs of the documents alone, such as while a device is busy reading them."""
+    word_index(documents)
+    index_of(documents)
 
 
 def _joined(result: Result, verdicts: Verdicts, thresholds: Thresholds) -> Result:

@@ -1,11 +1,30 @@
 """What a model did while it read or wrote an answer, as plain arrays. Any engine can supply them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from headtrace.text.prompt import Prompt
+
+_BLOCK = 256  # tokens
+
+
+class Place:
+    """Where the attention lies. It is by far the largest array, so an engine may leave it on its device.
+
+    It is only ever sliced, indexed and multiplied there, and only the results are fetched.
+    """
+
+    def send(self, array: np.ndarray) -> Any:
+        return array
+
+    def fetch(self, array: Any) -> np.ndarray:
+        return np.asarray(array)
+
+    def join(self, arrays: Sequence[Any], axis: int) -> Any:
+        return np.concatenate(arrays, axis)
 
 
 @dataclass(frozen=True)
@@ -15,7 +34,7 @@ class Observation:
     prompt: Prompt
     answer: Prompt
     # [heads, rows, prompt tokens], for the observed heads. Rows run from the prompt's idle ones to the end.
-    attention: np.ndarray
+    attention: Any
     logit_shares: np.ndarray  # [heads, T]: what each head adds directly to each token's logit
     # [2, T, 2]: with the documents and without; of each token, and of the model's own choice in its place.
     log_probs: np.ndarray
@@ -24,16 +43,55 @@ class Observation:
     # [T + 1, all heads, 3]: attention on the documents, on the answer so far, and its peak in the documents
     shares: np.ndarray | None = None
     states: np.ndarray | None = None  # [T + 1, layers, hidden]
+    place: Place = field(default_factory=Place)
 
-    def attention_at(self, positions: range) -> np.ndarray:
-        """[heads, rows, prompt tokens]: from the tokens at these positions of the prompt and answer."""
+    def rows(self, positions: range) -> slice:
+        """The rows of `attention` for the tokens at these positions of the prompt and answer."""
         first = len(self.prompt.ids) + len(self.answer.ids) - self.attention.shape[1]
-        return self.attention[:, positions.start - first : positions.stop - first]
+        return slice(positions.start - first, positions.stop - first)
+
+    def rows_predicting(self, tokens: range) -> slice:
+        """Those that predict these tokens of the answer."""
+        shift = len(self.prompt.ids) - 1
+        return self.rows(range(tokens.start + shift, tokens.stop + shift))
 
     def predicting(self, tokens: range) -> np.ndarray:
         """[heads, prompt tokens]: the mean attention from the rows that predict these answer tokens."""
-        shift = len(self.prompt.ids) - 1
-        return self.attention_at(range(tokens.start + shift, tokens.stop + shift)).mean(1)
+        return self.place.fetch(self.attention[:, self.rows_predicting(tokens)].mean(1))
+
+    def picked(self, rows: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """[heads, pairs]: the attention from each of these rows on the token beside it."""
+        return self.place.fetch(self.attention[:, self.place.send(rows), self.place.send(tokens)])
+
+    def mixed(self, weights: np.ndarray) -> np.ndarray:
+        """[mixes, heads] -> [mixes, the answer's rows, prompt tokens]."""
+        rows = self.attention[:, -len(self.answer.ids) - 1 :]
+        mixed = self.place.fetch(self.place.send(weights) @ rows.reshape(len(rows), -1))
+        return mixed.reshape(len(weights), *rows.shape[1:])
+
+    def summed(self, owners: np.ndarray, count: int) -> np.ndarray:
+        """[heads, rows, count]: the attention on each part. `owners` has each token's part, rising, or -1.
+
+        A block of tokens holds few parts, so small dense products do it in one pass over the attention.
+        """
+        heads, rows, length = self.attention.shape
+        blocks = [slice(start, start + _BLOCK) for start in range(0, length, _BLOCK)]
+        parts = [np.unique(owners[block][owners[block] >= 0]) for block in blocks]
+        members = np.zeros((max(map(len, parts)), length), np.float32)
+        for block, own in zip(blocks, parts, strict=True):
+            members[: len(own), block] = own[:, None] == owners[block]
+        flat, members = self.attention.reshape(heads * rows, length).T, self.place.send(members)
+        sums = [members[: len(own), block] @ flat[block] for block, own in zip(blocks, parts, strict=True)]
+        fetched, total = (
+            self.place.fetch(self.place.join(sums, 0)),
+            np.zeros((count, heads * rows), np.float32),
+        )
+        # A part that crosses from one block into the next has a sum in each.
+        for own, found in zip(
+            parts, np.split(fetched, np.cumsum([len(own) for own in parts])[:-1]), strict=True
+        ):
+            total[own] += found
+        return total.reshape(count, heads, rows).transpose(1, 2, 0)
 
     def followed_by(self, later: "Observation") -> "Observation":
         """`later` has the whole answer, but arrays for the new tokens only. Its first row is our last."""
@@ -47,10 +105,11 @@ class Observation:
         return Observation(
             self.prompt,
             later.answer,
-            joined("attention", 1, 1),
+            self.place.join([self.attention, later.attention[:, 1:]], 1),
             joined("logit_shares", 1, 0),
             joined("log_probs", 1, 0),
             joined("closed_book_choices", 0, 0),
             joined("shares", 0, 1),
             joined("states", 0, 1),
+            self.place,
         )

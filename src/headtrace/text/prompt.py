@@ -6,7 +6,11 @@ import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from headtrace.errors import InputError, ModelError
 
@@ -89,6 +93,11 @@ class Prompt:
         more, end = replace(self, text=before + self.text).continuation(tokenizer, text), len(self.text)
         offsets = self.offsets + tuple((end + start, end + stop) for start, stop in more.offsets)
         return replace(self, text=self.text + text, ids=self.ids + more.ids, offsets=offsets)
+
+    @cached_property
+    def offset_array(self) -> np.ndarray:
+        """[tokens, 2]: the offsets."""
+        return np.fromiter(chain.from_iterable(self.offsets), int).reshape(-1, 2)
 
     def tokens(self, start: int, end: int) -> range:
         """The positions of the tokens that overlap `text[start:end]`."""

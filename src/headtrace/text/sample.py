@@ -11,6 +11,8 @@ from headtrace.text.phrases import Phrase, find_phrases
 from headtrace.text.sentences import split_sentences
 from headtrace.text.words import Word, find_words
 
+DOCUMENT_SETS_KEPT = 8  # with their indices: one for each request of a server's batch
+
 
 @dataclass(frozen=True)
 class Sentence:
@@ -36,7 +38,7 @@ class Sample:
     @cached_property
     def sentences(self) -> tuple[Sentence, ...]:
         """The sentences of all documents, in order: what can be cited."""
-        return _sentences_of(self.documents)
+        return sentences_of(self.documents)
 
     @cached_property
     def phrases(self) -> tuple[Phrase, ...]:
@@ -63,8 +65,9 @@ class Sample:
         return max((index for index in shared if shared[index] > 0), key=shared.__getitem__, default=None)
 
 
-@lru_cache(maxsize=1)  # a stream asks again at each of its sentences
-def _sentences_of(documents: tuple[Document, ...]) -> tuple[Sentence, ...]:
+@lru_cache(maxsize=DOCUMENT_SETS_KEPT)
+def sentences_of(documents: tuple[Document, ...]) -> tuple[Sentence, ...]:
+    """Kept, since a stream asks again at each of its sentences."""
     sentences = []
     for index, document in enumerate(documents):
         for number, (start, end) in enumerate(split_sentences(document.text)):

@@ -1,6 +1,7 @@
 """Sentence boundaries, as offsets into the caller's own string."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 import regex
@@ -10,6 +11,7 @@ from headtrace.text.prompt import Offsets
 from headtrace.text.words import guess_language
 
 _LINE = regex.compile(r"[^\r\n\u2028\u2029\f]*(?:\r\n|[\r\n\u2028\u2029\f]|\Z)")
+_ODD_SPACE = regex.compile(r"[^\S ]")
 _BULLET = regex.compile(r"\s*(?:#{1,6}|[-*+•])[ \t]+")
 _NUMBERED = regex.compile(r"\s*(\d{1,3})[.)][ \t]+(?=\S)")
 _WHOLE_LINE = regex.compile(r"\s*(?:#{1,6}[ \t]|\||```|[-=_*]{3,}\s*$)")  # headings, table rows, rules
@@ -18,6 +20,7 @@ _WRAP_WIDTH = 55  # a shorter line before a capital was ended on purpose, not wr
 _AFTER_QUOTE = regex.compile(r"""(?<=\p{Ll}[.!?]["”]\s+)(?=\p{Lu})""")
 # Past this length, a "sentence" is probably a list, a log, or text after a stray quotation mark.
 _LONGEST = 600
+_LONGEST_KEPT = 20_000  # characters
 _PLAIN_BREAK = regex.compile(r"(?<=[\r\n]|\p{Ll}{2}[.!?] (?=\p{Lu}))")
 _FIELD = regex.compile(r"[\w-]+: ")  # a line such as "port: 80"
 _HAS_WORD = regex.compile(r"[\p{L}\p{N}]")
@@ -40,11 +43,20 @@ _LOWER_CASE_WORD = regex.compile(r"\(?\p{Ll}+\b")
 
 def split_sentences(text: str) -> list[Offsets]:
     """Ordered, trimmed ranges that each hold a word. Markdown headings, items and rows stand alone."""
+    return list(_remembered(text)) if len(text) <= _LONGEST_KEPT else _split(text)
+
+
+@lru_cache(maxsize=512)  # a document is cut into sentences, and again into passages
+def _remembered(text: str) -> list[Offsets]:
+    return _split(text)
+
+
+def _split(text: str) -> list[Offsets]:
     language = guess_language(text)
     sentences = []
     for start, end in _blocks(text):
         # Every space becomes one plain space, so that offsets hold and wrapped lines read as prose.
-        block = regex.sub(r"\s", " ", text[start:end])
+        block = _ODD_SPACE.sub(" ", text[start:end])
         cuts = {found["start_index"] for found in sentencex.get_sentence_boundaries(language, block)}
         cuts |= {match.start() for match in _AFTER_QUOTE.finditer(block)}
         cuts = _after_citations(text[start:end], cuts)

@@ -2,6 +2,7 @@
 
 import tomllib
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
@@ -17,6 +18,7 @@ _SIGN = r"(?:(?<=^|[\s(])(?:[-−]\.?|\.)(?=\d))?"  # -5 and .5 are not 5
 _SPACED_WORD = rf"{_SIGN}{_LETTER}(?:{_LETTER}|\p{{M}}|(?<=\d)[.,](?=\d))*"
 _WORD = regex.compile(rf"[[{_UNSPACED}]&&[\p{{L}}\p{{N}}]]\p{{M}}*|{_SPACED_WORD}", regex.V1)
 _IS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
+_LETTERS = regex.compile(r"\p{L}+")
 _IS_CYRILLIC = regex.compile(r"\p{Cyrillic}")
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
 _NUMBERS = {word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())}
@@ -40,13 +42,23 @@ class Word(NamedTuple):
 
     @property
     def is_unspaced(self) -> bool:
-        return _IS_UNSPACED.match(self.text) is not None
+        return is_unspaced(self.text)
+
+
+def is_unspaced(word: str) -> bool:
+    """Whether it is in a script that is written without spaces."""
+    return not word.isascii() and _IS_UNSPACED.match(word) is not None
 
 
 def find_words(text: str, start: int = 0, end: int | None = None) -> tuple[Word, ...]:
     """The words of `text[start:end]`. Offsets count from the start of `text`."""
     matches = _WORD.finditer(text, start, len(text) if end is None else end)
     return tuple(Word(match.start(), match.end(), match[0], *_forms(match[0])) for match in matches)
+
+
+def stems_of(text: str) -> list[str]:
+    """The stems of a text's words, in order."""
+    return [_forms(word)[1] for word in _WORD.findall(text)]
 
 
 @lru_cache(maxsize=2**16)
@@ -73,14 +85,17 @@ def stop_words(language: str) -> frozenset[str]:
 
 def guess_language(text: str) -> str:
     """The language whose function words are commonest in `text`; English where that is unclear."""
-    words = [word.casefold() for word in regex.findall(r"\p{L}+", text[:2000])]
-    hits = {language: sum(word in stop_words(language) for word in words) for language in _STOP_LISTS}
+    words = Counter(map(str.casefold, _LETTERS.findall(text[:2000])))
+    hits = {
+        language: sum(map(words.__getitem__, stop_words(language).intersection(words)))
+        for language in _STOP_LISTS
+    }
     return max(hits, key=lambda language: hits[language] + (language == "en") / 2)
 
 
 def is_english(text: str) -> bool:
     """Text in plain Latin letters counts as English unless another language's function words lead in it."""
-    words = regex.findall(r"\p{L}+", text[:2000])
+    words = _LETTERS.findall(text[:2000])
     accented = sum(len(word) for word in words if not word.isascii() and not word[0].isupper())
     return guess_language(text) == "en" and accented <= 0.1 * sum(map(len, words))
 

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from headtrace.judge.origin.word_index import word_index
 from headtrace.text.phrases import Phrase
 from headtrace.text.sample import Sample
 from headtrace.text.vocabulary import NEGATIONS
-from headtrace.text.words import Word, find_words, guess_language, stop_words
+from headtrace.text.words import Word, find_words, guess_language, is_unspaced, stop_words
 
 _NEAR = 8  # words on either side of a match
 _LEAD_IN = 4  # words
@@ -24,10 +25,15 @@ class Overlap:
         self._stops = stop_words(guess_language(f"{sample.question} {sample.answer}"))
         self._titles = [set(self._terms(find_words(document.title or ""))) for document in sample.documents]
         self._titled = {at: sentence.title for at, sentence in enumerate(self._sentences) if sentence.title}
-        self._holders: dict[str, list[int]] = defaultdict(list)  # term -> the sentences that have it
-        for index, sentence in enumerate(self._sentences):
-            for term in {word.stem for word in sentence.words} | set(self._terms(sentence.words)):
-                self._holders[term].append(index)
+        self._holders = dict(word_index(sample.documents).holders)  # term -> the sentences that have it
+        self._numbers = [term for term in self._holders if term.isdigit()]
+        pairs: dict[str, list[int]] = defaultdict(list)
+        unspaced = {at for stem, held in self._holders.items() if is_unspaced(stem) for at in held}
+        for index in sorted(unspaced):
+            words = self._sentences[index].words
+            for term in set(self._terms(words)) - {word.stem for word in words}:
+                pairs[term].append(index)
+        self._holders |= pairs
         self.answer_words = find_words(sample.answer)
         self._asks_negation = any(map(_negates, find_words(sample.question)))
         self.question = self._terms(find_words(sample.question))
@@ -99,17 +105,22 @@ class Overlap:
         """How many of the words that lead up to the phrase stand in a row in the sentence, 0 to 1."""
         before = self._between(phrase.claim[0], phrase.start)[::-1]
         runs = np.zeros(len(self._sentences))
-        for index in self._holders.get(before[0].stem, ()) if before else ():
+        # A run of one word counts for nothing.
+        for index in np.flatnonzero(self._has([word.stem for word in before[:2]]).sum(0) == 2):
             words = self._sentences[index].words[::-1]
-            runs[index] = max(_common(before, words[at : at + _LEAD_IN]) for at in range(len(words)))
+            places = (at for at, word in enumerate(words) if word.form == before[0].form)
+            runs[index] = max((_common(before, words[at : at + _LEAD_IN]) for at in places), default=0)
         return np.maximum(runs - 1, 0) / (_LEAD_IN - 1)
 
     def like_number(self, phrase: Phrase) -> np.ndarray:
         """Whether the sentence has another number as long as one of the phrase's."""
         own = {word.form for word in phrase.words if word.is_number}
         lengths = set(map(len, own))
-        numbers = [term for term in self._holders if term.isdigit() and term not in own]
-        return self._has([number for number in numbers if len(number) in lengths]).any(0).astype(float)
+        return (
+            self._has([term for term in self._numbers if len(term) in lengths and term not in own])
+            .any(0)
+            .astype(float)
+        )
 
     def near(self, phrase: Phrase, terms: Sequence[str]) -> np.ndarray:
         """The share of `terms` close to where the sentence has the phrase's words."""
@@ -145,10 +156,11 @@ class Overlap:
         if reach == "previous":
             has[:, 1:] |= has[:, :-1] & (self._owners[1:] == self._owners[:-1])
         if reach == "document":
-            for document in set(self._owners.tolist()):
-                own = self._owners == document
-                titled = np.array([term in self._titles[document] for term in terms], dtype=bool)
-                has[:, own] = (has[:, own].any(1) | titled)[:, None]
+            by_document = np.array([[term in title for title in self._titles] for term in terms], dtype=bool)
+            by_document = by_document.reshape(len(terms), len(self._titles))
+            rows, sentences = np.nonzero(has)
+            by_document[rows, self._owners[sentences]] = True
+            return by_document[:, self._owners]
         return has
 
     def _weights(self, terms: Sequence[str]) -> np.ndarray:

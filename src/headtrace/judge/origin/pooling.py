@@ -1,13 +1,13 @@
 """Reduce an observation to what the origin probes read: attention from phrases to sentences, and more."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from headtrace.judge.observation import Observation
+from headtrace.judge.origin.word_index import word_index
 from headtrace.text.phrases import Phrase
 from headtrace.text.prompt import Prompt
 from headtrace.text.prompt_format import asking_rows, document_span, idle_rows, title_span
@@ -54,10 +54,11 @@ class PooledAttention:
 def pool_attention(sample: Sample, observation: Observation) -> PooledAttention:
     """Sum each head's attention by the sample's sentences, for each of its phrases."""
     pool, answer = _Pool(sample, observation), observation.answer
-    attention = np.zeros((len(sample.phrases), len(PHRASE_VIEWS), *pool.idle.shape), np.float32)
-    lens = np.zeros((len(sample.phrases), len(pool.idle)), np.float32)
+    attention, lens = (
+        pool.phrase_views(sample.phrases),
+        np.zeros((len(sample.phrases), len(pool.idle)), np.float32),
+    )
     for index, phrase in enumerate(sample.phrases):
-        attention[index] = pool.phrase_views(phrase)
         first_tokens = [_word_tokens(answer, word)[0] for word in phrase.words]
         lens[index] = observation.logit_shares[:, first_tokens].mean(1)
     return PooledAttention(pool.asking, attention, lens, _word_scores(observation), pool.idle)
@@ -84,49 +85,75 @@ def _word_scores(observation: Observation) -> np.ndarray:
     return np.array(scores, dtype=np.float32).reshape(-1, 3, 2).swapaxes(1, 2)
 
 
+class _Match(NamedTuple):
+    """The mean attention from some rows on the tokens that repeat a phrase's words, to add to a view."""
+
+    view: np.ndarray  # [heads, sentences]
+    rows: slice
+    tokens: np.ndarray
+    weight: float
+
+
 class _Pool:
     """Sums attention over the tokens of each sentence's words."""
 
     def __init__(self, sample: Sample, observation: Observation) -> None:
         self._observation, prompt = observation, observation.prompt
-        self._sentences = len(sample.sentences)
+        self._words = words = word_index(sample.documents)
         # Punctuation and the very first token are left out: heads rest there when they have nothing to read.
-        self._owner: dict[int, int] = {}  # token position -> sentence
-        self._by_stem: dict[str, set[int]] = defaultdict(set)
-        for index, sentence in enumerate(sample.sentences):
-            self._add(index, sentence.words, prompt, document_span(sentence.document))
-        self._columns = self._select(set(self._owner))
+        names = [name(at) for at in range(len(sample.documents)) for name in (document_span, title_span)]
+        shifts = np.array([prompt.spans.get(name, (0, 0))[0] for name in names], int)
+        shifts = shifts[2 * words.documents + words.is_title]
+        firsts = np.searchsorted(prompt.offset_array[:, 1], shifts + words.starts, "right").clip(min=1)
+        counts = (np.searchsorted(prompt.offset_array[:, 0], shifts + words.ends) - firsts).clip(min=0)
+        self._word_of = np.repeat(np.arange(len(counts)), counts)  # for each token of each word
+        self._tokens = np.arange(counts.sum()) + np.repeat(firsts - np.cumsum(counts) + counts, counts)
+        self._stems = words.stems[self._word_of]
+        self._owners = np.full(len(prompt.ids), -1)
+        in_text = ~words.is_title[self._word_of]
+        self._owners[self._tokens[in_text]] = words.sentences[self._word_of[in_text]]
+        self._sums = observation.summed(self._owners, len(sample.sentences))
         # A title counts only where a phrase repeats its words.
-        for index, sentence in enumerate(sample.sentences):
-            self._add(index, sentence.title, prompt, title_span(sentence.document))
+        self._owners[self._tokens[~in_text]] = words.sentences[self._word_of[~in_text]]
         question, idle = asking_rows(prompt), idle_rows(prompt)
-        self._ending = observation.attention_at(range(question.stop - 1, len(prompt.ids))).mean(1)
-        asking = observation.attention_at(question).mean(1), self._ending
-        self.asking = np.stack([rows @ self._columns for rows in asking])
-        self.idle = observation.attention_at(idle).sum(1) @ self._columns / max(len(idle), 1)
+        self._ending = observation.rows(range(question.stop - 1, len(prompt.ids)))
+        self.asking = np.stack(
+            [self._sums[:, rows].mean(1) for rows in (observation.rows(question), self._ending)]
+        )
+        self.idle = self._sums[:, observation.rows(idle)].sum(1) / max(len(idle), 1)
 
-    def phrase_views(self, phrase: Phrase) -> list[np.ndarray]:
-        """For each phrase view: [heads, sentences]."""
-        answer, predicting = self._observation.answer, self._observation.predicting
-        words = [_word_tokens(answer, word) for word in phrase.words]
-        tokens = range(words[0].start, words[-1].stop)
-        lead, after = (predicting(range(at, at + 1)) for at in (tokens.start, tokens.stop))
-        claim = predicting(answer.tokens(*phrase.claim) or tokens)
-        matches = [self._by_stem.get(word.stem, set()) for word in phrase.words]
-        matched = self._select(set().union(*matches))
-        copied = [predicting(word) @ self._select(match) for word, match in zip(words, matches, strict=True)]
-        whole = [rows @ self._columns for rows in (lead, predicting(tokens), after, claim)]
-        return [*whole, lead @ matched, np.mean(copied, 0), after @ matched, self._ending @ matched]
+    def phrase_views(self, phrases: Sequence[Phrase]) -> np.ndarray:
+        """[phrases, phrase views, heads, sentences]."""
+        answer, predicting = self._observation.answer, self._observation.rows_predicting
+        views = np.zeros((len(phrases), len(PHRASE_VIEWS), *self.idle.shape), np.float32)
+        matches: list[_Match] = []
+        for phrase, own in zip(phrases, views, strict=True):
+            words = [_word_tokens(answer, word) for word in phrase.words]
+            tokens = range(words[0].start, words[-1].stop)
+            lead, after = (predicting(range(at, at + 1)) for at in (tokens.start, tokens.stop))
+            claim = predicting(answer.tokens(*phrase.claim) or tokens)
+            own[:4] = [self._sums[:, rows].mean(1) for rows in (lead, predicting(tokens), after, claim)]
+            repeated = [
+                self._tokens[self._stems == self._words.number_of(word.stem)] for word in phrase.words
+            ]
+            matched = np.unique(np.concatenate(repeated))
+            matches += [
+                _Match(own[at], rows, matched, 1) for at, rows in ((4, lead), (6, after), (7, self._ending))
+            ]
+            matches += [
+                _Match(own[5], predicting(word), np.unique(found), 1 / len(words))
+                for word, found in zip(words, repeated, strict=True)
+            ]
+        self._add([match for match in matches if len(match.tokens)])
+        return views
 
-    def _add(self, sentence: int, words: Sequence[Word], prompt: Prompt, span: str) -> None:
-        for word in words:
-            shift = prompt.spans[span][0]
-            tokens = [token for token in prompt.tokens(shift + word.start, shift + word.end) if token]
-            self._owner |= dict.fromkeys(tokens, sentence)
-            self._by_stem[word.stem].update(tokens)
-
-    def _select(self, tokens: set[int]) -> csr_array:
-        """[prompt tokens, sentences]: 1 where one of these tokens is in the sentence."""
-        ordered, shape = sorted(tokens), (len(self._observation.prompt.ids), self._sentences)
-        owners = [self._owner[token] for token in ordered]
-        return csr_array((np.ones(len(ordered), np.float32), (ordered, owners)), shape)
+    def _add(self, matches: Sequence[_Match]) -> None:
+        """All are fetched at once, since each fetch from a device waits for it."""
+        if not matches:
+            return
+        grids = [np.meshgrid(np.r_[match.rows], match.tokens, indexing="ij") for match in matches]
+        picked = self._observation.picked(*np.concatenate([np.reshape(grid, (2, -1)) for grid in grids], 1))
+        ends = np.cumsum([grid[0].size for grid in grids])
+        for match, own in zip(matches, np.split(picked, ends[:-1], 1), strict=True):
+            mean = own.reshape(len(own), -1, len(match.tokens)).mean(1)
+            np.add.at(match.view.T, self._owners[match.tokens], match.weight * mean.T)

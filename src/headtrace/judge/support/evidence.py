@@ -16,8 +16,8 @@ from headtrace.judge.support.inputs import POINTERS, ClaimInputs
 from headtrace.text.claims import Statement
 from headtrace.text.documents import Document
 from headtrace.text.passages import Passage, find_passages
-from headtrace.text.sample import Sample
-from headtrace.text.words import Word, find_words, guess_language, is_english, stop_words
+from headtrace.text.sample import DOCUMENT_SETS_KEPT, Sample
+from headtrace.text.words import Word, find_words, guess_language, is_english, stems_of, stop_words
 
 _WORD_BUDGET = 80  # of evidence for one claim, beyond which no further passage is added
 _LEAST_GAIN = 0.06  # the share of a claim that a further passage must newly account for
@@ -53,6 +53,11 @@ class PassageIndex:
                 self.passages.append(passage)
         self.lengths = np.array(lengths)
         self.is_english = all(is_english(document.text[:400]) for document in documents)
+        self._text_starts = np.cumsum([0, *(len(document.text) for document in documents)])
+        text = "".join(document.text for document in documents)
+        letters = [ord(character) for character in set(text) if _HAS_WORD.match(character)]
+        codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+        self._letters_before = np.append(0, np.isin(codes, letters).cumsum())
 
     def holding(self, terms: Sequence[str]) -> np.ndarray:
         """[terms, passages]: 1 where the passage has the term, or a half if only its title or lead has."""
@@ -79,10 +84,10 @@ class PassageIndex:
         ends = shifts + np.array([passage.end for passage in self.passages])
         last = stride * places[:, 0].astype(np.int64) + places[:, 2] - 1
         owner = np.searchsorted(starts, last, "right") - 1
-        is_word = [
-            bool(_HAS_WORD.search(self.documents[at].text, start, end)) for at, start, end in places.tolist()
-        ]
-        tokens = np.flatnonzero((owner >= 0) & (last < ends[owner]) & np.array(is_word, dtype=bool))
+        before, first = self._letters_before, self._text_starts[places[:, 0]]
+        stops = np.minimum(first + places[:, 2], self._text_starts[places[:, 0] + 1])
+        is_word = before[stops] > before[np.minimum(first + places[:, 1], stops)]
+        tokens = np.flatnonzero((owner >= 0) & (last < ends[owner]) & is_word)
         ones = np.ones(len(tokens), dtype=np.float32)
         return csr_array((ones, (tokens, owner[tokens])), shape=(len(places), len(self.passages)))
 
@@ -102,15 +107,10 @@ class PassageIndex:
         return follows_short and bool(_REFERS_BACK.match(self.passages[at].text))
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=DOCUMENT_SETS_KEPT)
 def index_of(documents: tuple[Document, ...]) -> PassageIndex:
     """The index, kept for a stream's later sentences and for further questions."""
     return PassageIndex(documents)
-
-
-def stems_of(text: str) -> list[str]:
-    """The stems of a text's words, in order."""
-    return [word.stem for word in find_words(text)]
 
 
 def pairs_of(stems: Sequence[str]) -> list[str]:

@@ -8,9 +8,9 @@ import regex
 
 from headtrace.judge.checker import CONTRADICTED, ENTAILED, NEUTRAL
 from headtrace.judge.support.arithmetic import Comparison, compare_quantities
-from headtrace.judge.support.evidence import ClaimView, Located, pairs_of, stems_of
+from headtrace.judge.support.evidence import ClaimView, Located, pairs_of
 from headtrace.text.vocabulary import YES_OR_NO
-from headtrace.text.words import find_words, guess_language
+from headtrace.text.words import find_words, guess_language, stems_of
 
 _NEGATION = regex.compile(
     r"(?i)\b(?:not?|never|none|nothing|neither|nor|cannot|without|nicht|kein\w*|nie|pas)\b|n['’]t\b"

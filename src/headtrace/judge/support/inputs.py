@@ -27,19 +27,18 @@ class ClaimInputs:
     @classmethod
     def of(cls, sample: Sample, observation: Observation, mixes: Mapping[str, np.ndarray]) -> Self:
         """`mixes` has, for each pointer, a weight for each observed head."""
-        prompt, answer, columns, places = observation.prompt, observation.answer, [], []
+        prompt, answer, places = observation.prompt, observation.answer, [np.zeros((0, 4), int)]
         for document in range(len(sample.documents)):
             if (name := document_span(document)) in prompt.spans:
-                shift = prompt.spans[name][0]
-                for token in filter(None, prompt.span(name)):  # idle heads rest on the first token
-                    columns.append(token)
-                    places.append((document, *(max(offset - shift, 0) for offset in prompt.offsets[token])))
-        weights = np.stack([mixes[name] for name in POINTERS]).astype(np.float32)
-        rows = observation.attention[:, -len(answer.ids) - 1 :].swapaxes(0, 1)
+                span, shift = prompt.span(name), prompt.spans[name][0]
+                tokens = np.arange(max(span.start, 1), span.stop)  # idle heads rest on the first token
+                offsets = (prompt.offset_array[tokens] - shift).clip(min=0)
+                places.append(np.column_stack([tokens, np.full(len(tokens), document), offsets]))
+        joined, weights = np.concatenate(places), np.stack([mixes[name] for name in POINTERS])
         return cls(
-            np.array(answer.offsets, dtype=np.int32).reshape(-1, 2),
-            np.array(places, dtype=np.int32).reshape(-1, 3),
-            np.stack([weights @ row for row in rows], 1)[..., columns],
+            answer.offset_array.astype(np.int32),
+            joined[:, 1:].astype(np.int32),
+            observation.mixed(weights.astype(np.float32)).take(joined[:, 0], -1),
             observation.shares,
             observation.states,
         )
