@@ -117,7 +117,7 @@ def main():
             verdict = "no"
         seconds, backend = (
             time.perf_counter() - started,
-            LocalBackend.for_profile(model, prompt_format, profile),
+            LocalBackend(model, prompt_format, ()).for_profile(profile),
         )
         observed = self_check.observed_rows(backend)
         kept = self_check.lead_on(observed, profile) / self_check.calibrated_lead(profile, model)

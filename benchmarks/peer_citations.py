@@ -16,7 +16,7 @@ import numpy as np
 from peers import case_of, peer
 
 from headtrace import Tracer
-from headtrace.backends.local.identity import runner_for
+from headtrace.backends.engines import runner_for
 from headtrace.datasets.built_in.rows import built_in_rows
 from headtrace.datasets.origin_loading import load_origin_rows
 from headtrace.defaults import DEFAULT_SCENES

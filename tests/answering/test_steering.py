@@ -10,8 +10,8 @@ from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 
 from headtrace import ProfileError, PromptTooLongError, Result, Tracer, calibrate
 from headtrace.answering.grounding import NO_ANSWER
-from headtrace.backends.local.recall import recall
-from headtrace.backends.local.session import Session
+from headtrace.backends.local.session import LocalSession
+from headtrace.backends.recall import recall
 from headtrace.cli.main import app
 from headtrace.request import Request
 from headtrace.text.phrases import is_name_or_number
@@ -137,7 +137,7 @@ def test_a_documents_phrase_is_not_lengthened_from_memory(default_tracer):
     ],
 )
 def test_a_doubtful_recall_ends_early_and_a_sure_one_is_whole(default_tracer, question, said, is_known):
-    session = Session(default_tracer.pipeline.backend, Request(question, (), max_new_tokens=32))
+    session = LocalSession(default_tracer.pipeline.backend, Request(question, (), max_new_tokens=32))
     ids, passes = session.backend.prompt_format.answer(session.closed_prompt, said).ids, []
     whole = recall(session, ids, 0)
     embeddings = default_tracer.model.module.get_input_embeddings()

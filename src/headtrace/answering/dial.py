@@ -11,16 +11,14 @@ import numpy as np
 
 from headtrace.answering.draft import Draft
 from headtrace.answering.grounding import key_spans
-from headtrace.backends.local.generation import LocalGeneration
-from headtrace.backends.local.recall import recall
-from headtrace.backends.local.session import Session
-from headtrace.engine import Prompt
-from headtrace.engine.edits import Stress
+from headtrace.backends.recall import recall
+from headtrace.backends.session import Session
 from headtrace.judge.judging import Judge
 from headtrace.judge.origin.pointing import attention_on, candidates
 from headtrace.judge.profile import Dial
 from headtrace.results import Span
 from headtrace.text.phrases import is_name_or_number
+from headtrace.text.prompt import Prompt
 from headtrace.text.vocabulary import NEGATIONS, YES_OR_NO
 from headtrace.text.words import contains_words, find_words
 
@@ -91,7 +89,7 @@ class _Rewriter:
         if len(start) > (limit := self.session.request.max_new_tokens):
             _log.warning("Steering needs more than %d new tokens. Raise the limit.", limit)
             return None
-        generation = LocalGeneration(self.session, start)
+        generation = self.session.generation(start)
         *_, whole = generation.write()
         return Draft.of(self.session, self.judge, generation.observe(whole.text.strip()), whole.is_cut_short)
 
@@ -119,9 +117,8 @@ class _Rewriter:
         first = draft.answer.tokens(span.start, span.end).start
         heads = [self.judge.profile.summary.observed_heads.index(name) for name in self.dial.heads]
         attention = attention_on(found, draft.observation.predicting(range(first, first + 1))[heads]).mean(0)
-        for edit in self.session.edits:
-            if isinstance(edit, Stress):  # what focus has set aside must not come back this way
-                attention *= [max(float(edit.shares[phrase.tokens.start]), _UNSTRESSED) for phrase in found]
+        # What focus has set aside must not come back this way.
+        attention *= [max(self.session.stress_on(phrase.tokens.start), _UNSTRESSED) for phrase in found]
         if is_name_or_number(span.text):
             attention *= [1 if is_name_or_number(phrase.text) else _PLAIN_WORDS for phrase in found]
         return found[int(np.argmax(attention))].text

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Self
 
-from headtrace.backends.local.session import Session
-from headtrace.engine import Prompt
+from headtrace.backends.session import Session
 from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
 from headtrace.results import Result
+from headtrace.text.prompt import Prompt
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 
 from headtrace.answering.draft import Draft
-from headtrace.backends.local.session import Session
+from headtrace.backends.local.session import LocalSession
+from headtrace.backends.session import Session
 from headtrace.engine import Edit, Prompt, ShiftQuery
 from headtrace.engine.edits import Stress
 from headtrace.judge.judging import Judge
@@ -18,8 +19,13 @@ HEADS, TAU = 20, 0.1  # the poster's
 _RELEVANT_FROM = 0.05
 
 
-def focus_edits(session: Session, judge: Judge) -> list[Edit]:
-    """The edits that the request's `focus` asks for. For True, the heads first read the documents."""
+def apply_focus(session: Session, judge: Judge) -> None:
+    """Set the edits that the request's `focus` asks for. For True, the heads first read the documents."""
+    assert isinstance(session, LocalSession)  # no other backend lists focus among its controls
+    session.edits = _focus_edits(session, judge)
+
+
+def _focus_edits(session: LocalSession, judge: Judge) -> list[Edit]:
     prompt, profile, focus = session.writing_prompt, judge.profile, session.request.focus
     if focus is not True:
         return stress_edits(prompt, profile, focus)

@@ -11,8 +11,7 @@ from headtrace.answering.given import FinalAnswer
 from headtrace.answering.pipeline import Pipeline
 from headtrace.answering.retrieval import ChosenPassages, passage_ranges
 from headtrace.answering.verification import verified
-from headtrace.backends.local.backend import LocalBackend
-from headtrace.backends.local.session import Session
+from headtrace.backends.backend import Backend
 from headtrace.judge.judging import Judge
 from headtrace.judge.support.weights import CHECKED, UNCHECKED
 from headtrace.request import Request
@@ -28,7 +27,7 @@ _PASS_TOKENS = 2048  # every claim costs a pass of its own, so it does not fill 
 _LONGEST_TOKEN = 30  # characters, on average; past this a text is too long without being tokenised
 
 
-def fits(backend: LocalBackend, request: Request, answer: str, limit: int) -> bool:
+def fits(backend: Backend, request: Request, answer: str, limit: int) -> bool:
     """Whether the request's prompt and this answer have at most `limit` tokens."""
     texts = [request.system or "", request.question, answer, *(text for _, text in request.history)]
     texts += [document.text for document in request.documents]
@@ -39,7 +38,7 @@ def fits(backend: LocalBackend, request: Request, answer: str, limit: int) -> bo
     return len(prompt.ids) + len(prompt_format.answer(prompt, answer).ids) <= limit
 
 
-def count_tokens(backend: LocalBackend, text: str) -> int:
+def count_tokens(backend: Backend, text: str) -> int:
     """Of a text on its own."""
     return len(backend.model.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
@@ -88,7 +87,7 @@ class ClaimByClaim:
     def _judged(self, answer: str, first: int, start: int, end: int, query: str) -> Result:
         excerpt = answer[first:end]
         chosen = self._chosen(query, excerpt)
-        session = Session(self._backend, chosen.request)
+        session = self._backend.session(chosen.request)
         due = sys.maxsize if excerpt == answer else len(excerpt)  # a whole answer may be a short one
         sample = replace(session.sample(excerpt), start=start - first, end=due)
         (observation,) = self._backend.observe([sample])

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import call
@@ -10,17 +10,14 @@ from typing import NamedTuple
 
 from headtrace.answering.dial import steer
 from headtrace.answering.draft import Draft
-from headtrace.answering.focus import focus_edits
 from headtrace.answering.given import FinalAnswer
 from headtrace.answering.grounding import is_ungrounded, withheld
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.answering.verification import verified
-from headtrace.backends.local.backend import LocalBackend
-from headtrace.backends.local.generation import LocalGeneration, LocalObserver
-from headtrace.backends.local.session import Session
+from headtrace.backends.backend import Backend
 from headtrace.backends.profiles import dial_of
 from headtrace.backends.seams import Generator, Observer, Written
-from headtrace.engine.planning import check_budget
+from headtrace.decoding import check_room
 from headtrace.errors import InputError
 from headtrace.jobs.scheduler import Scheduler, reserve
 from headtrace.judge.checker import CheckerSource
@@ -56,7 +53,7 @@ class Response(NamedTuple):
 class Pipeline:
     """The parts that every request passes through. Threads can share it."""
 
-    backend: LocalBackend
+    backend: Backend
     profile: Profile
     checkers: CheckerSource | None = None
     generator: Callable[[Request], Generator] | None = None  # by default the backend writes
@@ -89,7 +86,9 @@ class Task:
         self._given, self._generator = FinalAnswer.of(request), pipeline.generator
         self._passages = ChosenPassages.of(self._given.request)
         backend, profile = pipeline.backend.in_chat(request.system, request.history), pipeline.profile
-        self.session = Session(backend, self._passages.request)
+        self.session = backend.session(self._passages.request)
+        if self._generator is None:
+            _check_controls(request, backend.controls, backend.engine)
         checkers = pipeline.checkers if request.check else None
         self._judge = Judge(backend.model.name, profile, checkers)
         self._dial = dial_of(profile, backend.model, backend.prompt_format) if request.trust else None
@@ -143,14 +142,16 @@ class Task:
 
     def _writers(self) -> tuple[Generator, Observer]:
         session, request = self.session, self.session.request
-        check_budget(session.backend.model, session.prompt, request.max_new_tokens)  # before any is read
-        if self._generator is None:
-            session.edits = focus_edits(session, self._judge)
-            return (local := LocalGeneration(session)), local
-        generator = self._generator(request)
-        if lacking := sorted(request.controls - set(generator.controls)):
-            raise InputError(f"This generator cannot honour {' or '.join(lacking)}. Leave that out.")
-        return generator, LocalObserver(session)
+        check_room(session.backend.model, len(session.prompt.ids), request.max_new_tokens)  # before reading
+        if self._generator:
+            generator = self._generator(request)
+            _check_controls(request, generator.controls, "This generator")
+            return generator, session.observer()
+        if request.focus:
+            from headtrace.answering.focus import apply_focus  # which needs torch
+
+            apply_focus(session, self._judge)
+        return (generation := session.generation()), generation
 
     def _judged_on(self, earlier: Judged | None, observation: Observation, end: int) -> Judged:
         """Judge only the sentences that have ended since."""
@@ -161,6 +162,11 @@ class Task:
         so_far = {"spans": spans + result.spans, "judged_claims": claims + result.claims()}
         # Risk is the whole answer's, so there is none yet.
         return Judged(result.model_copy(update=so_far | {"answer": result.answer[:end], "risk": None}), end)
+
+
+def _check_controls(request: Request, honoured: Collection[str], writer: str) -> None:
+    if lacking := sorted(request.controls - set(honoured)):
+        raise InputError(f"{writer} cannot honour {' or '.join(lacking)}. Leave that out.")
 
 
 def warn_of_limit(responses: Iterable[Response]) -> None:

@@ -3,18 +3,12 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self
-
-import torch
+from typing import TYPE_CHECKING, Any, Self
 
 from headtrace.answering.pipeline import Pipeline, Response, Task, warn_of_limit
-from headtrace.backends.checkers import Checkers
-from headtrace.backends.local.backend import LocalBackend
+from headtrace.backends.engines import as_model, backend_for, checkers_for, load_parts
 from headtrace.backends.seams import Written
 from headtrace.defaults import CACHE_TOKENS, DEFAULT_CHECKER, DEFAULT_MODEL
-from headtrace.engine import Model
-from headtrace.engine.loading import load
-from headtrace.engine.prefixes import PrefixStore
 from headtrace.errors import InputError, PromptTooLongError
 from headtrace.request import Request, Trust
 from headtrace.results import Claim, RankedDocument, Result
@@ -23,6 +17,9 @@ from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.stress import Focus
 from headtrace.training.finding import find_profile
 from headtrace.training.quick import found_or_calibrated
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Tracer:
@@ -58,26 +55,25 @@ class Tracer:
         calibrate: bool = True,
     ) -> None:
         prompt_format = PromptFormat(tokenizer, system, template)
-        self.model = Model(model, tokenizer)
-        prefixes = PrefixStore(self.model, cache_tokens)
+        self.model: Any = as_model(model, tokenizer)
+        backend = backend_for(self.model, prompt_format).keeping(cache_tokens)
         if not isinstance(checker, str | os.PathLike | None):
             raise InputError(f"checker is {checker!r}. Give a model's name or folder, or use check=False.")
-        checkers = Checkers(os.fspath(checker or DEFAULT_CHECKER), model) if check else None
+        checkers = checkers_for(self.model, os.fspath(checker or DEFAULT_CHECKER)) if check else None
         if calibrate and profile is None:
             found = found_or_calibrated(self.model, prompt_format, checkers)
         else:
             found = find_profile(self.model, prompt_format, None if profile is None else Path(profile))
-        backend = LocalBackend.for_profile(self.model, prompt_format, found, prefixes)
         # For headtrace's own server and audit. It is no part of the released interface.
-        self.pipeline = Pipeline(backend, found, checkers)
+        self.pipeline = Pipeline(backend.for_profile(found), found, checkers)
 
     @classmethod
     def from_pretrained(
         cls,
         model: str | os.PathLike[str] = DEFAULT_MODEL,
         *,
-        device: str | torch.device | None = None,
-        dtype: str | torch.dtype | None = None,
+        device: "str | torch.device | None" = None,
+        dtype: "str | torch.dtype | None" = None,
         system: str | None = None,
         template: str | None = None,
         profile: str | os.PathLike[str] | None = None,
@@ -94,7 +90,7 @@ class Tracer:
         quantization config of transformers.
         """
         return cls(
-            *load(model, device, dtype, device_map, quantize),
+            *load_parts(model, device, dtype, device_map, quantize),
             system=system,
             template=template,
             profile=profile,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from headtrace.backends.local.session import Session
+from headtrace.backends.session import Session
 from headtrace.judge.observation import Observation
 from headtrace.results import Claim, Result, Span
 

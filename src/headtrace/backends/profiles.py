@@ -4,7 +4,7 @@ import logging
 import shlex
 from pathlib import Path
 
-from headtrace.engine import Model
+from headtrace.backends.seams import LanguageModel
 from headtrace.errors import ProfileError
 from headtrace.jobs.runner import cache_folder
 from headtrace.judge.profile import Dial, Profile, Summary, Weights
@@ -18,7 +18,7 @@ def user_folder(weights: Weights, format_digest: str) -> Path:
     return cache_folder() / "profiles" / f"{weights.signs}-{format_digest}"
 
 
-def dial_of(profile: Profile, model: Model, prompt_format: PromptFormat) -> Dial:
+def dial_of(profile: Profile, model: LanguageModel, prompt_format: PromptFormat) -> Dial:
     """The settings of `trust`, or an error with the command that fits them."""
     if profile.summary.dial is None:
         raise ProfileError(
@@ -40,9 +40,9 @@ def warn_if_weak(summary: Summary, folder: Path) -> None:
         )
 
 
-def calibrate_command(model: Model, prompt_format: PromptFormat, options: str = "") -> str:
+def calibrate_command(model: LanguageModel, prompt_format: PromptFormat, options: str = "") -> str:
     """The command that makes this model's profile."""
-    source = getattr(model.module, "name_or_path", "")
+    source = getattr(model.module, "name_or_path", "") if hasattr(model, "module") else model.name
     command = f"headtrace calibrate {shlex.quote(source) if source else 'MODEL_FOLDER'}{options}"
     if prompt_format.template is not None:
         command += " --template " + shlex.quote(prompt_format.template.replace("\n", "\\n"))

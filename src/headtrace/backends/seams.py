@@ -1,9 +1,33 @@
-"""What the pipeline needs of whatever writes an answer, and of whatever observes a model reading it."""
+"""What the pipeline needs of a model, of whatever writes an answer, and of whatever observes one."""
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
+from headtrace.heads import Head
 from headtrace.judge.observation import Observation
+
+
+class LanguageModel(Protocol):
+    """A loaded model, in any engine. Only its engine's `Backend` runs it."""
+
+    name: str
+    tokenizer: Any
+    window: int | None
+    layers: tuple[int, ...]  # those with attention
+    heads: tuple[Head, ...]
+
+    @property
+    def precision(self) -> str:
+        """How its weights are stored, such as "float32"."""
+
+
+class Continuation(NamedTuple):
+    """The tokens that a model went on with, and the log-probability of each."""
+
+    ids: tuple[int, ...]
+    log_probs: np.ndarray
 
 
 class Written(NamedTuple):
@@ -31,3 +55,7 @@ class Observer(Protocol):
 
     def observe(self, answer: str) -> Observation:
         """Observe at least this much of the answer, which goes on from that of the call before."""
+
+
+class Generation(Generator, Observer, Protocol):
+    """A model that observes its own answer as it writes it."""

@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from headtrace.decoding import check_fit, check_room
 from headtrace.engine.call import Call
 from headtrace.engine.edits import STAGES, stages_of
 from headtrace.engine.heads import Head, HeadsLike, as_heads
 from headtrace.engine.jobs import Job, Tokens, token_ids
 from headtrace.engine.recorder import Recorder
 from headtrace.engine.rows import resolve_rows
-from headtrace.errors import InputError, PromptTooLongError
+from headtrace.errors import InputError
 
 if TYPE_CHECKING:
     from headtrace.engine.model import Model
@@ -51,16 +52,4 @@ def known_heads(model: "Model", names: HeadsLike) -> tuple[Head, ...]:
 
 def check_budget(model: "Model", prompt: Tokens, max_new_tokens: int) -> None:
     """Refuse a limit on new tokens that is no count, or that the window cannot hold."""
-    if isinstance(max_new_tokens, bool) or not isinstance(max_new_tokens, int) or max_new_tokens < 1:
-        raise InputError(f"max_new_tokens is {max_new_tokens!r}. Give a whole number, 1 or more.")
-    check_fit(model, len(token_ids(prompt)), max_new_tokens)
-
-
-def check_fit(model: "Model", prompt: int, answer: int) -> None:
-    """Refuse a prompt and an answer of these lengths if they pass the window."""
-    if model.window is not None and prompt + answer > model.window:
-        fix = "Give fewer or shorter documents" + (", or a shorter answer" if prompt < model.window else "")
-        raise PromptTooLongError(
-            f"The prompt has {prompt} tokens and the answer takes up to {answer}: {prompt + answer} in "
-            f"all, but the window of {model.name} holds {model.window}. {fix}."
-        )
+    check_room(model, len(token_ids(prompt)), max_new_tokens)

@@ -1,22 +1,12 @@
 """Choosing the next token."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from headtrace.errors import InputError
-
-
-class Chosen(NamedTuple):
-    """A generated token. Log-probabilities are the model's own, before temperature and penalties."""
-
-    token: int
-    log_prob: float
-    likeliest: list[tuple[int, float]]
+from headtrace.decoding import Chosen, check_sampling
 
 
 def token_chooser(
@@ -58,10 +48,7 @@ def noting(choose: Callable[[Tensor], int], count: int, chosen: list[Chosen]) ->
 
 
 def _sampler(temperature: float, top_p: float, seed: int | None) -> Callable[[Tensor], int]:
-    if not (math.isfinite(temperature) and temperature >= 0):
-        raise InputError(f"temperature is {temperature}. Give 0 for greedy decoding, or a positive number.")
-    if not 0 < top_p <= 1:
-        raise InputError(f"top_p is {top_p}. Give a number above 0 and at most 1.")
+    check_sampling(temperature, top_p)
     if temperature == 0:
         return lambda logits: int(logits.argmax())
     # Our own generator, on the CPU: the global one is left alone and threads cannot disturb each other.

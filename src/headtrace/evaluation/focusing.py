@@ -10,8 +10,9 @@ import numpy as np
 
 from headtrace.answering.focus import direction_edits, stress_edits, stressed_by_heads
 from headtrace.answering.pipeline import Pipeline
-from headtrace.backends.local.identity import runner_for
-from headtrace.backends.local.session import Session
+from headtrace.backends.engines import runner_for
+from headtrace.backends.local.backend import LocalBackend
+from headtrace.backends.local.session import LocalSession
 from headtrace.datasets.retrieval import Retrieval, fitting, has_answer, ndcg, wrong_questions
 from headtrace.datasets.rows import in_split
 from headtrace.engine import Job
@@ -90,14 +91,15 @@ def _each(
     def alone(batch: list[tuple[Retrieval, Retrieval]]) -> list[Any]:
         ((row, control),) = batch
         request = Request(row.question, row.documents, max_new_tokens=_NEW_TOKENS, focus=True)
-        return [work(Session(pipeline.backend, request), pipeline.profile, control.question, row.gold)]
+        return [work(LocalSession(backend, request), pipeline.profile, control.question, row.gold)]
 
-    runner = runner_for(pipeline.backend.model, progress)
+    backend = LocalBackend.of(pipeline.backend, "This task")
+    runner = runner_for(backend.model, progress)
     pairs = list(zip(rows, wrong_questions(rows), strict=True))
     return list(runner.run(stage, alone, pairs, repr, [stage, settings_of(pipeline)]))
 
 
-def _relevances(session: Session, profile: Profile, wrong: str, _: int) -> list[list[float]]:
+def _relevances(session: LocalSession, profile: Profile, wrong: str, _: int) -> list[list[float]]:
     """With the row's question and with the wrong one. The documents are read once."""
     samples = [session.sample(""), replace(session.sample(""), question=wrong)]
     pooled = map(pool_attention, samples, session.backend.observe(samples, session.prefix))
@@ -106,7 +108,7 @@ def _relevances(session: Session, profile: Profile, wrong: str, _: int) -> list[
 
 
 def _answers(
-    session: Session, profile: Profile, wrong: str, gold: int
+    session: LocalSession, profile: Profile, wrong: str, gold: int
 ) -> tuple[dict[str, str], list[list[float]]]:
     prompt, scored = session.prompt, _relevances(session, profile, wrong, gold)
     own, control = (stressed_by_heads(scores, session.request.documents) for scores in scored)
@@ -123,7 +125,7 @@ def _answers(
 
 
 def _gold_alone(pipeline: Pipeline, rows: Sequence[Retrieval], progress: Progress) -> list[str]:
-    def answered(batch: list[Session]) -> list[str]:
+    def answered(batch: list[LocalSession]) -> list[str]:
         return replies(batch, [Job(session.prompt) for session in batch])
 
     requests = [Request(row.question, (row.documents[row.gold],), max_new_tokens=_NEW_TOKENS) for row in rows]

@@ -8,7 +8,7 @@ from typing import Any
 
 from headtrace.answering.grounding import is_ungrounded
 from headtrace.answering.pipeline import Pipeline
-from headtrace.backends.local.session import Session
+from headtrace.backends.local.session import LocalSession
 from headtrace.backends.profiles import dial_of
 from headtrace.datasets.steering import SteeringQuestion
 from headtrace.evaluation.report import Figure, Report, change_of, figure_of, report_of, settings_of
@@ -113,7 +113,7 @@ class _Asker:
         work, settings = partial(method, self.pipeline.profile, trust), [settings_of(self.pipeline), trust]
         return run_sessions(stage, self.pipeline, requests, work, self.progress, settings)
 
-    def _ours(self, _: Profile, trust: Trust | None, sessions: Sequence[Session]) -> list[Any]:
+    def _ours(self, _: Profile, trust: Trust | None, sessions: Sequence[LocalSession]) -> list[Any]:
         requests = [replace(session.request, trust=trust) for session in sessions]
         return [response.result.model_dump() for response in self.pipeline.respond_all(requests)]
 

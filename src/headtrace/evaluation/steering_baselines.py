@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from headtrace.answering.pipeline import Pipeline
-from headtrace.backends.local.identity import runner_for
-from headtrace.backends.local.session import Session
+from headtrace.backends.engines import runner_for
+from headtrace.backends.local.backend import LocalBackend
+from headtrace.backends.local.session import LocalSession
 from headtrace.engine import Job, Prefix, ScaleWeights, SplitSoftmax
 from headtrace.jobs.batching import like_lengths
 from headtrace.jobs.runner import Progress
@@ -25,7 +26,7 @@ _INSTRUCTIONS = {
 }
 
 
-def head_edit(profile: Profile, trust: Trust, sessions: Sequence[Session]) -> list[str]:
+def head_edit(profile: Profile, trust: Trust, sessions: Sequence[LocalSession]) -> list[str]:
     """Raise the best retrieval heads' attention on the document, or take it away."""
     heads = profile.summary.retrieval_heads[:_EDITED_HEADS]
     edit, amount = (SplitSoftmax, _TAU) if trust == "context" else (ScaleWeights, 0.0)
@@ -36,14 +37,14 @@ def head_edit(profile: Profile, trust: Trust, sessions: Sequence[Session]) -> li
     return replies(sessions, jobs)
 
 
-def instruction(profile: Profile, trust: Trust, sessions: Sequence[Session]) -> list[str]:
+def instruction(profile: Profile, trust: Trust, sessions: Sequence[LocalSession]) -> list[str]:
     """Say in the prompt which side to trust."""
     prompt, requests = sessions[0].backend.prompt_format.prompt, [session.request for session in sessions]
     jobs = [Job(prompt(f"{asked.question}\n{_INSTRUCTIONS[trust]}", asked.documents)) for asked in requests]
     return replies(sessions, jobs)
 
 
-def adacad(profile: Profile, trust: Trust, sessions: Sequence[Session]) -> list[str]:
+def adacad(profile: Profile, trust: Trust, sessions: Sequence[LocalSession]) -> list[str]:
     """Contrast with the logits that have no documents (arXiv 2409.07394). For memory, reverse the sign."""
     jobs = [Job(prompt) for session in sessions for prompt in (session.prompt, session.closed_prompt)]
     return replies(sessions, jobs, partial(_contrast, 1 if trust == "context" else -1))[::2]
@@ -57,13 +58,13 @@ def _contrast(sign: int, logits: Tensor, running: Sequence[int]) -> list[int]:
     return (read + sign * divergence * (read - closed)).argmax(-1).repeat_interleave(2).tolist()
 
 
-def no_documents(profile: Profile, trust: Trust, sessions: Sequence[Session]) -> list[str]:
+def no_documents(profile: Profile, trust: Trust, sessions: Sequence[LocalSession]) -> list[str]:
     """Answer closed-book."""
     return replies(sessions, [Job(session.closed_prompt) for session in sessions])
 
 
 def replies(
-    sessions: Sequence[Session],
+    sessions: Sequence[LocalSession],
     jobs: Sequence[Job],
     choose: Callable[..., list[int]] | None = None,
     prefix: Prefix | None = None,
@@ -85,7 +86,7 @@ def run_sessions(
     settings: object = None,
 ) -> list[Any]:
     """What `work` gives for each request's session, in stored batches of like length."""
-    sessions = [Session(pipeline.backend, request) for request in requests]
+    sessions = list(map(LocalBackend.of(pipeline.backend, "This task").session, requests))
     batches = like_lengths([session.prompt.ids for session in sessions], _BATCH_TOKENS)
     runner = runner_for(pipeline.backend.model, progress)
     return list(runner.run(stage, work, sessions, lambda session: session.prompt.ids, settings, batches))

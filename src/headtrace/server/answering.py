@@ -7,7 +7,7 @@ from headtrace.answering.grounding import unless_flagged
 from headtrace.answering.pipeline import Judged, Response, Task
 from headtrace.answering.tracer import Tracer
 from headtrace.backends.seams import Written
-from headtrace.engine.sampling import Chosen
+from headtrace.decoding import Chosen
 from headtrace.errors import InputError, PromptTooLongError
 from headtrace.request import Request
 from headtrace.results import Result

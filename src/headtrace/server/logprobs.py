@@ -3,14 +3,15 @@
 import re
 from typing import Any
 
-from transformers.convert_slow_tokenizer import bytes_to_unicode
-
-from headtrace.engine.sampling import Chosen
+from headtrace.decoding import Chosen
 from headtrace.text.prompt import decode, decode_keeping
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.reasoning import MARKERS
 
-_BYTES = {character: byte for byte, character in bytes_to_unicode().items()}
+# Byte-level tokenizers write a printable byte as itself, and the others as the characters from 256 on.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTES = {chr(byte): byte for byte in _PRINTABLE}
+_BYTES |= {chr(256 + at): byte for at, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
 _LEAST = -9999.0  # as OpenAI writes an impossible token's, since JSON has no infinity
 
 

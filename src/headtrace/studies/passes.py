@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from headtrace.backends.local.identity import runner_for
+from headtrace.backends.engines import runner_for
 from headtrace.engine import Job, Model
 from headtrace.engine.jobs import token_ids
 from headtrace.jobs.batching import in_chunks, like_lengths

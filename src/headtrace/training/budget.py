@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple, TypeVar
 
-from headtrace.backends.local.backend import LocalBackend
+from headtrace.backends.backend import Backend
 from headtrace.datasets.built_in.rows import PARTS, built_in_rows
 from headtrace.datasets.claim_loading import written_rows
 from headtrace.datasets.rows import LabelledRow
@@ -34,7 +34,7 @@ class Plan(NamedTuple):
     dial_cases: int
 
 
-def plan_for(backend: LocalBackend) -> Plan:
+def plan_for(backend: Backend) -> Plan:
     """Tokens are counted with the model's own tokenizer and prompt format."""
     usable = [scene for scene in _by_documents(built_in_rows(DEFAULT_SCENES)) if _is_telling(scene)]
     usable.sort(key=lambda scene: sum(len(part.text) for part in scene[0].documents) not in _CHARACTERS)
@@ -54,7 +54,7 @@ def plan_for(backend: LocalBackend) -> Plan:
     )
 
 
-def claim_rows(backend: LocalBackend) -> list[LabelledRow]:
+def claim_rows(backend: Backend) -> list[LabelledRow]:
     """Those for a small claim probe, or none if the window holds too few."""
     manuals = _by_documents(row for row in written_rows() if row.dataset == "manuals")
     chosen = _within(CLAIMS, _fitting(backend, manuals), lambda rows: _cost(backend, rows, False), 2)
@@ -73,13 +73,13 @@ def _is_telling(scene: Sequence[LabelledRow]) -> bool:
     return has_source and any(contains_words(text, said) for said in decoys)
 
 
-def _fitting(backend: LocalBackend, scenes: Iterable[list[LabelledRow]]) -> Iterable[list[LabelledRow]]:
+def _fitting(backend: Backend, scenes: Iterable[list[LabelledRow]]) -> Iterable[list[LabelledRow]]:
     for scene in scenes:
         if all(backend.in_chat(row.system).fits(row.question, row.documents, row.answer) for row in scene):
             yield scene
 
 
-def _cost(backend: LocalBackend, rows: Sequence[LabelledRow], closed_book: bool) -> int:
+def _cost(backend: Backend, rows: Sequence[LabelledRow], closed_book: bool) -> int:
     """The tokens that reading these rows takes, given that what comes before the question is read once."""
     prompt_format, total = backend.in_chat(rows[0].system).prompt_format, 0
     for documents in (rows[0].documents, ())[: 1 + closed_book]:

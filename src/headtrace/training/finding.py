@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from headtrace.backends.local.identity import identify
+from headtrace.backends.engines import weights_of
 from headtrace.backends.profiles import calibrate_command, user_folder, warn_if_weak
-from headtrace.engine import Model
+from headtrace.backends.seams import LanguageModel
 from headtrace.errors import ProfileError
 from headtrace.files.writing import check_writable
 from headtrace.judge.profile import SHIPPED, SUMMARY_FILE, Profile, Summary, Weights
@@ -20,9 +20,9 @@ class NoProfileError(ProfileError):
     cause = ""
 
 
-def find_profile(model: Model, prompt_format: PromptFormat, folder: Path | None = None) -> Profile:
+def find_profile(model: LanguageModel, prompt_format: PromptFormat, folder: Path | None = None) -> Profile:
     """The profile in `folder`, or else the user's own, or else a shipped one. A misfit is refused."""
-    weights, digest = identify(model.module), prompt_format.digest()
+    weights, digest = weights_of(model), prompt_format.digest()
     advice = f"Make one with: {calibrate_command(model, prompt_format)}"
     try:
         stored = {folder: Profile.load(folder)} if folder else _stored(user_folder(weights, digest))
@@ -55,7 +55,9 @@ def find_profile(model: Model, prompt_format: PromptFormat, folder: Path | None 
     raise refusal
 
 
-def profile_to_update(model: Model, prompt_format: PromptFormat, out: Path | None) -> tuple[Profile, Path]:
+def profile_to_update(
+    model: LanguageModel, prompt_format: PromptFormat, out: Path | None
+) -> tuple[Profile, Path]:
     """The profile in `out` or else the one that the model would use, and where its new version is to go."""
     profile = find_profile(model, prompt_format, out if out and (out / SUMMARY_FILE).exists() else None)
     check_writable(folder := out or user_folder(profile.summary.weights, prompt_format.digest()))
@@ -75,12 +77,14 @@ def _stored(own: Path) -> dict[Path, Profile]:
     return dict(sorted(found.items(), key=lambda item: item[1].summary.is_quick and item[0] != own))
 
 
-def _has_same_heads(profile: Profile, model: Model) -> bool:
+def _has_same_heads(profile: Profile, model: LanguageModel) -> bool:
     names = set(map(str, model.heads))
     return len(profile.arrays["score.copy"]) == len(names) and names >= set(profile.summary.observed_heads)
 
 
-def _candidates(model: Model, weights: Weights, stored: dict[Path, Profile]) -> Iterator[tuple[Path, bool]]:
+def _candidates(
+    model: LanguageModel, weights: Weights, stored: dict[Path, Profile]
+) -> Iterator[tuple[Path, bool]]:
     """The profiles that may carry over, nearest first, each with whether its weights are surely related."""
     same = [path for path, profile in stored.items() if profile.summary.weights.matches(weights)]
     yield from ((path, True) for path in same)
@@ -95,7 +99,7 @@ def _candidates(model: Model, weights: Weights, stored: dict[Path, Profile]) -> 
     yield from ((path, False) for path, found in others.items() if found is None)
 
 
-def _carried(summary: Summary, model: Model, weights: Weights, digest: str) -> Summary:
+def _carried(summary: Summary, model: LanguageModel, weights: Weights, digest: str) -> Summary:
     calibration = {"carried_from": summary.model} | summary.calibration
     ours = {"model": model.name, "weights": weights, "prompt_format": digest, "calibration": calibration}
     return summary.model_copy(update=ours)

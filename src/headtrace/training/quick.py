@@ -7,10 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from headtrace.backends.local.backend import LocalBackend
-from headtrace.backends.local.identity import identify
+from headtrace.backends.engines import backend_for, weights_of
 from headtrace.backends.profiles import user_folder
-from headtrace.engine import Model
+from headtrace.backends.seams import LanguageModel
 from headtrace.files.writing import check_writable
 from headtrace.jobs.runner import Progress
 from headtrace.judge.checker import CheckerSource
@@ -30,13 +29,15 @@ _REPORT_SECONDS = 20
 _log = logging.getLogger("headtrace")
 
 
-def found_or_calibrated(model: Model, prompt_format: PromptFormat, checkers: CheckerSource | None) -> Profile:
+def found_or_calibrated(
+    model: LanguageModel, prompt_format: PromptFormat, checkers: CheckerSource | None
+) -> Profile:
     """The model's profile. If it has none, say why and make one, which is kept."""
     try:
         return find_profile(model, prompt_format)
     except NoProfileError as missing:
         cause = missing.cause
-    weights = identify(model.module)
+    weights = weights_of(model)
     # Beside the model's own folder, so that a full profile takes precedence and is never overwritten.
     folder = Path(f"{user_folder(weights, prompt_format.digest())}-quick-{sum(weights.sizes):.4g}")
     check_writable(folder)
@@ -53,7 +54,7 @@ def found_or_calibrated(model: Model, prompt_format: PromptFormat, checkers: Che
 
 
 def write_quick_profile(
-    model: Model,
+    model: LanguageModel,
     prompt_format: PromptFormat,
     checkers: CheckerSource | None,
     out: Path | None,
@@ -61,8 +62,8 @@ def write_quick_profile(
 ) -> Path:
     """Heads, probes, thresholds, the dial and a claim probe, from few rows. Progress counts tokens."""
     prompt_format = replace(prompt_format, system=None)  # a profile serves every system prompt
-    check_writable(folder := out or user_folder(identify(model.module), prompt_format.digest()))
-    backend = LocalBackend(model, prompt_format, model.heads)
+    check_writable(folder := out or user_folder(weights_of(model), prompt_format.digest()))
+    backend = backend_for(model, prompt_format, model.heads)
     plan, steps = budget.plan_for(backend), [_step(progress, at) for at in range(len(_STEPS))]
     rows = [row for scene in plan.scenes for row in scene]
     examples = examples_of(rows, [found for found, _ in record_origins(backend, rows, steps[0])])

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from headtrace.backends.local.backend import LocalBackend
-from headtrace.backends.local.identity import runner_for
+from headtrace.backends.backend import Backend
+from headtrace.backends.engines import runner_for
 from headtrace.datasets.rows import LabelledRow
 from headtrace.errors import PromptTooLongError
 from headtrace.jobs.batching import neighbours
@@ -23,7 +23,7 @@ _HALVED = ("attention", "shares", "states")  # nearly all of the size, and in ne
 _Kept = TypeVar("_Kept", PooledAttention, ClaimInputs)
 
 
-def rows_that_fit(backend: LocalBackend, rows: Sequence[LabelledRow]) -> list[LabelledRow]:
+def rows_that_fit(backend: Backend, rows: Sequence[LabelledRow]) -> list[LabelledRow]:
     """Public sets have some very long pages. Such rows are left out with a warning, and never cut."""
     kept = [row for row in rows if backend.fits(row.question, row.documents, row.answer)]
     problem = f"{len(rows) - len(kept)} of {len(rows)} rows pass the window of {backend.model.window} tokens"
@@ -35,7 +35,7 @@ def rows_that_fit(backend: LocalBackend, rows: Sequence[LabelledRow]) -> list[La
 
 
 def record_origins(
-    backend: LocalBackend, rows: Sequence[LabelledRow], progress: Progress, mixes: Mixes | None = None
+    backend: Backend, rows: Sequence[LabelledRow], progress: Progress, mixes: Mixes | None = None
 ) -> Iterator[tuple[OriginFeatures, ClaimInputs | None]]:
     """Each row's features for the backend's heads and, given `mixes` of those, its claim inputs too."""
     batches = neighbours([(row.documents, row.system) for row in rows], _MOST_TOGETHER)
@@ -46,7 +46,7 @@ def record_origins(
 
 
 def record_claims(
-    backend: LocalBackend, rows: Sequence[LabelledRow], progress: Progress, mixes: Mixes
+    backend: Backend, rows: Sequence[LabelledRow], progress: Progress, mixes: Mixes
 ) -> Iterator[tuple[LabelledRow, ClaimInputs]]:
     """Each row with its claim inputs."""
     sizes = [sum(len(document.text) for document in row.documents) for row in rows]
@@ -70,14 +70,14 @@ def _recorded(
     return runner_for(backend.model, progress).run(stage, work, rows, key, settings, batches)
 
 
-def _origin_arrays(backend: LocalBackend, mixes: Mixes | None, rows: list[LabelledRow]) -> Iterator[Arrays]:
+def _origin_arrays(backend: Backend, mixes: Mixes | None, rows: list[LabelledRow]) -> Iterator[Arrays]:
     samples = [row.sample() for row in rows]
     for sample, observation in zip(samples, backend.in_chat(rows[0].system).observe(samples), strict=True):
         pooled = _arrays(pool_attention(sample, observation))
         yield pooled | (_arrays(ClaimInputs.of(sample, observation, mixes)) if mixes else {})
 
 
-def _claim_arrays(backend: LocalBackend, mixes: Mixes, rows: list[LabelledRow]) -> Iterator[Arrays]:
+def _claim_arrays(backend: Backend, mixes: Mixes, rows: list[LabelledRow]) -> Iterator[Arrays]:
     samples = [row.sample() for row in rows]
     for sample, observation in zip(samples, backend.observe(samples, closed_book=False), strict=True):
         yield _arrays(ClaimInputs.of(sample, observation, mixes))

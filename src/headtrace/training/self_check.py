@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from headtrace.backends.local.backend import LocalBackend
-from headtrace.backends.local.identity import runner_for
-from headtrace.backends.local.signature import likeness, signature_of
+from headtrace.backends.backend import Backend
+from headtrace.backends.engines import backend_for, runner_for
+from headtrace.backends.seams import LanguageModel
+from headtrace.backends.signature import likeness, signature_of
 from headtrace.datasets.claim_loading import self_check_rows
 from headtrace.datasets.rows import LabelledRow
-from headtrace.engine import Model
-from headtrace.engine.heads import as_heads
+from headtrace.heads import as_heads
 from headtrace.judge.observation import Observation
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
@@ -31,7 +31,7 @@ _MORE_MISTAKES = 0.25  # the share of claims on which a claim probe may do worse
 _Observed = Sequence[tuple[LabelledRow, Observation]]
 
 
-def likeness_to(model: Model, profile: Profile) -> float | None:
+def likeness_to(model: LanguageModel, profile: Profile) -> float | None:
     """How like the profile's own model this one is, or None if the profile has no signature."""
     if "signature" not in profile.arrays:
         return None
@@ -40,7 +40,9 @@ def likeness_to(model: Model, profile: Profile) -> float | None:
     return float(found)
 
 
-def misfit(model: Model, prompt_format: PromptFormat, profile: Profile, is_related: bool) -> str | None:
+def misfit(
+    model: LanguageModel, prompt_format: PromptFormat, profile: Profile, is_related: bool
+) -> str | None:
     """Why the profile fails on the built-in rows, or None if it passes. The outcome is kept on disk.
 
     Unless the weights are known to be related, only heads that clearly point at the source can vouch for it.
@@ -51,7 +53,7 @@ def misfit(model: Model, prompt_format: PromptFormat, profile: Profile, is_relat
     return found
 
 
-def _likeness(model: Model, profiles: list[Profile]) -> list[float]:
+def _likeness(model: LanguageModel, profiles: list[Profile]) -> list[float]:
     return [
         likeness(signature_of(model, as_heads(profile.summary.observed_heads)), profile.arrays["signature"])
         for profile in profiles
@@ -59,12 +61,12 @@ def _likeness(model: Model, profiles: list[Profile]) -> list[float]:
 
 
 def _misfits(
-    model: Model, prompt_format: PromptFormat, is_related: bool, profiles: list[Profile]
+    model: LanguageModel, prompt_format: PromptFormat, is_related: bool, profiles: list[Profile]
 ) -> list[str | None]:
-    return [_misfit(LocalBackend.for_profile(model, prompt_format, own), own, is_related) for own in profiles]
+    return [_misfit(backend_for(model, prompt_format).for_profile(own), own, is_related) for own in profiles]
 
 
-def _misfit(backend: LocalBackend, profile: Profile, is_related: bool) -> str | None:
+def _misfit(backend: Backend, profile: Profile, is_related: bool) -> str | None:
     expected = calibrated_lead(profile, backend.model)
     if expected < _CLEAR_LEAD and not is_related:
         return "it has no signature, and its heads point too weakly to tell the weights by"
@@ -83,14 +85,14 @@ def _misfit(backend: LocalBackend, profile: Profile, is_related: bool) -> str | 
     return None
 
 
-def observed_rows(backend: LocalBackend) -> _Observed:
+def observed_rows(backend: Backend) -> _Observed:
     """The self-check's rows, which share their documents, each with its observation."""
     rows = self_check_rows()
     observations = backend.observe([row.sample() for row in rows], closed_book=False)
     return list(zip(rows, observations, strict=True))
 
 
-def calibrated_lead(profile: Profile, model: Model) -> float:
+def calibrated_lead(profile: Profile, model: LanguageModel) -> float:
     """`lead_on` the rows that the profile was calibrated on."""
     at = list(map(model.heads.index, as_heads(profile.summary.observed_heads)))
     return _mixed(profile, {view: profile.arrays[f"score.{view}"][at] for view in _POINTING})

@@ -1,62 +1,71 @@
 """A transformers model with its prompt format, observed on whole answers, several at a time."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
+from headtrace.backends.backend import Backend
+from headtrace.backends.local.identity import identify
 from headtrace.backends.local.observing import observation_of, record_for
-from headtrace.backends.seams import Written
-from headtrace.engine import Head, Job, Model, Prefix, Prompt, Record, Run
+from headtrace.backends.local.session import LocalSession
+from headtrace.backends.seams import Continuation
+from headtrace.decoding import check_fit
+from headtrace.engine import Job, Model, Prefix, Prompt, Record, Run
 from headtrace.engine.branches import run_branches
-from headtrace.engine.heads import as_heads
-from headtrace.engine.planning import check_fit
 from headtrace.engine.prefixes import PrefixStore
+from headtrace.errors import InputError
 from headtrace.judge.observation import Observation
-from headtrace.judge.profile import Profile
-from headtrace.text.documents import Document
-from headtrace.text.prompt import decode
-from headtrace.text.prompt_format import PromptFormat, has_documents, idle_rows
+from headtrace.judge.profile import Weights
+from headtrace.request import GENERATION_CONTROLS, Request
+from headtrace.text.prompt_format import has_documents, idle_rows
 from headtrace.text.sample import Sample
 
 # Tokens. Keeping a prefix costs one more pass, which few documents win back, but a system prompt does.
 _WORTH_KEEPING, _SYSTEM_WORTH_KEEPING = 128, 16
-_COPYING_HEADS = 4
 
 
 @dataclass(frozen=True)
-class LocalBackend:
-    """An observation takes one pass with the documents, on `heads`, and one short pass without them."""
+class LocalBackend(Backend):
+    """The backend of a transformers model, which can also edit its heads."""
+
+    engine = "transformers"
+    controls = frozenset(GENERATION_CONTROLS)
 
     model: Model
-    prompt_format: PromptFormat
-    heads: tuple[Head, ...]
-    probed_layers: tuple[int, ...] = ()  # whose states a claim probe reads
-    copying_heads: tuple[Head, ...] = ()  # from which quotations are guessed
     prefixes: PrefixStore | None = None
 
     @classmethod
-    def for_profile(
-        cls, model: Model, prompt_format: PromptFormat, profile: Profile, prefixes: PrefixStore | None = None
-    ) -> Self:
-        """The backend that observes what this profile reads."""
-        observed, claims = profile.summary.observed_heads, profile.summary.claims
-        copying = [head for head in profile.summary.retrieval_heads if head in observed] or observed
-        layers, guessing = tuple(claims.layers) if claims else (), as_heads(copying[:_COPYING_HEADS])
-        return cls(model, prompt_format, as_heads(observed), layers, guessing, prefixes)
+    def of(cls, backend: Backend, purpose: str) -> Self:
+        """The backend itself, for a purpose that no other engine serves."""
+        if not isinstance(backend, cls):
+            raise InputError(f"{purpose} cannot run on {backend.engine}. Give a transformers checkpoint.")
+        return backend
 
-    def in_chat(self, system: str | None, history: tuple[tuple[str, str], ...] = ()) -> Self:
-        """The same, after these earlier turns and with this system prompt, unless that is None."""
-        system = self.prompt_format.system if system is None else system
-        return replace(self, prompt_format=replace(self.prompt_format, system=system, history=history))
+    @staticmethod
+    def identify(model: Model) -> Weights:
+        return identify(model.module)
+
+    def keeping(self, tokens: int) -> Self:
+        return replace(self, prefixes=PrefixStore(self.model, tokens))
+
+    def session(self, request: Request) -> LocalSession:
+        return LocalSession(self, request)
+
+    def last_attention(self, sequences: Sequence[Sequence[int]], rows: int) -> list[np.ndarray]:
+        jobs = [Job(ids, record=Record(self.heads, rows=slice(len(ids) - rows, None))) for ids in sequences]
+        return [run.recording.patterns.numpy() for run in self.model.run_batch(jobs) if run.recording]
+
+    def continued(self, sequences: Sequence[Sequence[int]], budget: int) -> list[Continuation]:
+        runs = self.model.generate_batch(list(map(Job, sequences)), budget)
+        return [Continuation(run.answer, run.log_probs().numpy()) for run in runs]
 
     def observe(
         self, samples: Sequence[Sample], prefix: Prefix | None = None, closed_book: bool = True
     ) -> Iterator[Observation]:
-        """Read given answers. What their prompts have in common is read once, or is `prefix`.
-
-        The claim check alone needs no `closed_book` pass.
-        """
+        """Read given answers. What their prompts have in common is read once, or is `prefix`."""
         prompts = [self.prompt_format.prompt(sample.question, sample.documents) for sample in samples]
         answers = list(map(self.prompt_format.answer, prompts, (sample.answer for sample in samples)))
         jobs = []
@@ -65,19 +74,6 @@ class LocalBackend:
             jobs.append(Job(prompt, answer.ids, record=self.record(prompt)))
         runs = run_branches(self.model, jobs, prefix or self._shared_prefix(prompts))
         return self._observed(samples if closed_book else (), prompts, answers, runs)
-
-    def apart(self, tokens: Sequence[int], is_unfinished: bool) -> Written | None:
-        """Generated tokens as reasoning and answer, or None if they are an answer to the plain prompt."""
-        split = self.prompt_format.split(tokens, is_growing=is_unfinished)
-        if split.start or self.prompt_format.invites_reasoning:
-            return Written(split.answer, is_unfinished, split.reasoning, len(tokens))
-        return None
-
-    def fits(self, question: str, documents: Sequence[Document], answer: str) -> bool:
-        """Whether the model's window holds all of these."""
-        prompt = self.prompt_format.prompt(question, documents)
-        length = len(prompt.ids) + len(self.prompt_format.answer(prompt, answer).ids)
-        return self.model.window is None or length <= self.model.window
 
     def kept(self, prompt: Prompt) -> Prefix | None:
         """What comes before the question, if that is to be kept for later questions."""
@@ -88,17 +84,6 @@ class LocalBackend:
     def record(self, prompt: Prompt) -> Record:
         """What a run on this prompt must record to be observed."""
         return record_for(prompt, self.heads, self.probed_layers)
-
-    def stop_rule(self, said: Sequence[int] = ()) -> Callable[[Sequence[int]], bool] | None:
-        """For tokens that follow `said`. A chat model needs none, since it ends its own turn."""
-
-        def has_moved_on(tokens: Sequence[int]) -> bool:
-            text = decode(self.model.tokenizer, ids := [*said, *tokens])
-            if self.prompt_format.own_turn(text) != text and (written := self.apart(ids, True)):
-                text = written.text + text[len(text.rstrip()) :]  # reasoning has blank lines of its own
-            return self.prompt_format.own_turn(text) != text
-
-        return None if self.prompt_format.is_chat else has_moved_on
 
     def _observed(
         self, asked: Sequence[Sample], prompts: list[Prompt], answers: list[Prompt], runs: list[Run]

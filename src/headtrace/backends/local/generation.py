@@ -1,9 +1,9 @@
 """The local model as `Observer` and as `Generator`. Where it is both, they share one pass."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from headtrace.backends.local.observing import observation_of
-from headtrace.backends.local.session import Session
 from headtrace.backends.seams import Written
 from headtrace.engine import Job, Prompt, Record
 from headtrace.engine.jobs import token_ids
@@ -15,13 +15,16 @@ from headtrace.request import GENERATION_CONTROLS
 from headtrace.text.prompt import decode
 from headtrace.text.prompt_format import has_documents
 
+if TYPE_CHECKING:
+    from headtrace.backends.local.session import LocalSession
+
 _NO_WINDOW = 2**24  # tokens
 
 
 class LocalObserver:
     """Reads an answer as it grows, with the documents and without, keeping both caches."""
 
-    def __init__(self, session: Session, generated: OpenRun | None = None) -> None:
+    def __init__(self, session: "LocalSession", generated: OpenRun | None = None) -> None:
         """`generated` is an unedited run that writes the answer, and so has read it already."""
         self._session, self._open_book = session, generated
         self._closed_book: OpenRun | None = None
@@ -67,7 +70,7 @@ class LocalGeneration:
 
     controls = frozenset(GENERATION_CONTROLS)
 
-    def __init__(self, session: Session, start: Sequence[int] = ()) -> None:
+    def __init__(self, session: "LocalSession", start: Sequence[int] = ()) -> None:
         self._session, self._observer = session, LocalObserver(session)
         self._tokens: Sequence[int] | None = start  # None once they are no longer the answer's
         self._may_reason = not start

@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headtrace.engine import Model
 from headtrace.engine.adapters import unwrapped
 from headtrace.engine.attachment import exclusively, without_dropout
 from headtrace.engine.linears import is_packed, is_plain, pushed_through
 from headtrace.engine.placement import parameter_of
-from headtrace.jobs.runner import Progress, Runner, cache_folder, no_progress
 from headtrace.judge.profile import Weights
 
 _SAMPLE = 4096  # values taken from each tensor
@@ -77,10 +75,3 @@ def _measured(module: Any, linear: Any) -> Tensor:
     picks = torch.nn.functional.one_hot(torch.linspace(0, width - 1, _COLUMNS).long(), width)
     with exclusively(module), without_dropout(module), torch.no_grad():
         return pushed_through(module, linear, picks) + 0.0  # which turns -0.0 into 0.0
-
-
-def runner_for(model: Model, progress: Progress = no_progress) -> Runner:
-    """A runner that keeps the work of these weights, at this precision."""
-    weights = identify(model.module)
-    folder = f"{weights.signs}-{sum(weights.sizes):.4g}-{model.precision}"
-    return Runner(cache_folder() / "recordings" / folder, progress)

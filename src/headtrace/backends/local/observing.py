@@ -11,13 +11,7 @@ from headtrace.engine import Head, Model, Prompt, Record, Run, head_logits
 from headtrace.judge.observation import Observation
 from headtrace.text.prompt_format import document_tokens, idle_rows
 
-_STATE_DEPTHS = (0.5, 0.72)  # shares of the layers; the last ones mostly hold the next token
 _LENS_ROWS = 64  # at a time, since the lens holds [heads, rows, hidden]
-
-
-def state_layers(model: Model) -> tuple[int, ...]:
-    """The layers whose residual stream a new claim probe reads."""
-    return tuple(dict.fromkeys(model.layers[int(depth * len(model.layers))] for depth in _STATE_DEPTHS))
 
 
 def record_for(prompt: Prompt, heads: Sequence[Head], probed_layers: Sequence[int]) -> Record:

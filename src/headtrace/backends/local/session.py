@@ -1,48 +1,32 @@
 """One request's prompts on the local model. However many answers are tried, its documents are read once."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
+from torch import Tensor
 
-from headtrace.backends.local.backend import LocalBackend
-from headtrace.engine import Edit, Prefix, Prompt
-from headtrace.engine.sampling import Chosen
-from headtrace.request import Request
+from headtrace.backends.local.generation import LocalGeneration, LocalObserver
+from headtrace.backends.seams import Continuation
+from headtrace.backends.session import Session, StopRule
+from headtrace.engine import Edit, Job, Prefix, Prompt
+from headtrace.engine.edits import Stress
 from headtrace.text.documents import Document
 from headtrace.text.prompt_format import idle_rows
-from headtrace.text.sample import Sample
+
+if TYPE_CHECKING:
+    from headtrace.backends.local.backend import LocalBackend
 
 
 @dataclass
-class Session:
+class LocalSession(Session):
     """`edits` act only while an answer is written, and never while it is observed."""
 
-    backend: LocalBackend
-    request: Request
+    backend: "LocalBackend"
     edits: Sequence[Edit] = ()
-    interrupt: Callable[[], None] = lambda: None  # called at each token; it may raise to end the work
-    chosen: list[Chosen] = field(default_factory=list)  # grows with the answer, if it asks for logprobs
     _prefix: list[Prefix | None] = field(default_factory=list)
-
-    @cached_property
-    def prompt(self) -> Prompt:
-        """The question with its documents, which a final answer follows."""
-        return self.backend.prompt_format.prompt(self.request.question, self.request.documents)
-
-    @cached_property
-    def writing_prompt(self) -> Prompt:
-        """The same as the model first meets it, when it may still reason."""
-        prompt_format, request = self.backend.prompt_format, self.request
-        if not prompt_format.invites_reasoning:
-            return self.prompt
-        return prompt_format.prompt(request.question, request.documents, may_reason=True)
-
-    @cached_property
-    def closed_prompt(self) -> Prompt:
-        """The question alone."""
-        return self.backend.prompt_format.prompt(self.request.question, ())
 
     @property
     def prefix(self) -> Prefix | None:
@@ -58,18 +42,29 @@ class Session:
         kept = self.backend.kept(self.prompt)
         return self.backend.model.prefill(before) if is_read_again and not kept else kept
 
-    def sample(self, answer: str) -> Sample:
-        """This answer to the request, as the judge takes it."""
-        return Sample(self.request.question, self.request.documents, answer)
+    def generation(self, start: Sequence[int] = ()) -> LocalGeneration:
+        return LocalGeneration(self, start)
+
+    def observer(self) -> LocalObserver:
+        return LocalObserver(self)
 
     def log_probs(self, documents: Sequence[Document], answer: Prompt) -> np.ndarray:
-        """Of each token of the answer, if these were the documents."""
         prompt = self.backend.prompt_format.prompt(self.request.question, documents)
         return self.backend.model.run(prompt, answer.ids).log_probs().numpy()
 
-    def extended(self, answer: Prompt, text: str) -> Prompt:
-        """The answer and then `text`, in the tokens that the model would go on with."""
-        prompt_format = self.backend.prompt_format
-        if not answer.text:
-            return prompt_format.answer(self.prompt, text)
-        return answer.extended(prompt_format.tokenizer, text, self.prompt.text)
+    def from_memory(self, said: tuple[int, ...], budget: int, stop: StopRule) -> Continuation:
+        joint = 1.0
+
+        def choose(logits: Tensor, _: Sequence[int]) -> list[int]:
+            nonlocal joint
+            joint *= float(logits[0].softmax(-1).max())
+            return [int(logits[0].argmax())]
+
+        job, prefix = Job(self.closed_prompt.ids + said), self.backend.kept(self.closed_prompt)
+        (run,) = self.backend.model.generate_batch(
+            [job], budget, prefix=prefix, stop=lambda tokens: stop(tokens, joint), choose=choose
+        )
+        return Continuation(run.answer, run.log_probs().numpy())
+
+    def stress_on(self, token: int) -> float:
+        return math.prod(float(edit.shares[token]) for edit in self.edits if isinstance(edit, Stress))

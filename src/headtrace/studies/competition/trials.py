@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from headtrace.backends.local.identity import runner_for
+from headtrace.backends.engines import runner_for
 from headtrace.engine import Job, Model, Named, Prompt
 from headtrace.errors import InputError, PromptTooLongError
 from headtrace.jobs.batching import like_lengths

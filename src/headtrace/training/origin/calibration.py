@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from headtrace.backends.local.backend import LocalBackend
-from headtrace.backends.local.identity import identify
-from headtrace.backends.local.signature import signature_of
+from headtrace.backends.backend import Backend
+from headtrace.backends.engines import as_model, backend_for, weights_of
 from headtrace.backends.profiles import user_folder
+from headtrace.backends.seams import LanguageModel
+from headtrace.backends.signature import signature_of
 from headtrace.datasets.built_in.rows import PARTS, built_in_rows
 from headtrace.datasets.rows import LabelledRow
 from headtrace.defaults import DEFAULT_SCENES
-from headtrace.engine import Head, Model
-from headtrace.engine.heads import as_heads
 from headtrace.errors import InputError
 from headtrace.files.writing import check_writable
+from headtrace.heads import Head, as_heads
 from headtrace.jobs.runner import Progress, no_progress
 from headtrace.judge.probe import Probe
 from headtrace.judge.profile import Profile, Summary
@@ -51,11 +51,11 @@ def calibrate(
 ) -> Path:
     """Make the profile of a model held in memory, as `headtrace calibrate` does, and return its folder."""
     prompt_format, folder = PromptFormat(tokenizer, template=template), None if out is None else Path(out)
-    return write_profile(Model(model, tokenizer), prompt_format, scenes, out=folder)
+    return write_profile(as_model(model, tokenizer), prompt_format, scenes, out=folder)
 
 
 def write_profile(
-    model: Model,
+    model: LanguageModel,
     prompt_format: PromptFormat,
     scenes: int,
     own_rows: Sequence[LabelledRow] = (),
@@ -64,10 +64,10 @@ def write_profile(
     relevant_heads: Callable[[], Collection[Head]] | None = None,
 ) -> Path:
     """`relevant_heads` gives the only heads that the profile may read. By default it chooses among all."""
-    folder = out or user_folder(identify(model.module), prompt_format.digest())
+    folder = out or user_folder(weights_of(model), prompt_format.digest())
     check_writable(folder)
     among = sorted(relevant_heads()) if relevant_heads else model.heads
-    backend = LocalBackend(model, prompt_format, tuple(among))
+    backend = backend_for(model, prompt_format, tuple(among))
     examples, recalled, counts = _recorded(backend, scenes, own_rows, progress)
     made = {"method": "lrp" if relevant_heads else "attention", **counts}
     profile = fit_profile(backend, examples, recalled, made, progress)
@@ -79,7 +79,7 @@ def write_profile(
 
 
 def fit_profile(
-    backend: LocalBackend,
+    backend: Backend,
     examples: Sequence[Example],
     recalled: Mapping[str, str],
     made: Mapping[str, Any],
@@ -98,7 +98,7 @@ def fit_profile(
 
     summary = Summary(
         model=model.name,
-        weights=identify(model.module),
+        weights=weights_of(model),
         prompt_format=prompt_format.digest(),
         calibration={
             "headtrace": version("headtrace"),
@@ -121,17 +121,21 @@ def fit_profile(
     return _signed(profile, model)
 
 
-def write_dial(model: Model, prompt_format: PromptFormat, out: Path | None, progress: Progress) -> Path:
+def write_dial(
+    model: LanguageModel, prompt_format: PromptFormat, out: Path | None, progress: Progress
+) -> Path:
     """Fit the dial alone, for the profile in `out` or, by default, the one that the model would use."""
     profile, folder = profile_to_update(model, prompt_format, out)
     with_dial(model, prompt_format, profile, _scenes_of(profile), progress).save(folder)
     return folder
 
 
-def write_probes(model: Model, prompt_format: PromptFormat, out: Path | None, progress: Progress) -> Path:
+def write_probes(
+    model: LanguageModel, prompt_format: PromptFormat, out: Path | None, progress: Progress
+) -> Path:
     """Fit a profile's origin probes and thresholds again. Its heads, dial and claim probe stay."""
     profile, folder = profile_to_update(model, prompt_format, out)
-    summary, backend = profile.summary, LocalBackend(model, prompt_format, model.heads)
+    summary, backend = profile.summary, backend_for(model, prompt_format, model.heads)
     examples, recalled, counts = _recorded(backend, _scenes_of(profile), (), progress)
     probes, _ = fit_origin_probes(examples, recalled, profile.mixes_over(list(map(str, model.heads))))
     judged = held_out_verdicts(examples, recalled, progress)
@@ -147,7 +151,7 @@ def write_probes(model: Model, prompt_format: PromptFormat, out: Path | None, pr
 
 
 def with_dial(
-    model: Model, prompt_format: PromptFormat, profile: Profile, scenes: int, progress: Progress
+    model: LanguageModel, prompt_format: PromptFormat, profile: Profile, scenes: int, progress: Progress
 ) -> Profile:
     """The profile with settings for `trust`, fitted on about as many facts as `scenes`."""
     summary = profile.summary
@@ -157,7 +161,7 @@ def with_dial(
     return replace(profile, summary=summary.model_copy(update={"dial": dial}))
 
 
-def _signed(profile: Profile, model: Model) -> Profile:
+def _signed(profile: Profile, model: LanguageModel) -> Profile:
     signature = signature_of(model, as_heads(profile.summary.observed_heads))
     return replace(profile, arrays=profile.arrays | {"signature": signature.astype(np.float16)})
 
@@ -167,7 +171,7 @@ def _scenes_of(profile: Profile) -> int:
 
 
 def _recorded(
-    backend: LocalBackend, scenes: int, own_rows: Sequence[LabelledRow], progress: Progress
+    backend: Backend, scenes: int, own_rows: Sequence[LabelledRow], progress: Progress
 ) -> tuple[list[Example], dict[str, str], dict[str, int]]:
     """The examples, the model's own answers to their commonest questions, and the counts of their rows."""
     if scenes < MIN_SCENES:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headtrace.backends.local.identity import runner_for
-from headtrace.backends.local.recall import recall_in
+from headtrace.backends.engines import backend_for, runner_for
+from headtrace.backends.recall import recall_in
+from headtrace.backends.seams import LanguageModel
 from headtrace.datasets.built_in.corpus import Relation, load_corpus
 from headtrace.datasets.built_in.scenes import capitalised
-from headtrace.engine import Head, Job, Model, Record
+from headtrace.heads import Head
 from headtrace.jobs.batching import in_chunks
 from headtrace.jobs.runner import Progress
 from headtrace.judge.origin.pointing import attention_on, candidates
@@ -36,7 +37,7 @@ class _Case(NamedTuple):
 
 
 def fit_dial(
-    model: Model,
+    model: LanguageModel,
     prompt_format: PromptFormat,
     retrieval_heads: Sequence[Head],
     scenes: int,
@@ -79,30 +80,29 @@ def _cases(relations: Sequence[Relation], count: int, invented: bool) -> list[_C
 
 
 def _shares(
-    heads: Sequence[Head], model: Model, prompt_format: PromptFormat, cases: list[_Case]
+    heads: Sequence[Head], model: LanguageModel, prompt_format: PromptFormat, cases: list[_Case]
 ) -> list[Any]:
     """[cases, heads]: of a head's attention on the document's phrases, the share on the stated answer."""
     samples = [Sample(case.question, (Document(case.document),), case.lead) for case in cases]
     prompts = [prompt_format.prompt(sample.question, sample.documents) for sample in samples]
-    record = Record(heads, rows="last")
-    jobs = [
-        Job(prompt.ids + prompt_format.answer(prompt, case.lead).ids, record=record)
+    sequences = [
+        prompt.ids + prompt_format.answer(prompt, case.lead).ids
         for prompt, case in zip(prompts, cases, strict=True)
     ]
+    patterns = backend_for(model, prompt_format, tuple(heads)).last_attention(sequences, 1)
     shares = []
-    for case, sample, prompt, run in zip(cases, samples, prompts, model.run_batch(jobs), strict=True):
-        assert run.recording is not None
+    for case, sample, prompt, pattern in zip(cases, samples, prompts, patterns, strict=True):
         found = candidates(sample, prompt, case.lead)
-        attention = attention_on(found, run.recording.patterns[:, 0].numpy())
+        attention = attention_on(found, pattern[:, 0])
         right = [contains_words(phrase.text, case.stated) for phrase in found]
         shares.append(attention[:, right].sum(1) / (attention.sum(1) + _IDLE))
     return np.array(shares).tolist()
 
 
-def _confidences(model: Model, prompt_format: PromptFormat, cases: list[_Case]) -> list[Any]:
+def _confidences(model: LanguageModel, prompt_format: PromptFormat, cases: list[_Case]) -> list[Any]:
     prompts = [prompt_format.prompt(case.question, ()) for case in cases]
     leads = [prompt_format.answer(prompt, case.lead).ids for prompt, case in zip(prompts, cases, strict=True)]
-    jobs = [Job(prompt.ids + lead) for prompt, lead in zip(prompts, leads, strict=True)]
-    runs = zip(cases, leads, model.generate_batch(jobs, _NEW_TOKENS), strict=True)
+    sequences = [prompt.ids + lead for prompt, lead in zip(prompts, leads, strict=True)]
+    runs = zip(cases, leads, backend_for(model, prompt_format).continued(sequences, _NEW_TOKENS), strict=True)
     guesses = [recall_in(model.tokenizer, case.question, lead, run, _NEW_TOKENS) for case, lead, run in runs]
     return [guess.confidence if guess else 0.0 for guess in guesses]

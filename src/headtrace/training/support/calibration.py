@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from headtrace.backends.local.backend import LocalBackend
-from headtrace.backends.local.observing import state_layers
+from headtrace.backends.backend import state_layers
+from headtrace.backends.engines import backend_for
+from headtrace.backends.seams import LanguageModel
 from headtrace.datasets.rows import LabelledRow
-from headtrace.engine import Model
 from headtrace.errors import InputError
 from headtrace.jobs.runner import Progress
 from headtrace.judge.checker import CheckerSource
@@ -32,7 +32,7 @@ def check_trainable(rows: Sequence[LabelledRow]) -> None:
 
 
 def observed_rows(
-    model: Model,
+    model: LanguageModel,
     prompt_format: PromptFormat,
     profile: Profile,
     rows: Sequence[LabelledRow],
@@ -40,20 +40,20 @@ def observed_rows(
 ) -> Iterator[tuple[LabelledRow, ClaimInputs]]:
     """Each row that fits the window, with all that a claim probe could read of it."""
     backend = replace(
-        LocalBackend.for_profile(model, prompt_format, profile), probed_layers=state_layers(model)
+        backend_for(model, prompt_format).for_profile(profile), probed_layers=state_layers(model)
     )
     return record_claims(backend, rows_that_fit(backend, rows), progress, profile.origin_probes.mixes)
 
 
 def with_small_probe(
-    model: Model,
+    model: LanguageModel,
     prompt_format: PromptFormat,
     profile: Profile,
     checkers: CheckerSource | None,
     progress: Progress,
 ) -> Profile:
     """The profile with a claim probe from a few built-in rows, if they fit the window."""
-    if not (rows := claim_rows(LocalBackend(model, prompt_format, ()))):
+    if not (rows := claim_rows(backend_for(model, prompt_format))):
         return profile
     observed = observed_rows(model, prompt_format, profile, rows, progress)
     examples = list(examples_of(observed, general_weights().locator, checkers))
@@ -61,7 +61,7 @@ def with_small_probe(
 
 
 def write_claim_probe(
-    model: Model,
+    model: LanguageModel,
     prompt_format: PromptFormat,
     rows: Sequence[LabelledRow],
     checkers: CheckerSource,

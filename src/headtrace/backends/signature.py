@@ -7,20 +7,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headtrace.engine import Head, Model, Record
+from headtrace.backends.engines import backend_for
+from headtrace.backends.seams import LanguageModel
+from headtrace.heads import Head
+from headtrace.text.prompt_format import PromptFormat
 
 # Stored signatures depend on these three.
 _TEXT = "The Velmor bridge opened in 1987. It is 412 m long. When did it open? The Velmor bridge opened in"
 _ROWS, _FLOOR = 4, 1e-6
 
 
-def signature_of(model: Model, heads: Sequence[Head]) -> np.ndarray:
+def signature_of(model: LanguageModel, heads: Sequence[Head]) -> np.ndarray:
     """[heads, rows x tokens]: each head's log attention from the last rows, and 0 where it cannot look."""
     ids = model.tokenizer(_TEXT, add_special_tokens=False)["input_ids"][: model.window]
-    recording = model.run(ids, record=Record(heads, rows=slice(len(ids) - _ROWS, None))).recording
-    assert recording is not None
+    (attention,) = backend_for(model, PromptFormat(model.tokenizer), tuple(heads)).last_attention(
+        [ids], _ROWS
+    )
     # In any trained model heads rest on the first token, so that tells nothing.
-    patterns = recording.patterns[..., 1:].numpy()
+    patterns = attention[..., 1:]
     logs = np.ma.masked_array(np.log(patterns + _FLOOR), patterns == 0)
     centred = logs - logs.mean(-1, keepdims=True)
     return (centred / (centred.std((1, 2), keepdims=True) + 1e-9)).filled(0).reshape(len(heads), -1)

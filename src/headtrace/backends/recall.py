@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
+import numpy as np
 
-from headtrace.backends.local.session import Session
-from headtrace.engine import Job, Run
+from headtrace.backends.seams import Continuation
+from headtrace.backends.session import Session
 from headtrace.text.phrases import Phrase, find_phrases
 from headtrace.text.prompt import Prompt, decode
 
@@ -28,14 +28,9 @@ def recall(session: Session, said: tuple[int, ...], least: float) -> Recall | No
     """The phrase with which the model goes on from `said` without documents, if it is `least` sure."""
     backend, has_moved_on = session.backend, session.backend.stop_rule(said)
     so_far = backend.model.tokenizer, session.request.question, said
-    budget, joint, is_hopeless = min(_MOST_TOKENS, session.request.max_new_tokens - len(said)), 1.0, False
+    budget, is_hopeless = min(_MOST_TOKENS, session.request.max_new_tokens - len(said)), False
 
-    def choose(logits: Tensor, _: Sequence[int]) -> list[int]:
-        nonlocal joint
-        joint *= float(logits[0].softmax(-1).max())
-        return [int(logits[0].argmax())]
-
-    def stop(tokens: Sequence[int]) -> bool:
+    def stop(tokens: Sequence[int], joint: float) -> bool:
         nonlocal is_hopeless
         # A stop rule rejects the newest token, so ask about the ones before it.
         if _has_recalled(*so_far, tokens[:-1]) or (has_moved_on and has_moved_on(tokens)):
@@ -43,8 +38,7 @@ def recall(session: Session, said: tuple[int, ...], least: float) -> Recall | No
         is_hopeless = joint < least and _counts_newest(*so_far, tokens)
         return is_hopeless
 
-    job, prefix = Job(session.closed_prompt.ids + said), backend.kept(session.closed_prompt)
-    (run,) = backend.model.generate_batch([job], budget, prefix=prefix, stop=stop, choose=choose)
+    run = session.from_memory(said, budget, stop)
     found = None if is_hopeless else recall_in(*so_far, run, budget)
     return found if found and found.confidence >= least else None
 
@@ -69,14 +63,16 @@ def _counts_newest(tokenizer: Any, question: str, said: Sequence[int], more: Seq
     return bool(said) and (phrase is None or (phrase.end == len(answer.text) and is_mid_word))
 
 
-def recall_in(tokenizer: Any, question: str, said: Sequence[int], run: Run, budget: int) -> Recall | None:
+def recall_in(
+    tokenizer: Any, question: str, said: Sequence[int], run: Continuation, budget: int
+) -> Recall | None:
     """The first phrase of `run`, which went on from the answer's tokens `said` for at most `budget` more."""
-    answer = Prompt.from_ids(tokenizer, [*said, *run.answer])
+    answer = Prompt.from_ids(tokenizer, [*said, *run.ids])
     phrase = _next_phrase(question, answer, len(said))
-    if phrase is None or (len(run.answer) == budget and phrase.end == len(answer.text)):
+    if phrase is None or (len(run.ids) == budget and phrase.end == len(answer.text)):
         return None
     tokens = answer.tokens(phrase.start, phrase.end)
     # At the start of an answer the model first restates the question, and doubt about that is no ignorance.
     first = len(said) if said else tokens.start
-    confidence = run.log_probs()[first - len(said) : tokens.stop - len(said)].sum().exp()
+    confidence = np.exp(run.log_probs[first - len(said) : tokens.stop - len(said)].sum())
     return Recall(answer.ids[: tokens.stop], answer.text[phrase.start : phrase.end], float(confidence))

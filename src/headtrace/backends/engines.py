@@ -1,0 +1,58 @@
+"""The one place that chooses an engine. Each is imported when it is used, since torch takes seconds."""
+
+import os
+from typing import Any
+
+from headtrace.backends.backend import Backend
+from headtrace.backends.seams import LanguageModel
+from headtrace.heads import Head
+from headtrace.jobs.runner import Progress, Runner, cache_folder, no_progress
+from headtrace.judge.checker import CheckerSource
+from headtrace.judge.profile import Weights
+from headtrace.text.prompt_format import PromptFormat
+
+
+def load_parts(
+    name: str | os.PathLike[str], device: Any, dtype: Any, device_map: Any, quantize: Any
+) -> tuple[Any, Any]:
+    """The model and the tokenizer that a name stands for, as `as_model` takes them."""
+    from headtrace.engine.loading import load
+
+    return load(name, device, dtype, device_map, quantize)
+
+
+def as_model(model: Any, tokenizer: Any) -> LanguageModel:
+    """Wrap a transformers model, after checking that its heads can be read."""
+    from headtrace.engine import Model
+
+    return Model(model, tokenizer)
+
+
+def checkers_for(model: LanguageModel, name: str) -> CheckerSource:
+    """The entailment models that run beside this one."""
+    from headtrace.backends.checkers import Checkers
+
+    return Checkers(name, getattr(model, "module", None))
+
+
+def backend_for(model: LanguageModel, prompt_format: PromptFormat, heads: tuple[Head, ...] = ()) -> Backend:
+    """The backend of this model's engine."""
+    return _backend_type(model)(model, prompt_format, heads)
+
+
+def weights_of(model: LanguageModel) -> Weights:
+    """The fingerprint under which the model's profile is kept."""
+    return _backend_type(model).identify(model)
+
+
+def runner_for(model: LanguageModel, progress: Progress = no_progress) -> Runner:
+    """A runner that keeps the work of these weights, at this precision."""
+    weights = weights_of(model)
+    folder = f"{weights.signs}-{sum(weights.sizes):.4g}-{model.precision}"
+    return Runner(cache_folder() / "recordings" / folder, progress)
+
+
+def _backend_type(model: LanguageModel) -> type[Backend]:
+    from headtrace.backends.local.backend import LocalBackend
+
+    return LocalBackend

@@ -1,0 +1,78 @@
+"""One request's prompts on a backend, and all that the pipeline asks of the model for that request."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from headtrace.backends.backend import Backend
+from headtrace.backends.seams import Continuation, Generation, Observer
+from headtrace.decoding import Chosen
+from headtrace.request import Request
+from headtrace.text.documents import Document
+from headtrace.text.prompt import Prompt
+from headtrace.text.sample import Sample
+
+# Of the tokens so far, and their joint probability: whether the newest is rejected, which ends the text.
+StopRule = Callable[[Sequence[int], float], bool]
+
+
+@dataclass
+class Session(ABC):
+    """However many answers are tried, the documents are read once."""
+
+    backend: Backend
+    request: Request
+    interrupt: Callable[[], None] = lambda: None  # called at each token; it may raise to end the work
+    chosen: list[Chosen] = field(default_factory=list)  # grows with the answer, if it asks for logprobs
+
+    @abstractmethod
+    def generation(self, start: Sequence[int] = ()) -> Generation:
+        """Writes and observes an answer. Given its first tokens as `start`, the model does not reason."""
+
+    @abstractmethod
+    def observer(self) -> Observer:
+        """Observes an answer that is written elsewhere."""
+
+    @abstractmethod
+    def log_probs(self, documents: Sequence[Document], answer: Prompt) -> np.ndarray:
+        """Of each token of the answer, if these were the documents."""
+
+    @abstractmethod
+    def from_memory(self, said: tuple[int, ...], budget: int, stop: StopRule) -> Continuation:
+        """How an answer goes on greedily without the documents."""
+
+    def stress_on(self, token: int) -> float:
+        """The weight that focus gives this token of the prompt, or 1 without focus."""
+        return 1.0
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        """The question with its documents, which a final answer follows."""
+        return self.backend.prompt_format.prompt(self.request.question, self.request.documents)
+
+    @cached_property
+    def writing_prompt(self) -> Prompt:
+        """The same as the model first meets it, when it may still reason."""
+        prompt_format, request = self.backend.prompt_format, self.request
+        if not prompt_format.invites_reasoning:
+            return self.prompt
+        return prompt_format.prompt(request.question, request.documents, may_reason=True)
+
+    @cached_property
+    def closed_prompt(self) -> Prompt:
+        """The question alone."""
+        return self.backend.prompt_format.prompt(self.request.question, ())
+
+    def sample(self, answer: str) -> Sample:
+        """This answer to the request, as the judge takes it."""
+        return Sample(self.request.question, self.request.documents, answer)
+
+    def extended(self, answer: Prompt, text: str) -> Prompt:
+        """The answer and then `text`, in the tokens that the model would go on with."""
+        prompt_format = self.backend.prompt_format
+        if not answer.text:
+            return prompt_format.answer(self.prompt, text)
+        return answer.extended(prompt_format.tokenizer, text, self.prompt.text)
