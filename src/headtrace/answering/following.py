@@ -8,11 +8,14 @@ from headtrace.answering.narrowing import ClaimByClaim, count_tokens, fits
 from headtrace.answering.pipeline import Judged, Pipeline, Response, Task
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.backends.seams import Written
+from headtrace.judge.judging import Judge
+from headtrace.judge.observation import Observation
 from headtrace.request import Request
 from headtrace.results import Result
 from headtrace.results.types import Narrowed, showing
 from headtrace.text.growing import certain_part, closed_end
 from headtrace.text.reasoning import Split, split_reasoning
+from headtrace.text.sample import Sample
 
 _MARGIN = 8  # tokens; an answer that is read a sentence at a time may take a few more
 
@@ -71,6 +74,12 @@ class Follower:
         else:
             result = self._pipeline.respond(replace(self._request, answer=answer)).result
         return self._restored(result, text, split)
+
+    def result_by(self, judge: Judge, observation: Observation, text: str) -> Result:
+        """The same from the generator's own observation, so that the local model reads nothing."""
+        request, split = self._request, _trimmed(split_reasoning(text))
+        sample = Sample(request.question, request.documents, split.answer)
+        return self._restored(judge.result(sample, observation), text, split)
 
     @property
     def _earlier(self) -> Result | None:

@@ -4,6 +4,7 @@ It needs no access to the weights, so it serves quantised copies and adapters as
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,20 +15,30 @@ from headtrace.text.prompt_format import PromptFormat
 
 # Stored signatures depend on these three.
 _TEXT = "The Velmor bridge opened in 1987. It is 412 m long. When did it open? The Velmor bridge opened in"
-_ROWS, _FLOOR = 4, 1e-6
+SIGNATURE_ROWS, _FLOOR = 4, 1e-6
 
 
 def signature_of(model: LanguageModel, heads: Sequence[Head]) -> np.ndarray:
     """[heads, rows x tokens]: each head's log attention from the last rows, and 0 where it cannot look."""
-    ids = model.tokenizer(_TEXT, add_special_tokens=False)["input_ids"][: model.window]
+    ids = signature_ids(model.tokenizer)[: model.window]
     (attention,) = backend_for(model, PromptFormat(model.tokenizer), tuple(heads)).last_attention(
-        [ids], _ROWS
+        [ids], SIGNATURE_ROWS
     )
+    return signature_from(attention)
+
+
+def signature_ids(tokenizer: Any) -> list[int]:
+    """The tokens of the fixed text."""
+    return tokenizer(_TEXT, add_special_tokens=False)["input_ids"]
+
+
+def signature_from(attention: np.ndarray) -> np.ndarray:
+    """The signature, from the attention of those tokens' last rows: [heads, rows, tokens]."""
     # In any trained model heads rest on the first token, so that tells nothing.
     patterns = attention[..., 1:]
     logs = np.ma.masked_array(np.log(patterns + _FLOOR), patterns == 0)
     centred = logs - logs.mean(-1, keepdims=True)
-    return (centred / (centred.std((1, 2), keepdims=True) + 1e-9)).filled(0).reshape(len(heads), -1)
+    return (centred / (centred.std((1, 2), keepdims=True) + 1e-9)).filled(0).reshape(len(logs), -1)
 
 
 def likeness(ours: np.ndarray, theirs: np.ndarray) -> float:

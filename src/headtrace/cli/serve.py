@@ -2,10 +2,11 @@
 
 import logging
 import os
+import shlex
 import signal
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -56,6 +57,13 @@ def serve(
             metavar="URL",
         ),
     ] = None,
+    vllm: Annotated[
+        str | None,
+        Option(
+            help="Start vLLM with these arguments as the upstream, and judge by its model's own heads.",
+            metavar='"MODEL ..."',
+        ),
+    ] = None,
     upstream_timeout: Annotated[
         float,
         Option(min=0.001, help="How long the upstream may be silent. Longer gets 504.", metavar="SECONDS"),
@@ -88,6 +96,7 @@ def serve(
         import uvicorn
     from headtrace.audit.live_log import LiveLog
     from headtrace.audit.worker import judge_digest
+    from headtrace.backends.vllm.launching import launched
     from headtrace.server import Settings, create_app
     from headtrace.server.settings import GRACE_SECONDS, is_loopback
     from headtrace.server.upstream import base_url
@@ -113,8 +122,9 @@ def serve(
     )
     if upstream is not None:
         base_url(settings)  # a bad address fails before the model loads
+    vllm_arguments = None if vllm is None else _vllm_arguments(vllm, upstream)
     records = LiveLog(log) if log else None
-    with _bound(host, port) as listener:  # before the model loads, which is slow
+    with _bound(host, port) as listener, ExitStack() as children:  # before the model loads, which is slow
         chosen = options.TracerOptions(
             model, device, dtype, system, template, profile, checker, check, calibrate, device_map, quantize
         )
@@ -122,6 +132,11 @@ def serve(
         tracer.trace("Ready?", [], "")  # so that no client waits for the entailment model to download
         if records:
             settings = replace(settings, on_result=partial(records.add, judge_digest(tracer)))
+        if vllm_arguments:  # after our own models, so that it sees how much memory is left
+            for number in (signal.SIGTERM, signal.SIGHUP):  # which would otherwise leave it running
+                signal.signal(number, signal.default_int_handler)
+            url, key, _ = children.enter_context(launched(vllm_arguments))
+            settings = replace(settings, upstream=url, upstream_key=key)
         app = create_app(tracer, settings)
         # uvicorn raises a signal again after shutting down. By then that is a clean end.
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -132,6 +147,19 @@ def serve(
         complain("Serving", f"http://{shown}:{listener.getsockname()[1]}")
         config = uvicorn.Config(app, log_level=logging.WARNING, timeout_graceful_shutdown=GRACE_SECONDS)
         uvicorn.Server(config).run([listener])
+
+
+def _vllm_arguments(line: str, upstream: str | None) -> list[str]:
+    from headtrace.backends.vllm.launching import check_arguments
+
+    if upstream is not None:
+        raise InputError("--vllm starts an upstream of its own. Give it or --upstream, but not both.")
+    try:
+        arguments = shlex.split(line)
+    except ValueError as error:
+        raise InputError(f"Cannot read --vllm: {error}. Quote its arguments as in a shell.") from error
+    check_arguments(arguments)
+    return arguments
 
 
 def _bound(host: str, port: int) -> socket.socket:

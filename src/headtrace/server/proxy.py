@@ -14,8 +14,10 @@ from httpx_sse import EventSource
 from sse_starlette import EventSourceResponse
 from starlette.requests import ClientDisconnect
 
+from headtrace.backends.vllm.wire import ServedModel
 from headtrace.server.answering import Answerer
 from headtrace.server.forwarding import Forwarded, Route
+from headtrace.server.own_heads import OwnHeads
 from headtrace.server.refusals import GONE, Refusal, json_response, refusal_of
 from headtrace.server.relay import ChunkRelay, ResponseRelay, add_to_completion, add_to_response, as_object
 from headtrace.server.relayed import Judging
@@ -61,6 +63,7 @@ class Proxy:
     def __init__(self, answerer: Answerer, queue: WorkQueue, reports: Reports) -> None:
         self._answerer, self._queue, self._reports = answerer, queue, reports
         self.upstream, self._live = Upstream(answerer.settings), asyncio.Semaphore(_MOST_LIVE)
+        self._generators: dict[str, ServedModel] = {}  # whose own heads the upstream has offered
         self._running: set[asyncio.Task[Any]] = set()  # the loop itself would let them be collected
 
     def add_routes(self, app: FastAPI, read: Callable[[Request], Awaitable[bytes]]) -> None:
@@ -103,7 +106,8 @@ class Proxy:
         try:
             report, forwarded = self._reports.of(request), Forwarded.parsed(route, await read(request))
             watcher = self._start(_cancel_on_disconnect(request, asyncio.current_task()))
-            judging = Judging(self._answerer, self._queue, self._live, request, forwarded, report)
+            own_heads = OwnHeads(self.upstream, self._generators, forwarded)
+            judging = Judging(self._answerer, self._queue, self._live, request, forwarded, report, own_heads)
             status = await self._forward(judging, outbox)
         except ClientDisconnect:
             pass
@@ -130,8 +134,10 @@ class Proxy:
             raise Refusal(400, message, "unsupported_parameter", "stream")
         body = forwarded.body() if forwarded.top_k is None else await asyncio.to_thread(forwarded.body)
         relay = (ResponseRelay if is_response else ChunkRelay)(judging, outbox.send)
+        asking = judging.own_heads.asking
         try:
-            async with self.upstream.reply(forwarded.route, judging.http.headers, body) as reply:
+            async with self.upstream.reply(forwarded.route, judging.http.headers, body, **asking) as reply:
+                judging.own_heads.note(reply.headers)
                 if streams := reply.is_success and "text/event-stream" in reply.headers.get(
                     "content-type", ""
                 ):
@@ -153,6 +159,8 @@ class Proxy:
             return reply.status_code
         finally:
             relay.close()
+            if judging.own_heads.are_offered:
+                self._start(judging.own_heads.release())
 
     async def _pump(self, reply: httpx.Response, relay: ChunkRelay | ResponseRelay) -> dict[str, Any] | None:
         """Relay a stream to its end. Gives the upstream's error event, if it ends with one."""

@@ -15,6 +15,7 @@ from headtrace.results.types import with_found_texts
 from headtrace.server.answering import Answerer
 from headtrace.server.completions import Delta, Deltas
 from headtrace.server.forwarding import Forwarded
+from headtrace.server.own_heads import OwnHeads
 from headtrace.server.refusals import Refusal, refusal_of
 from headtrace.server.reports import Report
 from headtrace.server.work import Channel, WorkQueue
@@ -36,6 +37,7 @@ class Judging:
     http: Request
     forwarded: Forwarded
     report: Report
+    own_heads: OwnHeads
 
     @property
     def holds(self) -> bool:
@@ -117,6 +119,8 @@ class RelayedAnswer:
         judging = self._judging
         if judging.holds or self._failure or self._is_over or (judging.live.locked() and not self._is_live):
             return False
+        if judging.own_heads.are_offered:  # they are read once, when the answer is over
+            return False
         return len(self.text) >= self._next_try and bool(_NEXT_SENTENCE.search(self.text, self._judged))
 
     async def _follow(self) -> None:
@@ -139,9 +143,11 @@ class RelayedAnswer:
             async with asyncio.timeout(seconds):
                 if self._following:
                     await self._following
+                checkers = self._judging.answerer.tracer.pipeline.checkers
+                observed = await self._judging.own_heads.observed(self.text, checkers, seconds / 2)
                 while not (result or self._failure):
                     try:
-                        result = await self._step(Follower.result, self.text)
+                        result = await self._step(observed.result if observed else Follower.result, self.text)
                     except Refusal as refusal:
                         if not (_is_full(refusal) and self._judging.holds):
                             raise

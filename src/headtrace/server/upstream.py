@@ -40,13 +40,15 @@ class Upstream:
 
     @asynccontextmanager
     async def reply(
-        self, route: str, headers: Mapping[str, str], body: bytes | None = None
+        self, route: str, headers: Mapping[str, str], body: bytes | None = None, **own_headers: str
     ) -> AsyncIterator[httpx.Response]:
         """A reply whose body is still to be read. Leaving early closes the connection, which cancels it."""
         request = httpx.Request(
             "GET" if body is None else "POST",
             self._url.copy_with(userinfo=b"", path=f"{self._url.path}/{route}"),
-            headers=self._headers | {name: value for name in _SENT_ON if (value := _ascii(headers, name))},
+            headers=self._headers
+            | own_headers
+            | {name: value for name in _SENT_ON if (value := _ascii(headers, name))},
             content=body,
             extensions={"timeout": self._timeout},
         )

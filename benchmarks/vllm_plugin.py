@@ -1,0 +1,228 @@
+"""The vLLM plug-in: do its verdicts agree with transformers', and what does it cost vLLM's throughput?
+
+python benchmarks/vllm_plugin.py agreement XQUAD_FILE [--rows N] [--dtype NAME] [--split dev]
+python benchmarks/vllm_plugin.py throughput XQUAD_FILE [--rows N] [--dtype NAME] [--split dev]
+
+Run it where vLLM is installed, as in the environment of `make test-vllm`.
+"""
+
+import argparse
+import os
+import random
+import signal
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+import httpx
+import numpy as np
+from fastapi.testclient import TestClient
+
+from headtrace import Result, Tracer
+from headtrace.backends.vllm import wire
+from headtrace.backends.vllm.launching import launched
+from headtrace.datasets.origin_loading import load_origin_rows
+from headtrace.judge.judging import Judge
+from headtrace.request import Request
+from headtrace.server import Settings, create_app
+from headtrace.server.forwarding import Forwarded, OwnFields
+from headtrace.stats import measure
+from headtrace.text.prompt_format import CHAT_SYSTEM
+from headtrace.text.sample import Sample
+
+MODEL, NAME = "HuggingFaceTB/SmolLM2-135M-Instruct", "generator"
+AT_ONCE, BLOCK, MOST_TOKENS = 8, 16, 128
+ARGUMENTS = [
+    *(MODEL, "--served-model-name", NAME, "--enforce-eager", "--max-model-len", "2048", "--block-size", "32"),
+    *("--kv-cache-memory-bytes", "500000000", "--max-num-batched-tokens", "512"),
+    *("--enable-prompt-tokens-details", "--uvicorn-log-level", "warning"),
+]
+
+
+def rows_of(path, split, count):
+    """Each pair of passages gets two questions, half a block apart, so the second can hit the cache."""
+    rows = load_origin_rows([path], task="citations", split=split)
+
+    def gold(row):
+        return row.documents[row.labels[0].place.document].text
+
+    chance, pairs = random.Random(0), []
+    for passage, same in groupby(sorted(rows, key=gold), gold):
+        if len(same := list(same)) > 1:
+            other = chance.choice([own.text for own in same[0].documents if own.text != passage])
+            documents = chance.sample([passage, other], 2)
+            pairs.append([(row.question, documents) for row in chance.sample(same, 2)])
+    pairs = chance.sample(pairs, count // 2)
+    blocks = [pairs[at : at + BLOCK // 2] for at in range(0, len(pairs), BLOCK // 2)]
+    return [pair[turn] for block in blocks for turn in (0, 1) for pair in block]
+
+
+def fields_of(question):
+    """With headtrace's own system prompt, so that transformers reads the same tokens."""
+    messages = [{"role": "system", "content": CHAT_SYSTEM}, {"role": "user", "content": question}]
+    return {"model": NAME, "messages": messages, "temperature": 0, "max_tokens": MOST_TOKENS}
+
+
+def verdicts(result, part):
+    """Each claim's support or each span's source, with its first citation."""
+    listed, verdict = (result.claims(), "support") if part == "claims" else (result.spans, "source")
+    return [(getattr(own, verdict), [(at.document, at.start) for at in own.citations[:1]]) for own in listed]
+
+
+def agreement(vllm, rows):
+    pipeline = (tracer := Tracer.from_pretrained(MODEL, device="cpu")).pipeline
+    pipeline.checkers = remembering(pipeline.checkers)
+    settings = Settings(upstream=vllm.url, upstream_key=vllm.key, judge_timeout=600)
+    with TestClient(create_app(tracer, settings), "http://127.0.0.1") as proxy:
+
+        def ask(row):
+            body = fields_of(row[0]) | {"documents": row[1]}
+            return proxy.post("/v1/chat/completions", json=body).raise_for_status().json()
+
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            replies = list(threads.map(ask, rows))
+    ours = [Result.model_validate(reply["choices"][0]["message"]["provenance"]) for reply in replies]
+    describe(replies)
+    print(f"  judged by the generator's heads: {sum(result.model == NAME for result in ours)}")
+
+    judge, expected, compared = Judge(NAME, pipeline.profile, pipeline.checkers), [], defaultdict(list)
+    no_probe = replace(judge.profile, summary=judge.profile.summary.model_copy(update={"claims": None}))
+    for row, result in zip(rows, ours, strict=True):
+        response = pipeline.respond(request := Request.checked(*row, answer=result.answer))
+        sample, seen = Sample(request.question, request.documents, result.answer), response.draft.observation
+        expected.append(response.result)
+        compared["the plug-in"].append(result)
+        open_book = replace(seen, log_probs=seen.log_probs[[0, 0]])
+        compared["transformers, with no pass without the documents"].append(judge.result(sample, open_book))
+        compared["transformers, with no claim probe"].append(
+            replace(judge, profile=no_probe).result(sample, seen)
+        )
+    for name, results in compared.items():
+        pairs = list(zip(results, expected, strict=True))
+        print(
+            f"{name}: risk differs by {max(abs(own.risk - other.risk) for own, other in pairs):.4f} at most"
+        )
+        for part in ("claims", "spans"):
+            # An answer that fell back to the local model would agree trivially, so it counts as a miss.
+            same = [
+                own.model == NAME and verdicts(own, part) == verdicts(other, part) for own, other in pairs
+            ]
+            print(f"  the same in all {part}: {measure(np.mean, [row[1][0] for row in rows], same)}")
+
+
+def remembering(checkers):
+    """Most results ask the entailment model for the same pairs, which would be most of the run."""
+    known = {}
+
+    def checker_for(*texts):
+        checker = checkers(*texts)
+
+        def check(pairs):
+            if (key := (checker.name, *pairs)) not in known:
+                known[key] = checker(pairs)
+            return known[key].copy()
+
+        check.name = checker.name
+        return check
+
+    return checker_for
+
+
+def generate(client, is_observed, salt, row):
+    """All that vLLM does for one answer. The judge runs in the proxy, and is not timed."""
+    question, documents = row
+    own = OwnFields(documents=documents)
+    body = Forwarded("chat/completions", fields_of(question) | {"cache_salt": salt}, own).body()
+    headers = {"Content-Type": "application/json"} | (
+        {wire.ASKING_HEADER: wire.PROTOCOL} if is_observed else {}
+    )
+    reply = client.post("chat/completions", content=body, headers=headers).raise_for_status()
+    if is_observed:
+        answer = reply.json()["choices"][0]["message"]["content"].strip()
+        answered = wire.Answered(
+            question=question, documents=own.documents, answer=answer, system=CHAT_SYSTEM
+        )
+        route = f"{wire.OBSERVATION_ROUTE}/{reply.headers[wire.KEY_HEADER]}"
+        client.post(route, json=answered.model_dump()).raise_for_status()
+    return reply.json()
+
+
+@contextmanager
+def paused(vllm):
+    """An idle vLLM may spin, and take time from the other one."""
+    os.killpg(vllm.group, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.killpg(vllm.group, signal.SIGCONT)
+
+
+def timed(vllm, is_observed, salt, rows):
+    headers = {"Authorization": f"Bearer {vllm.key}"}
+    with (
+        httpx.Client(base_url=f"{vllm.url}/v1", headers=headers, timeout=600, trust_env=False) as client,
+        ThreadPoolExecutor(AT_ONCE) as threads,
+    ):
+        begun = time.perf_counter()
+        replies = list(threads.map(partial(generate, client, is_observed, salt), rows))
+        return time.perf_counter() - begun, replies
+
+
+def throughput(plain, plugin, rows):
+    arms = {"without": (plain, False), "observed": (plugin, True)}
+    blocks = [rows[at : at + BLOCK] for at in range(0, len(rows), BLOCK)]
+    seconds, replies = ({name: [] for name in arms} for _ in range(2))
+    for number, block in enumerate([rows[:2], *blocks]):  # the first warms up
+        for name in list(arms)[:: 1 if number % 2 else -1]:
+            with paused(plugin if name == "without" else plain):
+                took, said = timed(*arms[name], f"{name} {number} {os.getpid()}", block)
+            seconds[name] += [took] * bool(number)
+            replies[name] += said * bool(number)
+    for name in arms:
+        ratio = measure(
+            lambda base, own: base.sum() / own.sum(), range(len(blocks)), seconds["without"], seconds[name]
+        )
+        print(f"{name}: {len(rows) / sum(seconds[name]):.3f} answers a second, ratio {ratio}")
+        describe(replies[name])
+
+
+def describe(replies):
+    usages = [reply["usage"] for reply in replies]
+    cached = [(usage["prompt_tokens_details"] or {}).get("cached_tokens", 0) for usage in usages]
+    read, written = ([usage[key] for usage in usages] for key in ("prompt_tokens", "completion_tokens"))
+    hits = sum(np.array(cached) > np.array(read) / 2)
+    print(f"  {len(replies)} rows: {hits} mostly cached, {written.count(MOST_TOKENS)} cut short")
+    print(
+        "  mean tokens: {:.0f} read, {:.0f} cached, {:.0f} written".format(
+            *np.mean([read, cached, written], 1)
+        )
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("figure", choices=["agreement", "throughput"])
+    parser.add_argument("xquad", type=Path)
+    parser.add_argument("--rows", type=int, default=100)
+    parser.add_argument("--split", choices=["dev", "test"], default="test")
+    parser.add_argument("--dtype", default="float32", help="vLLM's. transformers runs in float32.")
+    options = parser.parse_args()
+    rows, arguments = (
+        rows_of(options.xquad, options.split, options.rows),
+        [*ARGUMENTS, "--dtype", options.dtype],
+    )
+    with launched(arguments) as plugin:
+        if options.figure == "agreement":
+            agreement(plugin, rows)
+        else:
+            with launched(arguments, with_plugin=False) as plain:
+                throughput(plain, plugin, rows)
+
+
+if __name__ == "__main__":
+    main()

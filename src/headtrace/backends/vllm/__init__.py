@@ -1,0 +1,1 @@
+"""A plug-in that observes heads inside vLLM. Only `worker`, `connector` and `endpoint` import vLLM itself."""

@@ -1,0 +1,99 @@
+"""Ask an upstream for its generator's own heads. Only a vLLM with our plug-in offers them."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from headtrace.answering.following import Follower
+from headtrace.answering.retrieval import ChosenPassages
+from headtrace.backends.vllm import wire
+from headtrace.errors import HeadtraceError, first_line
+from headtrace.judge.checker import CheckerSource
+from headtrace.judge.judging import Judge
+from headtrace.judge.observation import Observation
+from headtrace.results import Result
+from headtrace.server.forwarding import Forwarded
+from headtrace.server.refusals import Refusal
+from headtrace.server.upstream import Upstream
+from headtrace.text.reasoning import split_reasoning
+
+
+class Observed(NamedTuple):
+    """An answer as its generator saw it."""
+
+    judge: Judge
+    observation: Observation
+
+    def result(self, follower: Follower, text: str, _: Callable[[], None]) -> Result:
+        """In place of `Follower.result`."""
+        return follower.result_by(self.judge, self.observation, text)
+
+
+class OwnHeads:
+    """For one request. Each reply says whether they are on offer, so the upstream may change at any time."""
+
+    def __init__(self, upstream: Upstream, models: dict[str, wire.ServedModel], forwarded: Forwarded) -> None:
+        self._upstream, self._models, self._forwarded = upstream, models, forwarded
+        self._route: str | None = None  # while the upstream holds the request for us
+        self._profile = ""
+
+    @property
+    def asking(self) -> dict[str, str]:
+        """Headers for the upstream. `verify` needs passes that only the local model can make."""
+        return {} if self._forwarded.own.verify else {wire.ASKING_HEADER: wire.PROTOCOL}
+
+    @property
+    def are_offered(self) -> bool:
+        return self._route is not None
+
+    def note(self, headers: Mapping[str, str]) -> None:
+        """Take the headers of the upstream's reply."""
+        if (key := headers.get(wire.KEY_HEADER, "")).isascii() and key.isalnum():
+            self._route, self._profile = (
+                f"{wire.OBSERVATION_ROUTE}/{key}",
+                headers.get(wire.PROFILE_HEADER, ""),
+            )
+
+    async def observed(self, text: str, checkers: CheckerSource | None, seconds: float) -> Observed | None:
+        """None if the local model has to read the answer after all."""
+        if not (self._route and text.strip()) or split_reasoning(text).reasoning:
+            return None
+        try:
+            async with asyncio.timeout(seconds):
+                content = await self._fetched(self._route, await asyncio.to_thread(self._answered, text))
+                self._route = None
+                if self._profile not in self._models:
+                    self._models[self._profile] = wire.ServedModel.unpacked(
+                        await self._fetched(wire.PROFILE_ROUTE)
+                    )
+            model = self._models[self._profile]
+            judge = Judge(model.name, model.profile, checkers if self._forwarded.own.check else None)
+            return Observed(judge, await asyncio.to_thread(wire.unpack_observation, content))
+        except Exception as error:  # other errors' texts could quote the answer
+            cause = first_line(error) if isinstance(error, HeadtraceError | Refusal) else type(error).__name__
+            logging.getLogger("headtrace").warning(
+                "The local model judges in place of vLLM's heads: %s", cause
+            )
+            return None
+
+    async def release(self) -> None:
+        """Free the cache blocks of a request that was not fetched, sooner than they would expire."""
+        if self._route:
+            with suppress(Refusal, wire.UnobservedError):
+                await self._fetched(f"{self._route}/release", b"")
+
+    def _answered(self, text: str) -> bytes:
+        request = ChosenPassages.of(self._forwarded.request()).request
+        asked = {name: getattr(request, name) for name in ("question", "documents", "system", "history")}
+        return wire.Answered(answer=text.strip(), **asked).model_dump_json().encode()
+
+    async def _fetched(self, route: str, body: bytes | None = None) -> bytes:
+        async with self._upstream.reply(route, {}, body) as reply:
+            content = await reply.aread()
+        if reply.status_code == wire.UNOBSERVED:
+            raise wire.UnobservedError(self._upstream.redacted(content).decode())
+        if not reply.is_success:
+            raise wire.UnobservedError(f"The plug-in answered with status {reply.status_code}.")
+        return content
