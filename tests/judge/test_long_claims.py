@@ -20,8 +20,9 @@ def verdicts(answer, reads, disputed=None):
     judge = SimpleNamespace(
         phrase=lambda _, at: PhraseScores(reads[at], 0.0, np.ones(1), np.array([float(at == disputed)])),
         relevance=lambda _: {},
+        thresholds=Thresholds(),
     )
-    result = judge_origins("", OriginFeatures(sample, None), judge, Thresholds())
+    result = judge_origins("", OriginFeatures(sample, None), judge)
     return {span.text: span.source for span in result.spans}
 
 

@@ -85,7 +85,8 @@ def test_thresholds_follow_a_probe_that_is_too_bold_or_too_shy():
         judged.append((example, PhraseScores(expit(truth + 1), expit(truth - 1), np.ones(1), np.zeros(1))))
     fitted = fit_thresholds(judged, recalled)
     assert (fitted.context_from, fitted.known) == pytest.approx((expit(0.2 + 1), expit(-1)), abs=0.03)
-    assert fitted.memory_below < 0.5
+    shown = [fitted.p_context(read) for read in (0, fitted.memory_below, fitted.context_from, 1)]
+    assert shown == pytest.approx([0, 0.45, 0.55, 1])
 
 
 def test_each_shipped_profile_has_thresholds_of_its_own():

@@ -15,6 +15,7 @@ from headtrace.backends.recall import recall
 from headtrace.backends.session import Session
 from headtrace.judge.judging import Judge
 from headtrace.judge.origin.pointing import attention_on, candidates
+from headtrace.judge.origin.probes import MEMORY_BELOW
 from headtrace.judge.profile import Dial
 from headtrace.results import Span
 from headtrace.text.phrases import is_name_or_number
@@ -57,7 +58,7 @@ class _Rewriter:
         if span is not key_spans(draft.origins)[0] and not is_name_or_number(pointed):
             return None
         end, mark = span.start + len(pointed), draft.answer.text[span.end : span.end + 1]
-        bar = self._bar(self.judge.profile.summary.thresholds.memory_below)
+        bar = self._bar(MEMORY_BELOW)
         for text in (pointed, pointed + mark):
             new = self._rewritten(self._in_place_of(draft, span, text))
             spans = new.origins.spans if new else []

@@ -6,7 +6,7 @@ from headtrace.judge.checker import CheckerSource
 from headtrace.judge.observation import Observation
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
-from headtrace.judge.origin.probes import Thresholds
+from headtrace.judge.origin.probes import CONTEXT_FROM
 from headtrace.judge.origin.spans import judge_origins
 from headtrace.judge.origin.word_index import word_index
 from headtrace.judge.profile import Profile
@@ -36,8 +36,7 @@ class Judge:
 
     def origins(self, features: OriginFeatures) -> Result:
         """A result without claims, which needs no entailment model."""
-        profile = self.profile
-        return judge_origins(self.model, features, profile.origin_probes, profile.summary.thresholds)
+        return judge_origins(self.model, features, self.profile.origin_probes)
 
     def claim_inputs(self, sample: Sample, observation: Observation) -> ClaimInputs:
         """All that `with_claims` needs of an observation."""
@@ -47,7 +46,7 @@ class Judge:
         """A copy of a result from `origins`, with its claims and risk."""
         verdicts = self.profile.claim_judge.judge(features.sample, inputs, self.checkers)
         verdicts = reconsidered(verdicts, features, self.profile)
-        return _joined(origins, verdicts, self.profile.summary.thresholds)
+        return _joined(origins, verdicts)
 
 
 def index_documents(documents: tuple[Document, ...]) -> None:
@@ -56,7 +55,7 @@ def index_documents(documents: tuple[Document, ...]) -> None:
     index_of(documents)
 
 
-def _joined(result: Result, verdicts: Verdicts, thresholds: Thresholds) -> Result:
+def _joined(result: Result, verdicts: Verdicts) -> Result:
     claims, risk, checker = verdicts
     spans = {span.start: span for span in result.spans}
     for claim in claims:
@@ -66,7 +65,7 @@ def _joined(result: Result, verdicts: Verdicts, thresholds: Thresholds) -> Resul
             disputed = [span.conflicts for span in own if span.conflicts and is_name_or_number(span.text)]
             claim.support = "contradicted" if disputed else "unsupported"
             claim.conflicts = disputed[0] if disputed else []
-        claim.spans = [_agreeing(span, claim, thresholds) for span in own]
+        claim.spans = [_agreeing(span, claim) for span in own]
         spans |= {span.start: span for span in claim.spans}
     cited = {citation.document for claim in claims for citation in claim.citations}
     documents = [use.model_copy(update={"used": use.used or use.index in cited}) for use in result.documents]
@@ -74,7 +73,7 @@ def _joined(result: Result, verdicts: Verdicts, thresholds: Thresholds) -> Resul
     return result.model_copy(update=judged | {"spans": list(spans.values()), "documents": documents})
 
 
-def _agreeing(span: Span, claim: Claim, thresholds: Thresholds) -> Span:
+def _agreeing(span: Span, claim: Claim) -> Span:
     """The claim has the last word on conflicts, and on whether reworded text came from the documents."""
     is_at_fault = any(fault.start < span.end and span.start < fault.end for fault in claim.faults)
     span = span.model_copy(update={"conflicts": claim.conflicts if is_at_fault or span.conflicts else []})
@@ -83,7 +82,7 @@ def _agreeing(span: Span, claim: Claim, thresholds: Thresholds) -> Span:
     is_sure, chance = not is_doubtful(claim), round(((claim.p_supported or 0) + span.p_context) / 2, 4)
     origin = {
         "source": "context" if is_sure else "unsure",
-        "p_context": max(chance, thresholds.context_from) if is_sure else 0.5,
+        "p_context": max(chance, CONTEXT_FROM) if is_sure else 0.5,
         "citations": span.citations or [claim.citations[0].model_copy()],
     }
     return span.model_copy(update=origin)

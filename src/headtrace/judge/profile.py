@@ -89,7 +89,7 @@ class Profile:
     @property
     def origin_probes(self) -> OriginProbes:
         mixes = {key.removeprefix("mix."): mix for key, mix in self.arrays.items() if key.startswith("mix.")}
-        return OriginProbes(mixes, self.summary.probes)
+        return OriginProbes(mixes, self.summary.probes, self.summary.thresholds)
 
     def mixes_over(self, heads: Sequence[str]) -> Mixes:
         """The mixes, for an observation of these heads. The profile's own must be among them."""

@@ -4,6 +4,7 @@ It readily accepts a value that the documents only mention, and takes an unrelat
 """
 
 from headtrace.judge.origin.features import OriginFeatures
+from headtrace.judge.origin.probes import MEMORY_BELOW
 from headtrace.judge.profile import Profile
 from headtrace.judge.support.verdicts import Verdicts
 from headtrace.results import Fault
@@ -25,7 +26,7 @@ def reconsidered(verdicts: Verdicts, features: OriginFeatures, profile: Profile)
         return verdicts
     (claim,), (phrase,) = verdicts.claims, features.sample.phrases
     scores = profile.origin_probes.phrase(features, 0)
-    if phrase.is_yes_or_no or scores.read >= profile.summary.thresholds.memory_below:
+    if phrase.is_yes_or_no or scores.read >= MEMORY_BELOW:
         return verdicts
     if claim.support == "contradicted" and scores.conflict.max() < _NO_CONFLICT:
         unsupported = claim.model_copy(update={"support": "unsupported", "conflicts": []})

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logit
 
-from headtrace.judge.origin.probes import PhraseScores, Thresholds
+from headtrace.judge.origin.probes import MEMORY_BELOW, PhraseScores, Thresholds
 from headtrace.text.phrases import is_name_or_number
 from headtrace.text.sample import Sample
 
@@ -32,7 +32,7 @@ def weighed_with_neighbours(
     logits, weighed = logit(np.clip([score.read for score in scores], 1e-4, 1 - 1e-4)), list(scores)
     for at, claim in plain_in_long_claims(sample).items():
         own = scores[at]
-        if own.read < thresholds.memory_below and own.conflict.max() >= thresholds.conflict:
+        if own.read < MEMORY_BELOW and own.conflict.max() >= thresholds.conflict:
             continue
         mean = np.average(logits[claim], weights=[1 if other == at else _NEIGHBOUR for other in claim])
         weighed[at] = replace(own, read=float(expit(mean)) if mean * logits[at] > 0 else 0.5)

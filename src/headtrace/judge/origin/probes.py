@@ -1,7 +1,7 @@
 """Turn features into probabilities, with a profile's head mixes and probes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from pydantic import BaseModel
@@ -10,15 +10,24 @@ from scipy.special import expit, softmax
 from headtrace.judge.origin.features import Mixes, OriginFeatures
 from headtrace.judge.probe import Features, Probe
 
+# Where verdicts change on the scale of `p_context`, which is the same for every profile.
+MEMORY_BELOW, CONTEXT_FROM = 0.45, 0.55
+
 
 class Thresholds(BaseModel):
-    """The probabilities at which a phrase's verdict changes."""
+    """The probes' own outputs at which a phrase's verdict changes."""
 
-    memory_below: float = 0.45  # between these two, a verdict is `unsure`
-    context_from: float = 0.55
+    memory_below: float = MEMORY_BELOW  # between these two, a verdict is `unsure`
+    context_from: float = CONTEXT_FROM
     known: float = 0.5
     conflict: float = 0.4
     further_citation: float = 0.25
+
+    def p_context(self, read: float) -> float:
+        """The source probe's output, stretched so that these thresholds fall on the common ones."""
+        return float(
+            np.interp(read, [0, self.memory_below, self.context_from, 1], [0, MEMORY_BELOW, CONTEXT_FROM, 1])
+        )
 
 
 @dataclass(frozen=True)
@@ -37,14 +46,16 @@ class OriginProbes:
 
     mixes: Mixes
     probes: Mapping[str, Probe]  # citation, source, known, conflict and relevance
+    thresholds: Thresholds = field(default_factory=Thresholds)
 
     def phrase(self, features: OriginFeatures, phrase: int) -> PhraseScores:
         sentences, own = features.sentences(phrase, self.mixes), features.phrase(phrase, self.mixes)
         citation = softmax(self.probes["citation"].logit(sentences))
         # A sentence that has the very words does not disagree with them.
         conflict = self.probes["conflict"].probability(sentences | own) * (1 - sentences["exact"])
+        read = float(self.probes["source"].probability(features.at_source(phrase, citation, self.mixes)))
         return PhraseScores(
-            read=float(self.probes["source"].probability(features.at_source(phrase, citation, self.mixes))),
+            read=self.thresholds.p_context(read),
             known=float(self.probes["known"].probability(own)),
             citation=citation,
             conflict=conflict,

@@ -7,7 +7,7 @@ import numpy as np
 
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.long_claims import plain_in_long_claims, weighed_with_neighbours
-from headtrace.judge.origin.probes import OriginProbes, PhraseScores, Thresholds
+from headtrace.judge.origin.probes import CONTEXT_FROM, MEMORY_BELOW, OriginProbes, PhraseScores, Thresholds
 from headtrace.results import Citation, DocumentUse, Result, Source, Span, Words
 from headtrace.results.types import showing
 from headtrace.text.phrases import Phrase
@@ -17,11 +17,9 @@ from headtrace.text.words import find_words
 _MOST_CITATIONS = 3
 
 
-def judge_origins(
-    model: str, features: OriginFeatures, probes: OriginProbes, thresholds: Thresholds
-) -> Result:
+def judge_origins(model: str, features: OriginFeatures, probes: OriginProbes) -> Result:
     """A result that has spans and documents, but no claims yet."""
-    sample = features.sample
+    sample, thresholds = features.sample, probes.thresholds
     relevance: dict[int, float] = {}
     if sample.sentences:
         scores = [probes.phrase(features, index) for index in range(len(sample.phrases))]
@@ -43,9 +41,9 @@ def judge_origins(
 
 
 def _source(score: PhraseScores, thresholds: Thresholds) -> Source:
-    if score.read < thresholds.memory_below:
+    if score.read < MEMORY_BELOW:
         return "memory"
-    if score.read < thresholds.context_from:
+    if score.read < CONTEXT_FROM:
         return "unsure"
     return "both" if score.known >= thresholds.known else "context"
 
@@ -65,7 +63,7 @@ def _with_one_claimant(
 
 
 def _span(sample: Sample, phrase: Phrase, score: PhraseScores, thresholds: Thresholds) -> Span:
-    if phrase.is_yes_or_no and sample.sentences and score.read < thresholds.context_from:
+    if phrase.is_yes_or_no and sample.sentences and score.read < CONTEXT_FROM:
         # A yes or no is seldom copied, so finding no source is no evidence that it was remembered.
         score = PhraseScores(0.5, 0.0, np.zeros(0), np.zeros(0))
     source = _source(score, thresholds)

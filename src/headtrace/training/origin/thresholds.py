@@ -12,10 +12,9 @@ from headtrace.training.origin.examples import Example
 
 Judged = Sequence[tuple[Example, PhraseScores]]
 # How often each verdict is to be right at its threshold.
-_WANTED = Thresholds(memory_below=0.45, context_from=0.55, known=0.5, conflict=0.5, further_citation=0.25)
+_WANTED = Thresholds(known=0.5, conflict=0.5, further_citation=0.25)
 _PENALTY = 5.0
 _BOUNDS = (0.05, 0.95)
-_UNSURE = 0.01  # the band always holds 0.5, which is the `p_context` of a span that cannot be told
 
 
 def fit_thresholds(judged: Judged, recalled: Mapping[str, str]) -> Thresholds:
@@ -38,8 +37,8 @@ def fit_thresholds(judged: Judged, recalled: Mapping[str, str]) -> Thresholds:
         for at in np.argsort(-scores.citation)[1:3]
     ]
     return Thresholds(
-        memory_below=min(_threshold(read, _WANTED.memory_below, even_odds=True), 0.5 - _UNSURE),
-        context_from=max(_threshold(read, _WANTED.context_from, even_odds=True), 0.5 + _UNSURE),
+        memory_below=_threshold(read, _WANTED.memory_below, even_odds=True),
+        context_from=_threshold(read, _WANTED.context_from, even_odds=True),
         known=_threshold(known, _WANTED.known),
         conflict=_threshold(conflicts, _WANTED.conflict),
         further_citation=_threshold(runners_up, _WANTED.further_citation),
