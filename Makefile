@@ -38,8 +38,9 @@ docs: $(INSTALLED)-docs
 	$(BIN)/mkdocs build --strict
 
 # For example: make bench BENCH="--data xquad.en.json --only ask quoting"
+# With GPU=1 it runs on random weights of a real shape, and downloads nothing.
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/speed.py $(BENCH)
+	$(BIN)/python benchmarks/$(if $(GPU),gpu,speed).py $(BENCH)
 
 install: $(INSTALLED)
 

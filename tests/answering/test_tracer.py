@@ -77,7 +77,7 @@ def test_the_documents_are_read_once_and_one_short_pass_is_added(tiny_folder):
     tracer = Tracer.from_pretrained(tiny_folder, cache_tokens=0)
     _, traced = tokens_fed(tracer, lambda: tracer.trace(QUESTION, [SOUP * 9], "In 1987."))
     _, asked = tokens_fed(tracer, lambda: tracer.ask(QUESTION, [SOUP * 9], 5))
-    assert len(traced) == 2 and traced[1] < traced[0] / 3
+    assert len(traced) == 1 and asked[0] < traced[0] < asked[0] * 4 / 3
     assert 3 <= len(asked) <= 7 and sum(asked[1:]) < asked[0] / 3
 
 

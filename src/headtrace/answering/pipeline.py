@@ -19,7 +19,7 @@ from headtrace.backends.profiles import dial_of
 from headtrace.backends.seams import Generator, Observer, Written
 from headtrace.decoding import check_room
 from headtrace.errors import InputError
-from headtrace.jobs.scheduler import Scheduler, reserve
+from headtrace.jobs.scheduler import Scheduler, company, reserve
 from headtrace.judge.checker import CheckerSource
 from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation
@@ -95,7 +95,8 @@ class Task:
 
     def run(self) -> Response:
         """Do all of it at once."""
-        (response,) = self.events(is_live=False)
+        with self.session.held():
+            (response,) = self.events(is_live=False)
         assert isinstance(response, Response)
         return response
 
@@ -105,7 +106,8 @@ class Task:
         Only the response comes if the answer is given, or if the dial or `require_context` may replace it.
         """
         session, request = self.session, self.session.request
-        reserve(len(session.prompt.ids) + request.max_new_tokens, session.interrupt)  # tokens of cache
+        if company():  # or else a given answer's prompt would be tokenised for this alone
+            reserve(len(session.prompt.ids) + request.max_new_tokens, session.interrupt)
         if request.answer is not None:
             (observation,) = session.backend.observe([session.sample(request.answer)])
             yield self.finish(observation, Written(request.answer))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -39,6 +40,8 @@ class Tracer:
             by language. It is loaded on first use; if that fails, heads alone judge, after one warning.
         check: False never uses an entailment model, whatever a call asks for.
         calibrate: Where no profile fits, make one now and keep it. False raises `ProfileError` instead.
+        drafting: Read quotations ahead in half precision and on quantised weights too. That is faster, but
+            rounds otherwise, and so may change a token. In float32 it is always done, and changes none.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class Tracer:
         checker: str | os.PathLike[str] | None = None,
         check: bool = True,
         calibrate: bool = True,
+        drafting: bool = False,
     ) -> None:
         prompt_format = PromptFormat(tokenizer, system, template)
         self.model: Any = as_model(model, tokenizer)
@@ -65,7 +69,7 @@ class Tracer:
         else:
             found = find_profile(self.model, prompt_format, None if profile is None else Path(profile))
         # For headtrace's own server and audit. It is no part of the released interface.
-        self.pipeline = Pipeline(backend.for_profile(found), found, checkers)
+        self.pipeline = Pipeline(replace(backend.for_profile(found), drafting=drafting), found, checkers)
 
     @classmethod
     def from_pretrained(
@@ -81,6 +85,7 @@ class Tracer:
         checker: str | os.PathLike[str] | None = None,
         check: bool = True,
         calibrate: bool = True,
+        drafting: bool = False,
         device_map: str | dict[str, Any] | None = None,
         quantize: Any = None,
     ) -> Self:
@@ -98,6 +103,7 @@ class Tracer:
             checker=checker,
             check=check,
             calibrate=calibrate,
+            drafting=drafting,
         )
 
     def ask(

@@ -41,6 +41,7 @@ class Backend(ABC):
     heads: tuple[Head, ...]
     probed_layers: tuple[int, ...] = ()  # whose states a claim probe reads
     copying_heads: tuple[Head, ...] = ()  # from which quotations are guessed
+    drafting: bool = False  # whether they are also where rounding may then change a token
 
     @staticmethod
     @abstractmethod

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -65,6 +66,10 @@ class Session(ABC):
     def closed_prompt(self) -> Prompt:
         """The question alone."""
         return self.backend.prompt_format.prompt(self.request.question, ())
+
+    def held(self) -> AbstractContextManager[None]:
+        """Within this, the model stays set up between passes. A caller's own code must not run in it."""
+        return nullcontext()
 
     def sample(self, answer: str) -> Sample:
         """This answer to the request, as the judge takes it."""

@@ -63,6 +63,7 @@ def ask(
     dtype: options.Dtype = "auto",
     device_map: options.DeviceMap = None,
     quantize: options.Quantize = None,
+    drafting: options.Drafting = False,
 ) -> None:
     """Answer from documents, check each claim against them, and show where its words came from."""
     paths = _paths(doc, more_documents)
@@ -77,7 +78,18 @@ def ask(
         _check_page_path(html, paths)
 
     tracer = options.TracerOptions(
-        model, device, dtype, system, template, profile, checker, check, calibrate, device_map, quantize
+        model,
+        device,
+        dtype,
+        system,
+        template,
+        profile,
+        checker,
+        check,
+        calibrate,
+        device_map,
+        quantize,
+        drafting,
     ).load()
     if answer is None:
         result = tracer.ask(

@@ -30,6 +30,9 @@ Quantize = Annotated[Literal["8bit", "4bit"] | None, Option(help="Quantise the w
 Calibrate = Annotated[
     bool, Option("--calibrate/--no-calibrate", help="Where no profile fits, make one, or stop with an error.")
 ]
+Drafting = Annotated[
+    bool, Option("--drafting", help="Read quotations ahead in half precision too. It may change a token.")
+]
 System = Annotated[str | None, Option(help="The system prompt.", metavar="TEXT")]
 Template = Annotated[
     str | None,
@@ -83,6 +86,7 @@ class TracerOptions:
     calibrate: bool = True
     device_map: str | None = None
     quantize: str | None = None
+    drafting: bool = False
 
     def identity(self) -> dict[str, object]:
         """All that can change a result, as far as it is known before the model loads."""

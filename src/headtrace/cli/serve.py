@@ -90,6 +90,7 @@ def serve(
     dtype: options.Dtype = "auto",
     device_map: options.DeviceMap = None,
     quantize: options.Quantize = None,
+    drafting: options.Drafting = False,
 ) -> None:
     """Start the OpenAI-compatible API and the web page."""
     with needs_extra("server", "headtrace serve"):
@@ -126,7 +127,18 @@ def serve(
     records = LiveLog(log) if log else None
     with _bound(host, port) as listener, ExitStack() as children:  # before the model loads, which is slow
         chosen = options.TracerOptions(
-            model, device, dtype, system, template, profile, checker, check, calibrate, device_map, quantize
+            model,
+            device,
+            dtype,
+            system,
+            template,
+            profile,
+            checker,
+            check,
+            calibrate,
+            device_map,
+            quantize,
+            drafting,
         )
         tracer = chosen.load(cache_tokens)
         tracer.trace("Ready?", [], "")  # so that no client waits for the entailment model to download

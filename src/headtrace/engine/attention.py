@@ -1,7 +1,8 @@
 """The one attention function. Fused attention does the bulk; only named heads and rows are spelled out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -12,7 +13,8 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from headtrace.engine.call import CURRENT, CacheFilled, Call, Packed
-from headtrace.engine.recorder import Recorder
+from headtrace.engine.placement import index_on, taken
+from headtrace.engine.recorder import Deferred, Recorder
 from headtrace.engine.rows import overlap, within
 
 NAME = "headtrace"
@@ -68,7 +70,7 @@ class Inputs:
     def shared(self, tensor: Tensor, heads: Sequence[int]) -> Tensor:
         """The key or value of each of these query heads, in float32."""
         group = self.query.shape[0] // tensor.shape[0]
-        return tensor[[head // group for head in heads]].float()
+        return taken(tensor, [head // group for head in heads]).float()
 
 
 def attention(
@@ -89,7 +91,7 @@ def attention(
         _attend(module, [call], True, query[:, :, rows], keys, values, mask, **kwargs)
         for call, rows, keys, values, mask in packed
     ]
-    return torch.cat(parts, 1), None
+    return torch.cat(parts, 1) if len(parts) > 1 else parts[0], None
 
 
 def _cached(
@@ -105,9 +107,9 @@ def _cached(
 def _packed_mask(packed: Packed, layer: int, key: Tensor) -> Tensor | None:
     """None where the fused kernel's own rule is right: one row sees all, and a square is causal."""
     rows, columns, window = packed.rows.stop - packed.rows.start, key.shape[2], packed.windows.get(layer)
-    if rows in (1, columns) and columns <= (window or columns):
-        return None
     if window not in packed.masks:
+        if rows in (1, columns) and columns <= (window or columns):
+            return None
         mask = torch.ones(1, 1, rows, columns, dtype=torch.bool, device=key.device).tril(columns - rows)
         packed.masks[window] = mask.triu(columns - rows - window + 1) if window else mask
     return packed.masks[window].to(key.device)
@@ -158,38 +160,35 @@ def _attend(
         if not (recorder and (layer in recorder.indices or recorder.record.regions)):
             continue
         rows, is_plain = call.recorded_rows(), attention_mask is None or attention_mask.dtype == torch.bool
-        if (
-            call.defers
-            and is_plain
-            and not recorder.record.keys
-            and rows == call.positions
-            and len(rows) <= _FEW_ROWS
-        ):
-            if not (deferred := recorder.deferred.get(layer)):
-                deferred = recorder.deferred[layer] = _Deferred(inputs(item))
-            deferred.add(query.clone() if call.packed else query, key)
+        if call.defers and is_plain and rows == call.positions and len(rows) <= _FEW_ROWS:
+            if layer not in recorder.deferred:
+                work = partial(_record_steps, layer, inputs(item).scaling, softcap, sinks)
+                recorder.deferred[layer] = Deferred(work, rows.start)
+            own = query[0].transpose(0, 1)
+            recorder.deferred[layer].add(own.clone() if call.packed else own, key)
         elif rows:
             recorder.catch_up([layer])
             _record(recorder, inputs(item), call, rows)
     return z
 
 
-class _Deferred:
-    """The queries of a layer's latest steps. One product with the keys costs less than one for each step."""
-
-    def __init__(self, first: Inputs) -> None:
-        nothing = torch.empty(0)  # so that a cache which is moved meanwhile can be freed
-        self._first = replace(first, query=nothing, key=nothing, value=nothing, mask=None)
-        self._key, self._queries = nothing, list[Tensor]()
-
-    def add(self, query: Tensor, key: Tensor) -> None:
-        self._queries.append(query)
-        self._key = key
-
-    def record(self, recorder: Recorder) -> None:
-        query, start = torch.cat(self._queries, 2)[0], self._first.rows.start
-        rows = range(start, start + query.shape[1])
-        _record(recorder, replace(self._first, query=query, key=self._key[0], rows=rows), Call(), rows)
+def _record_steps(
+    layer: int,
+    scaling: float,
+    softcap: float | None,
+    sinks: Tensor | None,
+    recorder: Recorder,
+    steps: Deferred,
+) -> None:
+    query, key = torch.cat(steps.queries).transpose(0, 1), steps.key[0]
+    rows = range(steps.start, steps.start + query.shape[1])
+    # Recording never reads the values.
+    _record(
+        recorder,
+        Inputs(layer, query.to(key.dtype), key, key, None, scaling, softcap, sinks, rows),
+        Call(),
+        rows,
+    )
 
 
 def _record(recorder: Recorder, inputs: Inputs, call: Call, wanted: range) -> None:
@@ -205,7 +204,7 @@ def _record(recorder: Recorder, inputs: Inputs, call: Call, wanted: range) -> No
     pooled = []
     for rows, weights in explicit_weights(inputs, needed, wanted, call):
         if kept:
-            own = weights if needed == kept else weights[[needed.index(head) for head in kept]]
+            own = weights if needed == kept else taken(weights, [needed.index(head) for head in kept])
             recorder.add_pattern(layer, rows, inputs.columns, own)
         if record.regions:
             pooled.append(recorder.pooled(inputs.columns, weights))
@@ -237,7 +236,9 @@ def _write(z: Tensor, inputs: Inputs, heads: Sequence[int], rows: range, call: C
     z = z[-len(inputs.rows) :]
     value = inputs.shared(inputs.value, heads)
     for block, weights in explicit_weights(inputs, heads, rows, call):
-        z[within(block, inputs.rows), list(heads)] = (weights @ value).transpose(0, 1).to(z.dtype)
+        z[within(block, inputs.rows), index_on(tuple(heads), z.device)] = (
+            (weights @ value).transpose(0, 1).to(z.dtype)
+        )
 
 
 def explicit_weights(
@@ -251,7 +252,7 @@ def explicit_weights(
     step = max(1, _BLOCK_SCORES // (len(heads) * len(columns)))
     for start in range(rows.start, rows.stop, step):
         block = range(start, min(start + step, rows.stop))
-        query = inputs.query[picked, within(block, inputs.rows)].float()
+        query = taken(inputs.query[:, within(block, inputs.rows)], picked).float()
         scores = (query.reshape(len(key), -1, key.shape[1]) @ key).view(len(picked), len(block), -1)
         scores *= inputs.scaling
         if inputs.softcap is not None:
@@ -259,7 +260,7 @@ def explicit_weights(
         scores = call.apply(inputs.layer, "scores", scores, heads, block, columns)
         scores = _masked(scores, inputs, picked, block)
         if inputs.sinks is not None:
-            sinks = inputs.sinks[picked, None, None].float().expand(-1, len(block), 1)
+            sinks = taken(inputs.sinks, picked)[:, None, None].float().expand(-1, len(block), 1)
             scores = torch.cat([scores, sinks], dim=-1)
         weights = scores.softmax(-1)[..., : len(columns)]
         yield block, call.apply(inputs.layer, "weights", weights, heads, block, columns)
@@ -273,7 +274,7 @@ def _masked(scores: Tensor, inputs: Inputs, heads: list[int], block: range) -> T
         mask = torch.arange(inputs.columns.start, inputs.columns.stop, device=scores.device) <= rows[:, None]
     else:
         mask = inputs.mask[:, within(block, inputs.rows)].to(scores.device)
-        mask = mask if len(mask) == 1 else mask[heads]
+        mask = mask if len(mask) == 1 else taken(mask, heads)
     if mask.dtype != torch.bool:
         return scores + mask
     # As masked_fill, which is many times slower on a CPU.

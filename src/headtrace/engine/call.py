@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from headtrace.engine.edits import Edit, Site, stages_of
 from headtrace.engine.heads import Head, as_heads
+from headtrace.engine.placement import index_on
 from headtrace.engine.recorder import Recorder
 from headtrace.engine.rows import overlap, within
 
@@ -87,7 +88,8 @@ class Call:
                 continue
             if edited is tensor:
                 edited = tensor.clone()
-            block = ([indices.index(head.index) for head in placed.heads], within(at, rows))
+            own = tuple(indices.index(head.index) for head in placed.heads)
+            block = index_on(own, tensor.device), within(at, rows)
             changed = getattr(placed.edit, stage)(edited[block], Site(placed.heads, at, columns))
             edited[block] = changed.to(edited.dtype)
         return edited

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -65,8 +66,8 @@ def with_packing(module: Any, anatomy: Anatomy, probe: Probe) -> Anatomy:
         earlier.start([ids[:_KEPT]], keep=0)
         calls[0].positions, calls[1].positions = range(_KEPT, end), range(end)
         passes = [
-            Pass(torch.tensor(ids[_KEPT:end]), calls[0], earlier.cache, _KEPT),
-            Pass(torch.tensor(ids[:end]), calls[1], None, _KEPT),
+            Pass(np.array(ids[_KEPT:end]), calls[0], earlier.cache, _KEPT),
+            Pass(np.array(ids[:end]), calls[1], None, _KEPT),
         ]
         try:
             found = Packer(module, packing)(passes)

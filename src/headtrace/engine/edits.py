@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from headtrace.engine.heads import Head, HeadsLike, as_heads
+from headtrace.engine.placement import sent, taken
 from headtrace.engine.rows import Rows, check_span
 from headtrace.errors import InputError
 
@@ -89,7 +90,8 @@ class _VectorEdit(Edit):
                 f"{type(self).__name__}'s vectors have shape {tuple(self.vectors.shape)}. "
                 f"Give one per head: {wanted}."
             )
-        return self.scale * self.vectors[[heads.index(head) for head in site.heads], None].to(like)
+        own = taken(self.vectors, [heads.index(head) for head in site.heads])
+        return self.scale * sent(own, like.device).to(like.dtype)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,7 +179,7 @@ class Stress(Edit):
     tau: float
 
     def weights(self, weights: Tensor, site: Site) -> Tensor:
-        inside = self.shares[site.columns.start : site.columns.stop].to(weights)
+        inside = sent(self.shares[site.columns.start : site.columns.stop], weights.device).to(weights.dtype)
         inside = torch.nn.functional.pad(inside, (0, len(site.columns) - len(inside)))
         return _split(weights, inside, self.tau)
 

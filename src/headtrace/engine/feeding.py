@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,10 +13,11 @@ from headtrace.engine.anatomy import Anatomy
 from headtrace.engine.attachment import attached
 from headtrace.engine.caches import can_rewind, forked, new_cache, rewind
 from headtrace.engine.call import CacheFilled, Call, calling
+from headtrace.engine.graphs import StaticSteps, wants_static_cache
 from headtrace.engine.hooks import hooks_on
 from headtrace.engine.jobs import Prefix
 from headtrace.engine.packing import Packer, Pass
-from headtrace.engine.placement import working_device
+from headtrace.engine.placement import sent, working_device
 from headtrace.engine.sharing import shared_stages
 from headtrace.errors import InputError
 from headtrace.jobs.scheduler import company, together
@@ -32,6 +34,7 @@ class Feeder:
         self._pads: list[int] = []
         self._fed = 0  # columns so far, padding included
         self.cache: Any = new_cache(module.config) if cached else None
+        self._static: StaticSteps | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -81,7 +84,7 @@ class Feeder:
         if self._fed and pads != self._pads:
             raise InputError("Every job of a batch must add as many tokens to its prefix. Prefill others.")
         self._pads = pads
-        ids = torch.tensor([(row[0],) * (width - len(row)) + row for row in sequences])
+        ids = np.array([(row[0],) * (width - len(row)) + row for row in sequences])
         sliding = self._anatomy.sliding_window
         if len(ids) > 1 and not self._fed and width <= (sliding or width):
             self._read_shared(ids, width - max(keep, 1))
@@ -104,11 +107,33 @@ class Feeder:
         if len(going) < len(self._calls):
             self._calls, self._pads = [self._calls[at] for at in going], [self._pads[at] for at in going]
             self._select(going)
-        return self._forward(torch.tensor(tokens)[:, None], keep=1)[:, 0]
+        return self._forward(np.array(tokens)[:, None], keep=1)[:, 0]
 
     def extend(self, tokens: Sequence[int]) -> Tensor:
         """Feed these tokens to the only sequence. Return [tokens, vocabulary]."""
-        return self._forward(torch.tensor([tokens]), keep=len(tokens))[0]
+        if self._static and len(tokens) == 1:
+            position = self._advance(np.array([tokens]), keep=1)
+            return together(_each, partial(self._static.feed, tokens[0], position))
+        return self._forward(np.array([tokens]), keep=len(tokens))[0]
+
+    def go_static(self, longest: int) -> bool:
+        """Take single steps in a static cache of this length, where the model's owner wants one."""
+        (call,), anatomy = self._calls, self._anatomy
+        can_be = call.defers and anatomy.packed_windows == {} and company() < 2
+        if can_be and call.recorder and wants_static_cache(self._module) and not self._static:
+            self._static = StaticSteps(self._module, anatomy, self.cache, call.recorder, longest)
+        return self._static is not None
+
+    def settle(self) -> None:
+        """Call this before the recorder is read."""
+        if self._static:
+            self._static.settle(self._fed)
+
+    def whole_pass(self, sequence: tuple[int, ...], keep: int) -> Pass:
+        """In place of `start`: what is left of the only sequence, for the caller to pack with others."""
+        self._pads, ids = [0], np.array([sequence[self._fed :]])
+        self._advance(ids, keep)
+        return Pass(ids[0], self._calls[0], self.cache, keep)
 
     def rewind(self, count: int) -> None:
         """Take back the last tokens that `extend` fed."""
@@ -124,7 +149,7 @@ class Feeder:
         """Tokens of a long prompt for one pass. Other requests wait for it between two tokens of theirs."""
         return _SHARED_CHUNK if company() > 1 and self._device.type == "cpu" else _CHUNK
 
-    def _read_shared(self, ids: Tensor, limit: int) -> None:
+    def _read_shared(self, ids: np.ndarray, limit: int) -> None:
         """Feed the first columns once for each distinct beginning, and give each sequence its copy."""
         calls, pads = self._calls, self._pads
         limit = min(pad + call.untouched(limit - pad) for call, pad in zip(calls, pads, strict=True))
@@ -145,9 +170,18 @@ class Feeder:
         self._calls, self._pads = calls, pads
 
     def _select(self, slots: Sequence[int]) -> None:
-        self.cache.reorder_cache(torch.tensor(slots, device=self._device))
+        self.cache.reorder_cache(sent(slots, self._device))
 
-    def _forward(self, ids: Tensor, keep: int) -> Tensor:
+    def _forward(self, ids: np.ndarray, keep: int) -> Tensor:
+        self.settle()
+        start = self._advance(ids, keep)
+        if company() and len(ids) == 1 and not self._pads[0] and self._anatomy.packed_windows is not None:
+            own = Pass(ids[0], self._calls[0], self.cache, keep)
+            return together(Packer(self._module, self._anatomy), own)[None]
+        return together(_each, partial(self._padded_pass, ids, start, keep))
+
+    def _advance(self, ids: np.ndarray, keep: int) -> int:
+        """Move each call on to these tokens, and return the first one's column."""
         vocabulary = len(self._module.get_input_embeddings().weight)
         if not 0 <= ids.min() <= ids.max() < vocabulary:
             raise InputError(
@@ -159,22 +193,20 @@ class Feeder:
         for call, pad in zip(self._calls, self._pads, strict=True):
             call.positions = range(max(start - pad, 0), max(self._fed - pad, 0))
             call.last_layer = self._anatomy.depth - 1 if only_caches else None
-        if company() and len(ids) == 1 and not self._pads[0] and self._anatomy.packed_windows is not None:
-            own = Pass(ids[0], self._calls[0], self.cache, keep)
-            return together(Packer(self._module, self._anatomy), own)[None]
-        return together(_each, partial(self._padded_pass, ids, start, keep))
+        return start
 
     @torch.inference_mode()
-    def _padded_pass(self, ids: Tensor, start: int, keep: int) -> Tensor:
+    def _padded_pass(self, ids: np.ndarray, start: int, keep: int) -> Tensor:
         arguments = {self._anatomy.cache_argument: self.cache, "use_cache": self.cache is not None}
-        positions = (torch.arange(self._fed) - torch.tensor(self._pads)[:, None]).to(self._device)
-        # Left to itself, Qwen-VL would shift them by the size of the last image that its owner showed it.
-        arguments["position_ids"] = positions[:, start:].clamp(min=0)
+        positions = torch.arange(start, self._fed, device=self._device).expand(len(ids), -1)
         if any(self._pads):
-            arguments["attention_mask"] = (positions >= 0).long()
+            every = torch.arange(self._fed, device=self._device) - sent(self._pads, self._device)[:, None]
+            positions, arguments["attention_mask"] = every[:, start:].clamp(min=0), (every >= 0).long()
+        # Left to itself, Qwen-VL would shift them by the size of the last image that its owner showed it.
+        arguments["position_ids"] = positions
         arguments |= self._anatomy.keeping(max(keep, 1))
         with calling(self._calls), suppress(CacheFilled):
-            logits = self._module(input_ids=ids.to(self._device), **arguments).logits
+            logits = self._module(input_ids=sent(ids, self._device), **arguments).logits
             return logits[:, logits.shape[1] - keep :].to(torch.float32, copy=True)
         return torch.zeros(len(ids), 0, len(self._module.get_input_embeddings().weight))
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from headtrace.engine.heads import Head
+from headtrace.engine.placement import sent
 from headtrace.engine.recorder import Recorder
 
 # A pass over 8 tokens costs 1.3 to 2.6 single steps on a CPU, so only a likely guess is worth reading.
@@ -24,7 +25,8 @@ class CopyGuesser:
         """The tokens after `answer`, whose last token is chosen but not yet fed."""
         if not (places := self._places.get(answer[-1])):
             return ()
-        attention = self._recorder.newest_attention(self._heads)[places].tolist()
+        newest = self._recorder.newest_attention(self._heads)
+        attention = newest[sent(places, newest.device)].tolist()
         sureness, matched, place = max(
             (weight / _SURE_ATTENTION + (matched - 1) / _SURE_MATCH, matched, at)
             for at, weight in zip(places, attention, strict=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from headtrace.engine.anatomy import Anatomy
 from headtrace.engine.attachment import forward_set_to
@@ -18,6 +19,7 @@ from headtrace.engine.blockwise import blockwise_mlps
 from headtrace.engine.call import CURRENT
 from headtrace.engine.cpu import fast_products
 from headtrace.engine.norms import norm_scale
+from headtrace.engine.placement import taken
 from headtrace.engine.recorder import Recorder
 from headtrace.engine.rows import within
 
@@ -30,6 +32,8 @@ def hooks_on(anatomy: Anatomy) -> Iterator[None]:
     with ExitStack() as stack:
         keep = stack.enter_context
         keep(fast_products(anatomy.linears))
+        if torch.cuda.is_initialized():  # cuDNN's attention plans anew for each length, and so at each step
+            keep(sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))
         keep(blockwise_mlps(anatomy))
         keep(forward_set_to(anatomy.rescaling, _one_thread_at_a_time))
         keep(anatomy.final_norm.register_forward_pre_hook(partial(_before_norm, None)))
@@ -79,7 +83,7 @@ def _before_projection(
             z = _own_rows(hidden, item).unflatten(1, (heads, -1)).transpose(0, 1)  # [heads, rows, width]
             z.copy_(call.apply(layer, "output", z, range(heads), call.positions, range(0)))
     for recorder, rows in _recorded(hidden, lambda own: own.record.outputs and layer in own.indices):
-        recorder.add("outputs", layer, rows.unflatten(1, (heads, -1))[:, recorder.indices[layer]])
+        recorder.add("outputs", layer, taken(rows.unflatten(1, (heads, -1)), recorder.indices[layer], 1))
     return (hidden, *inputs[1:]) if edited else None
 
 
@@ -90,7 +94,7 @@ def _before_norm(layer: int | None, norm: nn.Module, inputs: tuple[Tensor, ...])
 
 def _after_attention(layer: int, scale: float, _: nn.Module, __: object, output: Tensor) -> None:
     for recorder, rows in _recorded(output, _wants_stream):
-        recorder.add("attention", layer, rows * scale)
+        recorder.add("attention", layer, rows.float() * scale)
 
 
 def _after_block(
@@ -100,6 +104,6 @@ def _after_block(
     after = output if torch.is_tensor(output) else output[0]
     for part, hidden in (("before", before), ("after", after)):
         for recorder, rows in _recorded(hidden, _wants_stream):
-            recorder.add(part, layer, rows)
+            recorder.add(part, layer, rows.clone())
     for recorder, rows in _recorded(after, lambda own: layer in own.record.states):
-        recorder.add("states", layer, rows)
+        recorder.add("states", layer, rows.clone())

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from headtrace.engine.edits import Edit
+from headtrace.engine.placement import sent
 from headtrace.engine.recording import Record, Recording
 from headtrace.errors import InputError
 from headtrace.text.prompt import Prompt
@@ -34,6 +35,7 @@ class Job:
     _: KW_ONLY
     edits: Edit | Sequence[Edit] = ()
     record: Record | None = None
+    on_device: bool = False  # leave the run's logits and recording where the model is
 
     @property
     def listed_edits(self) -> Sequence[Edit]:
@@ -56,7 +58,9 @@ class Run:
     def log_probs(self) -> Tensor:
         """[len(answer)]: the log-probability of each answer token."""
         logits = self.logits[:-1]
-        chosen = logits.gather(1, torch.tensor(self.answer, dtype=torch.long)[:, None])[:, 0]
+        chosen = logits.gather(1, sent(torch.tensor(self.answer, dtype=torch.long), logits.device)[:, None])[
+            :, 0
+        ]
         return chosen - logits.logsumexp(-1)
 
 

@@ -11,7 +11,7 @@ from headtrace.engine.hooks import hooks_on
 from headtrace.engine.linears import is_plain, pushed_through
 from headtrace.engine.model import Model
 from headtrace.engine.norms import frozen_norm
-from headtrace.engine.placement import parameter_of
+from headtrace.engine.placement import parameter_of, sent, taken
 from headtrace.engine.recording import Recording, Stream
 from headtrace.engine.rows import within
 from headtrace.errors import InputError
@@ -48,7 +48,7 @@ def head_logits(
         return _unembedded(model, writes, ids, centred=False)
     if ids is None:
         return (writes @ unembedding.float().T).cpu()
-    return torch.einsum("hrd,r...d->hr...", writes, unembedding[ids.to(device)].float()).cpu()
+    return torch.einsum("hrd,r...d->hr...", writes, unembedding[sent(ids, unembedding.device)].float()).cpu()
 
 
 @torch.inference_mode()
@@ -76,7 +76,7 @@ def _ids(tokens: Sequence[int] | Tensor, rows: range) -> Tensor:
 
 def _written(model: Model, recording: Recording, number: int, slots: list[int], at: slice) -> Tensor:
     """What these recorded heads of one layer leave in the residual stream: [heads, rows, hidden]."""
-    layer, z = model.anatomy.layers[number], recording.outputs[slots, at]
+    layer, z = model.anatomy.layers[number], taken(recording.outputs[:, at], slots)
     indices, z = [recording.heads[slot].index for slot in slots], z[..., : layer.head_width]
     if is_plain(layer.projection):
         weight = parameter_of(layer.projection)

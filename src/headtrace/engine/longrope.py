@@ -67,6 +67,12 @@ class LongropeFeeder:
     def extend(self, tokens: Sequence[int]) -> Tensor:
         return torch.cat(self._extended(0, tokens))
 
+    def go_static(self, longest: int) -> bool:
+        return False
+
+    def settle(self) -> None:
+        """Nothing is ever put off."""
+
     def rewind(self, count: int) -> None:
         assert not count
 

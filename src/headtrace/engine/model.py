@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -18,7 +19,7 @@ from headtrace.engine.jobs import Job, Prefix, Run, Tokens, token_ids
 from headtrace.engine.loading import DeviceMap, load
 from headtrace.engine.longrope import feeder_for
 from headtrace.engine.open_run import OpenRun
-from headtrace.engine.planning import check_budget, check_fit, plan
+from headtrace.engine.planning import check_budget, check_fit, finished, plan
 from headtrace.engine.quantising import Quantize
 from headtrace.engine.recording import Record
 from headtrace.engine.sampling import token_chooser
@@ -123,7 +124,7 @@ class Model:
         with feeder.running():
             logits = feeder.start(sequences, keep=max(map(len, answers)) + 1)
         kept = [own[-len(answer) - 1 :] for answer, own in zip(answers, logits, strict=True)]
-        return list(map(_finish, answers, kept, calls))
+        return list(map(partial(finished, self), jobs, answers, kept, calls))
 
     def generate_batch(
         self,
@@ -173,7 +174,7 @@ class Model:
                 running = [running[slot] for slot in going]
                 # Even the last token is fed, so that the recording equals that of `run` on this answer.
                 logits = feeder.step(going, [tokens[slot] for slot in going])
-        return list(map(_finish, map(tuple, answers), map(torch.stack, seen), calls))
+        return list(map(partial(finished, self), jobs, map(tuple, answers), map(torch.stack, seen), calls))
 
     @property
     def precision(self) -> str:
@@ -187,7 +188,3 @@ class Model:
             if (ends := getattr(holder, "eos_token_id", None)) is not None:
                 return {ends} if isinstance(ends, int) else set(ends)
         return set()
-
-
-def _finish(answer: tuple[int, ...], logits: Tensor, call: Call) -> Run:
-    return Run(answer, logits.cpu(), call.recorder.take(call.positions.stop) if call.recorder else None)

@@ -19,7 +19,7 @@ def frozen_norm(norm: nn.Module, share: Tensor, scale: Tensor) -> Tensor:
     # Measure the gain instead of reading the weight: Gemma stores it minus one, and OLMo has none.
     like = next(norm.parameters(), share)
     device = share.device if like.is_meta else like.device
-    signs = (1 - 2 * (torch.arange(share.shape[-1]) % 2)).to(device, like.dtype)
+    signs = (1 - 2 * (torch.arange(share.shape[-1], device=device) % 2)).to(like.dtype)
     up, down = norm.forward(torch.stack([signs, -signs]) * 64).to(share)
     gain = (up - down) / 2 * signs.to(share)
     return _centred(norm, share) * gain / scale.to(share)[:, None]

@@ -11,7 +11,7 @@ from headtrace.engine.guessing import CopyGuesser
 from headtrace.engine.heads import HeadsLike
 from headtrace.engine.jobs import Job, Prefix, Run, token_ids
 from headtrace.engine.longrope import feeder_for
-from headtrace.engine.planning import check_fit, known_heads, plan
+from headtrace.engine.planning import check_fit, known_heads, plan, result_device
 from headtrace.engine.rows import overlap
 from headtrace.errors import InputError
 
@@ -35,7 +35,11 @@ class OpenRun:
         self._feeder = feeder_for(model.module, model.anatomy, [self._call], length, cached=True)
         self._feeder.resume(prefix, [self._prompt])
         # Edits act on each step's own attention, and a sliding layer drops the keys that it would need.
-        self._call.defers = self._feeder.can_rewind and not job.listed_edits
+        wants_keys = job.record and job.record.keys
+        self._call.defers = self._feeder.can_rewind and not (job.listed_edits or wants_keys)
+        rows = self._call.recorder.rows if self._call.recorder else range(0)
+        self._steps_are_recorded = rows.start <= len(self._prompt) and rows.stop >= length
+        self._device = result_device(model, job)
         self.answer = list(map(int, job.answer))
         self._taken = 0  # tokens of the answer
         with self._feeder.running():
@@ -60,10 +64,16 @@ class OpenRun:
         choose: Callable[[Tensor], int],
         stop: Callable[[Sequence[int]], bool] | None = None,
         guess_from: HeadsLike | None = None,
+        may_round: bool = False,
     ) -> Iterator[int]:
-        """Add and yield chosen tokens, until the turn ends or `stop(answer with the newest)` rejects one."""
+        """Add and yield chosen tokens, until the turn ends or `stop(answer with the newest)` rejects one.
+
+        Guesses are read ahead only where that changes no token, unless `may_round`.
+        """
         answer, feeder, end_tokens = self.answer, self._feeder, self._model.end_tokens
-        guess = None if guess_from is None else self._guesser(guess_from)
+        guess = None if guess_from is None else self._guesser(guess_from, may_round)
+        if self._steps_are_recorded and feeder.go_static(len(self._prompt) + self._longest):
+            guess = None  # a graph has one shape
         ahead: deque[tuple[int, Tensor]] = deque()  # guesses already fed, each with the logits after it
         while len(answer) < self._longest:
             token = choose(self._logits[-1])
@@ -82,12 +92,13 @@ class OpenRun:
 
     def take(self) -> Run:
         """The run over the tokens that no earlier take had. Its first row is the last of the take before."""
+        self._feeder.settle()
         recorder, new = self._call.recorder, tuple(self.answer[self._taken :])
         logits, self._logits, self._taken = torch.stack(self._logits), self._logits[-1:], len(self.answer)
         recording = recorder.take(len(self._prompt) + len(self.answer)) if recorder else None
-        return Run(new, logits.cpu(), recording)
+        return Run(new, logits.to(self._device), recording)
 
-    def _guesser(self, names: HeadsLike) -> CopyGuesser | None:
+    def _guesser(self, names: HeadsLike, may_round: bool) -> CopyGuesser | None:
         heads, recorder = known_heads(self._model, names), self._call.recorder
         rows = range(len(self._prompt) - 1, len(self._prompt) + self._longest)
         has_heads = recorder and recorder.record.patterns and set(heads) <= set(recorder.heads)
@@ -95,5 +106,5 @@ class OpenRun:
             raise InputError("guess_from needs its heads' patterns on every answer row. Add Record(heads).")
         # At lower precision, reading several tokens at once would round otherwise and change some.
         is_exact = self._model.module.dtype.itemsize >= 4 and not self._model.anatomy.is_quantised
-        can_guess = is_exact and self._feeder.can_rewind
+        can_guess = (is_exact or may_round) and self._feeder.can_rewind
         return CopyGuesser(self._prompt, recorder, heads) if can_guess else None

@@ -7,18 +7,19 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from headtrace.engine.anatomy import Anatomy
 from headtrace.engine.call import CacheFilled, Call, Packed, calling
-from headtrace.engine.placement import working_device
+from headtrace.engine.placement import sent, working_device
 
 
 class Pass(NamedTuple):
     """The tokens of one sequence at `call.positions`, of whose last `keep` the logits are wanted."""
 
-    ids: Tensor
+    ids: np.ndarray
     call: Call
     cache: Any
     keep: int
@@ -42,18 +43,13 @@ class Packer:
         if any(call.last_layer is None for call in calls):
             calls[0].last_layer = None
         kept = [row for own, end in zip(passes, ends, strict=True) for row in range(end - own.keep, end)]
-        rows = torch.tensor(kept or [0])
-        arguments = {
-            "input_ids": torch.cat([own.ids for own in passes])[None].to(device),
-            "position_ids": torch.tensor([[at for call in calls for at in call.positions]], device=device),
-            # A finished mask keeps transformers from building one over all the tokens. It is never read.
-            "attention_mask": torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),
-            "use_cache": False,
-        } | ({"logits_to_keep": rows} if self.anatomy.keeps_logits else {})
+        ids = sent(np.concatenate([own.ids for own in passes]), device)
+        positions = sent(
+            np.concatenate([np.arange(own.positions.start, own.positions.stop) for own in calls]), device
+        )
         try:
             with torch.inference_mode(), calling(calls):
-                logits = self.module(**arguments).logits[0]
-                logits = logits if self.anatomy.keeps_logits else logits[rows]
+                logits = packed_forward(self.module, self.anatomy, ids, positions, sent(kept or [0], device))
         except CacheFilled:
             logits = torch.zeros(0, len(self.module.get_input_embeddings().weight))
         finally:
@@ -61,3 +57,15 @@ class Packer:
                 call.packed = None
         parts = logits[: len(kept)].split([own.keep for own in passes])
         return [part.to(torch.float32, copy=True) for part in parts]
+
+
+def packed_forward(
+    module: Any, anatomy: Anatomy, ids: Tensor, positions: Tensor, rows: Tensor | slice
+) -> Tensor:
+    """[rows, vocabulary], for the calls that are current."""
+    # A finished mask keeps transformers from building one over all the tokens. It is never read.
+    mask = torch.ones(1, 1, 1, 1, dtype=torch.bool, device=ids.device)
+    arguments = {"input_ids": ids[None], "position_ids": positions[None], "attention_mask": mask}
+    if anatomy.keeps_logits:
+        return module(**arguments, use_cache=False, logits_to_keep=rows).logits[0]
+    return module(**arguments, use_cache=False).logits[0, rows]

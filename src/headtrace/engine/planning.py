@@ -2,11 +2,15 @@
 
 from typing import TYPE_CHECKING
 
+import torch
+from torch import Tensor
+
 from headtrace.decoding import check_fit, check_room
 from headtrace.engine.call import Call
 from headtrace.engine.edits import STAGES, stages_of
 from headtrace.engine.heads import Head, HeadsLike, as_heads
-from headtrace.engine.jobs import Job, Tokens, token_ids
+from headtrace.engine.jobs import Job, Run, Tokens, token_ids
+from headtrace.engine.placement import working_device
 from headtrace.engine.recorder import Recorder
 from headtrace.engine.rows import resolve_rows
 from headtrace.errors import InputError
@@ -32,8 +36,19 @@ def plan(model: "Model", job: Job, answer_length: int) -> Call:
         if unknown := set(record.states) - set(model.layers):
             raise InputError(f"{model.name} has no attention layer {min(unknown)}. Model.layers lists them.")
         rows = resolve_rows(record.rows, prompt_length, length, "Record's rows")
-        call.recorder = Recorder(record, heads, rows)
+        call.recorder = Recorder(record, heads, rows, result_device(model, job))
     return call
+
+
+def finished(model: "Model", job: Job, answer: tuple[int, ...], logits: Tensor, call: Call) -> Run:
+    """The run of a job whose call has been fed to its end."""
+    recording = call.recorder.take(call.positions.stop) if call.recorder else None
+    return Run(answer, logits.to(result_device(model, job)), recording)
+
+
+def result_device(model: "Model", job: Job) -> torch.device:
+    """Where the job's run is to lie."""
+    return working_device(model.module.get_input_embeddings()) if job.on_device else torch.device("cpu")
 
 
 def known_heads(model: "Model", names: HeadsLike) -> tuple[Head, ...]:

@@ -1,7 +1,8 @@
 """Gather a recording from the pieces that layers and decoding steps produce."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
@@ -9,15 +10,32 @@ import torch
 from torch import Tensor
 
 from headtrace.engine.heads import Head
+from headtrace.engine.placement import index_on
 from headtrace.engine.recording import Record, Recording, Stream
 from headtrace.engine.rows import overlap, within
 from headtrace.errors import InputError
 
 
+@dataclass
+class Deferred:
+    """The queries of a layer's latest steps. One product with the keys costs less than one for each step."""
+
+    work: Callable[["Recorder", "Deferred"], None]  # records their attention
+    start: int  # the first one's position
+    queries: list[Tensor] = field(default_factory=list)  # [rows, heads, width]
+    key: Any = None  # the cache's, as of the latest
+
+    def add(self, queries: Tensor, key: Tensor) -> None:
+        self.queries.append(queries)
+        self.key = key
+
+
 class Recorder:
     """Collects pieces as layers and decoding steps produce them."""
 
-    def __init__(self, record: Record, heads: tuple[Head, ...], rows: range) -> None:
+    def __init__(self, record: Record, heads: tuple[Head, ...], rows: range, device: Any = "cpu") -> None:
+        """`device` is where the recording is put together."""
+        self.device = device
         self.record = record
         self.heads = heads
         self.rows = rows
@@ -30,14 +48,21 @@ class Recorder:
         self._keys: list[tuple[int, range, Tensor]] = []
         # By kind and layer: pieces whose first axis is the rows.
         self._pieces: dict[str, dict[Any, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
-        self.deferred: dict[int, Any] = {}  # by layer: steps whose attention is still to be worked out
+        self.deferred: dict[int, Deferred] = {}  # by layer
 
     def catch_up(self, layers: Iterable[int] | None = None) -> None:
         """Work out what has been deferred, in these layers or in all."""
         for layer in list(self.deferred if layers is None else layers):
             if layer in self.deferred:
                 with torch.inference_mode():
-                    self.deferred.pop(layer).record(self)
+                    (steps := self.deferred.pop(layer)).work(self, steps)
+
+    def only_step(self) -> dict[tuple[str, Any], Tensor]:
+        """By kind and layer, all that was kept of the one step that this has seen. Its attention is not."""
+        queries = {("queries", layer): steps.queries[0] for layer, steps in self.deferred.items()}
+        return queries | {
+            (kind, at): own[0] for kind, kept in self._pieces.items() for at, own in kept.items()
+        }
 
     # Pieces stay on their device until the run ends, so that a GPU is not synchronised per layer.
     def add_pattern(self, layer: int, rows: range, columns: range, weights: Tensor) -> None:
@@ -48,7 +73,8 @@ class Recorder:
         self._keys.append((layer, range(seen, columns.stop), keys[:, seen - columns.start :].clone()))
 
     def add(self, kind: str, layer: int | None, rows: Tensor) -> None:
-        self._pieces[kind][layer].append(rows.to(torch.float32, copy=True))
+        """`rows` must be the recorder's to keep, and no view of something larger."""
+        self._pieces[kind][layer].append(rows)
 
     def pooled(self, columns: range, weights: Tensor) -> Tensor:
         """[heads, rows, columns] -> [heads, rows, regions, 2]."""
@@ -109,17 +135,18 @@ class Recorder:
     def _take_rows(self, kind: str, count: int) -> dict[Any, Tensor]:
         joined = {layer: torch.cat(pieces) for layer, pieces in self._pieces[kind].items()}
         self._pieces[kind].update({layer: [rows[count - 1 :].clone()] for layer, rows in joined.items()})
-        return {layer: rows[:count].cpu() for layer, rows in joined.items()}
+        return {layer: rows[:count].to(self.device, torch.float32) for layer, rows in joined.items()}
 
     def _take_patterns(self, rows: range, length: int) -> Tensor:
-        patterns = torch.zeros(len(self.heads), len(rows), length, dtype=torch.float32, device="cpu")
+        patterns = torch.zeros(len(self.heads), len(rows), length, dtype=torch.float32, device=self.device)
         later = []
         while self._patterns:
             layer, at, columns, weights = self._patterns.pop()
             if due := overlap(at, rows):
                 seen = overlap(columns, range(length))
                 block = weights[:, within(due, at), within(seen, columns)]
-                patterns[self._slots[layer], within(due, rows), seen.start : seen.stop] = block.cpu()
+                slots = index_on(tuple(self._slots[layer]), patterns.device)
+                patterns[slots, within(due, rows), seen.start : seen.stop] = block.to(patterns.device)
             if kept := overlap(at, self.rows):
                 later.append((layer, kept, columns, weights[:, within(kept, at)].clone()))
         self._patterns = later[::-1]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -13,10 +14,11 @@ from headtrace.backends.local.observing import observation_of, record_for
 from headtrace.backends.local.session import LocalSession
 from headtrace.backends.seams import Continuation
 from headtrace.decoding import check_fit
-from headtrace.engine import Job, Model, Prefix, Prompt, Record, Run
-from headtrace.engine.branches import run_branches
+from headtrace.engine import Job, Model, Prefix, Prompt, Record
+from headtrace.engine.branches import run_branches, run_together
 from headtrace.engine.prefixes import PrefixStore
 from headtrace.errors import InputError
+from headtrace.judge.judging import index_documents
 from headtrace.judge.observation import Observation
 from headtrace.judge.profile import Weights
 from headtrace.request import GENERATION_CONTROLS, Request
@@ -71,9 +73,28 @@ class LocalBackend(Backend):
         jobs = []
         for prompt, answer in zip(prompts, answers, strict=True):
             check_fit(self.model, len(prompt.ids), len(answer.ids))  # before any of it is read
-            jobs.append(Job(prompt, answer.ids, record=self.record(prompt)))
-        runs = run_branches(self.model, jobs, prefix or self._shared_prefix(prompts))
-        return self._observed(samples if closed_book else (), prompts, answers, runs)
+            jobs.append(Job(prompt, answer.ids, record=self.record(prompt), on_device=True))
+        closed = {
+            at: self.prompt_format.prompt(sample.question, ())
+            for at, sample in enumerate(samples)
+            if closed_book and has_documents(prompts[at]) and answers[at].ids
+        }
+        closed_jobs = [Job(prompt, answers[at].ids, on_device=True) for at, prompt in closed.items()]
+        prefixes = prefix or self._shared_prefix(prompts), self._shared_prefix(list(closed.values()))
+        if len(jobs) == 1:
+            both, index = jobs + closed_jobs, partial(index_documents, samples[0].documents)
+            runs = run_together(self.model, both, prefixes[: len(both)], meanwhile=index)
+        else:
+            runs = run_branches(self.model, jobs, prefixes[0]) + run_branches(
+                self.model, closed_jobs, prefixes[1]
+            )
+        closed_books = dict(zip(closed, runs[len(jobs) :], strict=True))
+        return (
+            observation_of(
+                self.model, prompt, answers[at], self.record(prompt), runs[at], closed_books.get(at)
+            )
+            for at, prompt in enumerate(prompts)
+        )
 
     def kept(self, prompt: Prompt) -> Prefix | None:
         """What comes before the question, if that is to be kept for later questions."""
@@ -84,20 +105,6 @@ class LocalBackend(Backend):
     def record(self, prompt: Prompt) -> Record:
         """What a run on this prompt must record to be observed."""
         return record_for(prompt, self.heads, self.probed_layers)
-
-    def _observed(
-        self, asked: Sequence[Sample], prompts: list[Prompt], answers: list[Prompt], runs: list[Run]
-    ) -> Iterator[Observation]:
-        closed = {
-            at: self.prompt_format.prompt(row.question, ())
-            for at, row in enumerate(asked)
-            if has_documents(prompts[at]) and answers[at].ids
-        }
-        jobs = [Job(prompt, answers[at].ids) for at, prompt in closed.items()]
-        closed_runs = run_branches(self.model, jobs, self._shared_prefix(list(closed.values())))
-        closed_books = dict(zip(closed, closed_runs, strict=True))
-        for at, (prompt, answer, run) in enumerate(zip(prompts, answers, runs, strict=True)):
-            yield observation_of(self.model, prompt, answer, self.record(prompt), run, closed_books.get(at))
 
     def _shared_prefix(self, prompts: Sequence[Prompt]) -> Prefix | None:
         if len(prompts) < 2:

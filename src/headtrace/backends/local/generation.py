@@ -10,6 +10,7 @@ from headtrace.engine.jobs import token_ids
 from headtrace.engine.open_run import OpenRun
 from headtrace.engine.planning import check_fit
 from headtrace.engine.sampling import noting, token_chooser
+from headtrace.judge.judging import index_documents
 from headtrace.judge.observation import Observation
 from headtrace.request import GENERATION_CONTROLS
 from headtrace.text.prompt import decode
@@ -43,9 +44,13 @@ class LocalObserver:
         """Observe an answer that goes on from the tokens of the last one."""
         session, backend = self._session, self._session.backend
         record, closed_book = backend.record(session.prompt), None
-        self._open_book = self._read(self._open_book, Job(session.prompt, answer.ids, record=record))
+        self._open_book = self._read(
+            self._open_book, Job(session.prompt, answer.ids, record=record, on_device=True)
+        )
         if has_documents(session.prompt) and answer.ids:
-            self._closed_book = self._read(self._closed_book, Job(session.closed_prompt, answer.ids))
+            self._closed_book = self._read(
+                self._closed_book, Job(session.closed_prompt, answer.ids, on_device=True)
+            )
             closed_book = self._closed_book.take()
         open_book = self._open_book.take()
         new = observation_of(backend.model, session.prompt, answer, record, open_book, closed_book)
@@ -97,10 +102,11 @@ class LocalGeneration:
         prompt = session.writing_prompt if self._may_reason else session.prompt
         is_observed = prompt is session.prompt and not session.edits
         record = backend.record(prompt) if is_observed else Record(backend.copying_heads)
-        job = Job(prompt, self._tokens or (), edits=session.edits, record=record)
+        job = Job(prompt, self._tokens or (), edits=session.edits, record=record, on_device=True)
         run = OpenRun(backend.model, job, request.max_new_tokens, session.prefix)
+        index_documents(request.documents)  # while a GPU is still reading them
         self._tokens, self._observer = run.answer, LocalObserver(session, run if is_observed else None)
-        for _ in run.decode(choose, stop, backend.copying_heads):
+        for _ in run.decode(choose, stop, backend.copying_heads, backend.drafting):
             written = self._said(run.answer, is_unfinished=True)
             if written.tokens and self._tokens is not None:
                 self._tokens, self._observer = None, LocalObserver(session)

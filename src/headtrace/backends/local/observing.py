@@ -2,16 +2,37 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from headtrace.engine import Head, Model, Prompt, Record, Run, head_logits
-from headtrace.judge.observation import Observation
+from headtrace.engine.placement import sent
+from headtrace.judge.observation import Observation, Place
 from headtrace.text.prompt_format import document_tokens, idle_rows
 
 _LENS_ROWS = 64  # at a time, since the lens holds [heads, rows, hidden]
+
+
+@dataclass(frozen=True)
+class _OnDevice(Place):
+    device: torch.device
+
+    def send(self, array: np.ndarray) -> Tensor:
+        return sent(array, self.device)
+
+    def fetch(self, array: Tensor) -> np.ndarray:
+        return array.cpu().numpy()
+
+    def join(self, arrays: Sequence[Tensor], axis: int) -> Tensor:
+        return torch.cat(list(arrays), axis)
+
+
+def _placed(attention: Tensor) -> tuple[Any, Place]:
+    return (attention.numpy(), Place()) if attention.is_cpu else (attention, _OnDevice(attention.device))
 
 
 def record_for(prompt: Prompt, heads: Sequence[Head], probed_layers: Sequence[int]) -> Record:
@@ -34,23 +55,25 @@ def observation_of(
     predicting = recording.rows[-count - 1 : -1]
     blocks = [slice(start, start + _LENS_ROWS) for start in range(0, count, _LENS_ROWS)]
     logit_shares = [head_logits(model, recording, run.answer[block], predicting[block]) for block in blocks]
+    attention, place = _placed(recording.patterns[..., : len(prompt.ids)])
     observation = Observation(
         prompt,
         answer,
-        attention=recording.patterns[..., : len(prompt.ids)].numpy(),
+        attention=attention,
+        place=place,
         logit_shares=torch.cat([torch.zeros(len(recording.heads), 0), *logit_shares], 1).numpy(),
-        log_probs=torch.stack([_log_probs(run), _log_probs(closed_book)]).numpy(),
-        closed_book_choices=closed_book.logits[:-1].argmax(-1).numpy(),
+        log_probs=torch.stack([_log_probs(run), _log_probs(closed_book)]).cpu().numpy(),
+        closed_book_choices=closed_book.logits[:-1].argmax(-1).cpu().numpy(),
     )
     if not record.states:
         return observation
     regions = recording.regions[:, -count - 1 :].transpose(0, 1)
     states = recording.states[:, -count - 1 :].transpose(0, 1)
     shares = torch.stack([regions[..., 0, 0], regions[..., 1, 0], regions[..., 0, 1]], -1)
-    return replace(observation, shares=shares.numpy(), states=states.contiguous().numpy())
+    return replace(observation, shares=shares.cpu().numpy(), states=states.contiguous().cpu().numpy())
 
 
 def _log_probs(run: Run) -> Tensor:
     logits = run.logits[:-1]
-    chosen = logits[torch.arange(len(logits)), list(run.answer)]
+    chosen = logits.gather(1, sent(np.array(run.answer, np.int64), logits.device)[:, None])[:, 0]
     return torch.stack([chosen, logits.amax(-1)], 1) - logits.logsumexp(-1, keepdim=True)

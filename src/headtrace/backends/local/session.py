@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +14,9 @@ from headtrace.backends.local.generation import LocalGeneration, LocalObserver
 from headtrace.backends.seams import Continuation
 from headtrace.backends.session import Session, StopRule
 from headtrace.engine import Edit, Job, Prefix, Prompt
+from headtrace.engine.attachment import attached
 from headtrace.engine.edits import Stress
+from headtrace.engine.hooks import hooks_on
 from headtrace.text.documents import Document
 from headtrace.text.prompt_format import idle_rows
 
@@ -41,6 +45,10 @@ class LocalSession(Session):
         is_read_again = before and (request.is_steered or request.focus or request.stop or reasons)
         kept = self.backend.kept(self.prompt)
         return self.backend.model.prefill(before) if is_read_again and not kept else kept
+
+    def held(self) -> AbstractContextManager[None]:
+        model = self.backend.model
+        return attached(model.module, partial(hooks_on, model.anatomy))
 
     def generation(self, start: Sequence[int] = ()) -> LocalGeneration:
         return LocalGeneration(self, start)
