@@ -14,10 +14,11 @@ import openai
 import pytest
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
+from gguf_files import write_smollm
 from serving import serving
 from tiny import BRIDGE, QUESTION, SOUP
 
-MODEL, KEY = "HuggingFaceTB/SmolLM2-135M-Instruct", "sk-llama"
+KEY = "sk-llama"
 PROGRAM = shutil.which("llama-server")
 pytestmark = [
     pytest.mark.real_model,
@@ -25,50 +26,10 @@ pytestmark = [
 ]
 
 
-def write_gguf(path):
-    """The model in llama.cpp's format. Its own converter comes only with its source."""
-
-    def read(name):
-        return json.loads(Path(hf_hub_download(MODEL, name)).read_text(encoding="utf-8"))
-
-    config, tokenizer, writer = read("config.json"), read("tokenizer.json"), gguf.GGUFWriter(path, "llama")
-    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(heads["q_proj"])
-    writer.add_head_count_kv(heads["k_proj"])
-    writer.add_rope_freq_base(config["rope_theta"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    vocabulary, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
-    tokens = sorted(vocabulary, key=vocabulary.get)
-    special = {token["content"] for token in tokenizer["added_tokens"]}
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType["CONTROL" if token in special else "NORMAL"] for token in tokens])
-    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
-    writer.add_bos_token_id(config["bos_token_id"])
-    writer.add_eos_token_id(config["eos_token_id"])
-    writer.add_add_bos_token(False)
-    writer.add_chat_template(read("tokenizer_config.json")["chat_template"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, tensor in load_file(hf_hub_download(MODEL, "model.safetensors")).items():
-        if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbours, and transformers halves
-            tensor = tensor.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
-        stored = tensor.float() if tensor.ndim == 1 else tensor.half()
-        writer.add_tensor(names.get_name(name, (".weight",)), stored.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
 @pytest.fixture(scope="module")
 def clients(default_tracer, tmp_path_factory):
     """One for llama-server itself, and one for the proxy in front of it."""
-    write_gguf(path := tmp_path_factory.mktemp("gguf") / "smollm2-135m.gguf")
+    path = write_smollm(tmp_path_factory.mktemp("gguf") / "smollm2-135m.gguf")
     with socket.create_server(("127.0.0.1", 0)) as free:
         url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
     command = [PROGRAM, "--model", path, "--port", str(port), "--threads", "1", "--ctx-size", "1024"]

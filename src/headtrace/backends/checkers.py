@@ -21,15 +21,20 @@ class Checkers:
     """A `CheckerSource` whose models run beside a language model, and are shared by the whole process."""
 
     name: str
-    beside: Any
+    beside: Any  # a transformers model, or None to run on the CPU
 
     def __call__(self, is_english: bool) -> EntailmentModel | None:
         """If the model cannot be loaded, warn once and give None, so that offline programs still run."""
         by_language = ENGLISH_CHECKER if is_english else MULTILINGUAL_CHECKER
         name = by_language if self.name == DEFAULT_CHECKER else self.name
         # DeBERTa overflows in float16.
-        dtype = torch.bfloat16 if self.beside.dtype == torch.bfloat16 else torch.float32
-        key = name, working_device(self.beside.get_input_embeddings()), dtype
+        dtype = torch.bfloat16 if getattr(self.beside, "dtype", None) == torch.bfloat16 else torch.float32
+        on_cpu = self.beside is None
+        key = (
+            name,
+            torch.device("cpu") if on_cpu else working_device(self.beside.get_input_embeddings()),
+            dtype,
+        )
         if key not in _loaded:
             with _loading:
                 if key not in _loaded:

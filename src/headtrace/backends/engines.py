@@ -1,9 +1,11 @@
-"""The one place that chooses an engine. Each is imported when it is used, since torch takes seconds."""
+"""The one place that chooses an engine. torch is imported only when it is used, since it takes seconds."""
 
 import os
 from typing import Any
 
 from headtrace.backends.backend import Backend
+from headtrace.backends.llamacpp.backend import LlamaBackend
+from headtrace.backends.llamacpp.model import GgufModel, is_gguf
 from headtrace.backends.seams import LanguageModel
 from headtrace.heads import Head
 from headtrace.jobs.runner import Progress, Runner, cache_folder, no_progress
@@ -16,6 +18,9 @@ def load_parts(
     name: str | os.PathLike[str], device: Any, dtype: Any, device_map: Any, quantize: Any
 ) -> tuple[Any, Any]:
     """The model and the tokenizer that a name stands for, as `as_model` takes them."""
+    if is_gguf(name):
+        model = GgufModel.from_pretrained(os.fspath(name), device, dtype, device_map, quantize)
+        return model, model.tokenizer
     from headtrace.engine.loading import load
 
     return load(name, device, dtype, device_map, quantize)
@@ -23,6 +28,8 @@ def load_parts(
 
 def as_model(model: Any, tokenizer: Any) -> LanguageModel:
     """Wrap a transformers model, after checking that its heads can be read."""
+    if isinstance(model, GgufModel):
+        return model
     from headtrace.engine import Model
 
     return Model(model, tokenizer)
@@ -53,6 +60,8 @@ def runner_for(model: LanguageModel, progress: Progress = no_progress) -> Runner
 
 
 def _backend_type(model: LanguageModel) -> type[Backend]:
+    if isinstance(model, GgufModel):
+        return LlamaBackend
     from headtrace.backends.local.backend import LocalBackend
 
     return LocalBackend

@@ -18,7 +18,8 @@ from headtrace.files.rows.columns import parse_columns
 from headtrace.results import printable
 
 if TYPE_CHECKING:
-    from headtrace.engine import Head, Model
+    from headtrace.backends.seams import LanguageModel
+    from headtrace.heads import Head
     from headtrace.jobs.runner import Progress
 
 
@@ -79,7 +80,7 @@ def calibrate(
     claims = load_claim_rows(of_claims, split=split, limit=limit, columns=columns) if of_claims else []
     check_trainable(claims)
 
-    from headtrace.backends.checkers import Checkers
+    from headtrace.backends.engines import checkers_for
     from headtrace.backends.profiles import warn_if_weak
     from headtrace.judge.profile import Profile
     from headtrace.text.prompt_format import PromptFormat
@@ -87,13 +88,14 @@ def calibrate(
     from headtrace.training.quick import write_quick_profile
     from headtrace.training.stored_checker import stored_checkers
 
+    options.quiet_transformers()  # for the entailment model
     loaded = options.load_model(chosen, device, dtype, device_map, quantize)
     prompt_format = PromptFormat(loaded.tokenizer, template=options.template_text(template))
     with (
         working_on(cluster_of(ray, workers), loaded, device, device_map, quantize),
         progress_display() as progress,
     ):
-        checkers = stored_checkers(Checkers(checker, loaded.module))
+        checkers = stored_checkers(checkers_for(loaded, checker))
         if quick:
             folder = write_quick_profile(loaded, prompt_format, checkers, out, progress)
         elif only in ("probes", "dial"):
@@ -127,8 +129,10 @@ def calibrate(
     warn_if_weak(summary, folder)
 
 
-def _relevant_heads(model: "Model", scenes: int, progress: "Progress") -> "set[Head]":
+def _relevant_heads(model: "LanguageModel", scenes: int, progress: "Progress") -> "set[Head]":
     from headtrace.studies.atlas import prepare, score_heads
 
-    found = score_heads(prepare(model, limit=scenes, progress=progress))
+    found = score_heads(
+        prepare(options.in_transformers(model, "--method lrp"), limit=scenes, progress=progress)
+    )
     return {*found.best("retrieval"), *found.best("task"), *found.best("in-context")}

@@ -13,7 +13,7 @@ from headtrace.errors import InputError
 from headtrace.jobs.parallel import Cluster
 
 if TYPE_CHECKING:
-    from headtrace.engine import Model
+    from headtrace.backends.seams import LanguageModel
 
 Ray = Annotated[
     str | None, Option(help="Run on Ray Data. With no address, Ray is started here.", metavar="[ADDRESS]")
@@ -42,13 +42,15 @@ def cluster_of(ray: str | None, workers: int | None) -> Cluster | None:
 
 def working_on(
     cluster: Cluster | None,
-    model: "Model",
+    model: "LanguageModel",
     device: str,
     device_map: str | None = None,
     quantize: str | None = None,
 ) -> AbstractContextManager[None]:
     """Within this, per-row work goes to the cluster, whose workers load the same model."""
+    from headtrace.backends.llamacpp.model import is_gguf
     from headtrace.jobs.cluster import on_cluster
 
-    load = partial(load_model, absolute_name(model.name), device, model.precision, device_map, quantize)
+    dtype = "auto" if is_gguf(model.name) else model.precision
+    load = partial(load_model, absolute_name(model.name), device, dtype, device_map, quantize)
     return on_cluster(cluster, model, load)

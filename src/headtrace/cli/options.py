@@ -16,10 +16,12 @@ from headtrace.files.documents import read_text
 
 if TYPE_CHECKING:
     from headtrace.answering.tracer import Tracer
+    from headtrace.backends.seams import LanguageModel
     from headtrace.engine import Model
 
-ModelName = Annotated[str, Option("--model", help="A Hugging Face name or a folder.", metavar="MODEL")]
-ModelArgument = Annotated[str | None, Argument(help="A Hugging Face name or a folder.", metavar="MODEL")]
+_MODEL_HELP = "A Hugging Face name, a folder, FILE.gguf or ollama:NAME."
+ModelName = Annotated[str, Option("--model", help=_MODEL_HELP, metavar="MODEL")]
+ModelArgument = Annotated[str | None, Argument(help=_MODEL_HELP, metavar="MODEL")]
 SameModel = Annotated[str | None, Option("--model", help="The same as MODEL.", metavar="MODEL")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str, Option(help="auto, float32, bfloat16 or float16. auto is float32 on a CPU.")]
@@ -102,25 +104,38 @@ class TracerOptions:
 
     def load(self, cache_tokens: int = CACHE_TOKENS) -> "Tracer":
         from headtrace.answering.tracer import Tracer
+        from headtrace.backends.llamacpp.model import is_gguf
 
-        quiet_transformers()
+        if self.check or not is_gguf(self.model):
+            quiet_transformers()
         given: dict[str, Any] = vars(self) | {"template": template_text(self.template)}
         return Tracer.from_pretrained(**given, cache_tokens=cache_tokens)
 
 
 def load_model(
     name: str, device: str, dtype: str, device_map: str | None = None, quantize: str | None = None
-) -> "Model":
+) -> "LanguageModel":
     """Load a model with no profile, and without transformers' progress bar."""
+    from headtrace.backends.engines import as_model, load_parts
+    from headtrace.backends.llamacpp.model import is_gguf
+
+    if not is_gguf(name):
+        quiet_transformers()
+    return as_model(*load_parts(name, device, dtype, device_map, quantize))
+
+
+def in_transformers(model: "LanguageModel", purpose: str) -> "Model":
+    """The model itself, for a purpose that needs edits or gradients."""
     from headtrace.engine import Model
 
-    quiet_transformers()
-    return Model.from_pretrained(name, device=device, dtype=dtype, device_map=device_map, quantize=quantize)
+    if not isinstance(model, Model):
+        raise InputError(f"{purpose} cannot run on llama.cpp. Give a transformers checkpoint.")
+    return model
 
 
 def absolute_name(model: str) -> str:
     """A name for the model that does not depend on the working directory."""
-    return os.path.realpath(model) if os.path.isdir(model) else model  # noqa: PTH112
+    return os.path.realpath(model) if os.path.exists(model) else model  # noqa: PTH110
 
 
 def one_model(argument: str | None, option: str | None) -> str:

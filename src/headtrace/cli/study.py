@@ -183,7 +183,7 @@ def _model_for(out: Path, model: str, device: str, dtype: str) -> "Model":
     from headtrace.studies.report import earlier_results
 
     earlier_results(out)
-    return options.load_model(model, device, dtype)
+    return options.in_transformers(options.load_model(model, device, dtype), "A study")
 
 
 def _show(out: Path, report: "Report", parts: list[str]) -> None:

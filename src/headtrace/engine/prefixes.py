@@ -5,10 +5,10 @@ from collections import OrderedDict
 
 from torch import Tensor
 
+from headtrace.decoding import check_cache_tokens
 from headtrace.engine.adapters import adapter_settings
 from headtrace.engine.jobs import Prefix
 from headtrace.engine.model import Model
-from headtrace.errors import InputError
 from headtrace.jobs.scheduler import wait_until
 
 
@@ -16,8 +16,7 @@ class PrefixStore:
     """Keeps the most recently used prefixes, up to `capacity` tokens in all. Threads can share it."""
 
     def __init__(self, model: Model, capacity: int) -> None:
-        if isinstance(capacity, bool) or not isinstance(capacity, int) or capacity < 0:
-            raise InputError(f"cache_tokens is {capacity!r}. Give a whole number, or 0 to keep nothing.")
+        check_cache_tokens(capacity)
         self._model = model
         self._capacity = capacity
         self._kept: OrderedDict[tuple[int, ...], Prefix] = OrderedDict()

@@ -134,7 +134,7 @@ def _clipped(offsets: Sequence[Offsets], length: int) -> tuple[Offsets, ...]:
 
 def _encode(tokenizer: Any, text: str, protected: Sequence[Offsets]) -> list[tuple[int, Offsets]]:
     """Tokens with offsets. A control token written inside a protected range is spelled out as text."""
-    if getattr(tokenizer, "backend_tokenizer", None) is None:
+    if getattr(tokenizer, "backend_tokenizer", None) is None and not hasattr(tokenizer, "spell_out"):
         raise ModelError(
             f"{type(tokenizer).__name__} gives no character offsets. Load the model's tokenizer.json with "
             "AutoTokenizer."
@@ -168,18 +168,25 @@ def _control_tokens(tokenizer: Any) -> dict[int, str]:
 _plain_tokenizers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
-def _spelled_out(
-    tokenizer: Any, text: str, start: int, end: int, controls: Mapping[int, str]
-) -> list[tuple[int, Offsets]]:
+def _plain_tokens(tokenizer: Any, text: str) -> tuple[list[int], list[Offsets]]:
+    if hasattr(tokenizer, "spell_out"):  # as a GGUF file's does
+        return tokenizer.spell_out(text)
     if tokenizer not in _plain_tokenizers:
         # A private copy with no added tokens: the caller's tokenizer may be in use by other threads.
         backend = tokenizer.backend_tokenizer
         bare = {"added_tokens": list[Any]()} | dict.fromkeys(("post_processor", "truncation", "padding"))
         _plain_tokenizers[tokenizer] = type(backend).from_str(json.dumps(json.loads(backend.to_str()) | bare))
-    encoded = _plain_tokenizers[tokenizer].encode(text[start:end], add_special_tokens=False)
-    if end - start > 1 and any(token in controls for token in encoded.ids):
+    encoded = _plain_tokenizers[tokenizer].encode(text, add_special_tokens=False)
+    return encoded.ids, encoded.offsets
+
+
+def _spelled_out(
+    tokenizer: Any, text: str, start: int, end: int, controls: Mapping[int, str]
+) -> list[tuple[int, Offsets]]:
+    ids, offsets = _plain_tokens(tokenizer, text[start:end])
+    if end - start > 1 and any(token in controls for token in ids):
         # The marker is also an ordinary entry of the vocabulary, so break it apart.
         halves = ((start, start + 1), (start + 1, end))
         return [token for half in halves for token in _spelled_out(tokenizer, text, *half, controls)]
-    pieces = zip(encoded.ids, encoded.offsets, strict=True)
+    pieces = zip(ids, offsets, strict=True)
     return [(token, (start + low, start + high)) for token, (low, high) in pieces]
