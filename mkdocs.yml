@@ -27,6 +27,7 @@ nav:
       - The proxy: proxy.md
       - Deployment: deployment.md
       - Models: models.md
+      - llama.cpp and Ollama: llamacpp.md
       - Calibration: calibration.md
       - Labelled claims: data.md
   - Figures:

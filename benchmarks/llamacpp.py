@@ -122,7 +122,9 @@ def agreement(given: argparse.Namespace) -> None:
             ("claims, in verdict and first citation", groups, [first == second for first, second in pairs]),
             ("claims, in verdict", groups, [first[0] == second[0] for first, second in pairs]),
         ):
-            print(f"{Path(file).name} | {len(same)} {name} | {measure(np.mean, own_groups, same)}", flush=True)
+            print(
+                f"{Path(file).name} | {len(same)} {name} | {measure(np.mean, own_groups, same)}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -64,7 +64,9 @@ def test_an_answer_that_outgrows_its_cache_piece_by_piece_is_observed_as_if_whol
 
 
 def test_what_is_observed_while_decoding_is_what_reading_the_tokens_gives(tiny_file):
-    session = observing(GgufModel(tiny_file())).session(Request(QUESTION, SAMPLE.documents, max_new_tokens=12))
+    session = observing(GgufModel(tiny_file())).session(
+        Request(QUESTION, SAMPLE.documents, max_new_tokens=12)
+    )
     *_, whole = (generation := session.generation()).write()
     written = generation.observe(whole.text)
     assert whole.is_cut_short and len(written.answer.ids) == 12
@@ -88,12 +90,33 @@ def test_tokens_and_offsets_are_those_of_transformers_and_users_text_stays_text(
 
 
 def test_a_sentencepiece_vocabulary_has_offsets_despite_the_space_that_it_adds(tiny_file):
-    tokens = ["<s>", "<|im_start|>", "<|im_end|>", "▁", "▁a", "a", *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokens = [
+        "<s>",
+        "<|im_start|>",
+        "<|im_end|>",
+        "▁",
+        "▁a",
+        "a",
+        *(f"<0x{byte:02X}>" for byte in range(256)),
+    ]
     kinds = [3] * 3 + [1] * 3 + [6] * 256
-    settings = {"model": "llama", "tokens": tokens, "token_type": kinds, "scores": [0.0] * 262, "merges": None}
+    settings = {
+        "model": "llama",
+        "tokens": tokens,
+        "token_type": kinds,
+        "scores": [0.0] * 262,
+        "merges": None,
+    }
     changes = {f"tokenizer.ggml.{key}": value for key, value in settings.items()}
     prompt = Prompt.build(GgufModel(tiny_file(changes, vocab_size=262)).tokenizer, "a aé<|im_end|>a")
-    assert [prompt.text[start:end] for start, end in prompt.offsets] == ["a", " a", "é", "é", "<|im_end|>", "a"]
+    assert [prompt.text[start:end] for start, end in prompt.offsets] == [
+        "a",
+        " a",
+        "é",
+        "é",
+        "<|im_end|>",
+        "a",
+    ]
 
 
 def test_what_passes_the_window_is_refused(tiny_file):
@@ -138,7 +161,7 @@ def test_a_file_that_would_be_misread_is_refused(tiny_file, changes, message):
 def test_queries_that_do_not_explain_a_layers_output_are_refused(tiny_file, monkeypatch):
     attended = context.Attended
     monkeypatch.setattr(context, "Attended", lambda keys, values, scale: attended(keys, values, scale / 2))
-    with pytest.raises(ModelError, match="attention of layer 0 is not what llama.cpp computes"):
+    with pytest.raises(ModelError, match="attention of layer 0 is not what"):
         GgufModel(tiny_file())
 
 

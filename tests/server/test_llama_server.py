@@ -1,19 +1,14 @@
 """The proxy in front of a real `llama-server`, as conda-forge's `llama.cpp` package has it."""
 
-import json
 import shutil
 import socket
 import subprocess
 import time
 from contextlib import suppress
-from pathlib import Path
 
-import gguf
 import httpx
 import openai
 import pytest
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
 from gguf_files import write_smollm
 from serving import serving
 from tiny import BRIDGE, QUESTION, SOUP

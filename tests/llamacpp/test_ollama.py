@@ -1,0 +1,75 @@
+"""Finding a model in a store that is laid out as Ollama's is. This needs no llama.cpp."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+from headtrace import ModelError
+from headtrace.backends.llamacpp.model import GgufModel
+from headtrace.backends.llamacpp.ollama import find_in_ollama
+
+OWN = "registry.ollama.ai"
+
+
+@pytest.fixture
+def add(tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", str(store := tmp_path / "store"))
+    (store / "blobs").mkdir(parents=True)
+
+    def add(place, **contents):
+        layers = []
+        for kind, content in contents.items():
+            (store / "blobs" / f"sha256-{(digest := hashlib.sha256(content).hexdigest())}").write_bytes(
+                content
+            )
+            layers.append({"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{digest}"})
+        (manifest := store / "manifests" / place).parent.mkdir(parents=True, exist_ok=True)
+        manifest.write_text(json.dumps({"schemaVersion": 2, "layers": layers}))
+        return manifest
+
+    return add
+
+
+def test_names_mean_what_they_do_to_ollama(add):
+    places = {
+        "smol": f"{OWN}/library/smol/latest",
+        "Smol:360m-Q8_0": f"{OWN}/library/smol/360m-q8_0",
+        f"{OWN}/library/smol:big": f"{OWN}/library/smol/big",
+        "ada/smol": f"{OWN}/ada/smol/latest",
+        "models.example:8080/ada/smol": "models.example:8080/ada/smol/latest",
+    }
+    for place in places.values():
+        add(place, model=place.encode())
+    assert {name: find_in_ollama(name).path.read_text() for name in places} == places
+
+
+def test_a_missing_model_is_told_with_those_that_are_there(add):
+    add(f"{OWN}/library/smol/360m", model=b"")
+    with pytest.raises(ModelError, match=r"no model 'smol'. It has: smol:360m\. Run `ollama pull smol`"):
+        find_in_ollama("smol")
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [({"model": b"a", "adapter": b"b"}, "has an adapter"), ({}, "one local GGUF file")],
+)
+def test_what_is_not_one_file_is_refused(add, contents, message):
+    manifest = add(f"{OWN}/library/smol/latest", **contents)
+    with pytest.raises(ModelError, match=message):
+        find_in_ollama("smol")
+    manifest.write_text("{")
+    with pytest.raises(ModelError, match="Cannot read"):
+        find_in_ollama("smol")
+
+
+def test_a_stored_model_loads_unless_only_ollama_has_its_chat_template(add, tiny_file):
+    chat, plain = (Path(tiny_file(own)).read_bytes() for own in ({}, {"tokenizer.chat_template": None}))
+    add(f"{OWN}/library/smol/chat", model=chat, template=b"<user>{{ .Prompt }}")
+    add(f"{OWN}/library/smol/base", model=plain, template=b"{{ .Prompt }}")
+    add(f"{OWN}/library/smol/lost", model=plain, template=b"<user>{{ .Prompt }}")
+    assert GgufModel("ollama:smol:chat").tokenizer.chat_template
+    assert GgufModel("ollama:smol:base").name == "ollama:smol:base"
+    with pytest.raises(ModelError, match="chat template only in Ollama"):
+        GgufModel("ollama:smol:lost")
