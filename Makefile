@@ -23,7 +23,7 @@ test: $(INSTALLED)
 LLAMACPP_FROM ?= pip
 LLAMACPP := $(CURDIR)/.venv-llamacpp/$(LLAMACPP_FROM)
 test-llamacpp: $(INSTALLED) install-llamacpp
-	export OMP_NUM_THREADS=1 PYTHONPATH="$(LLAMACPP)/modules"; \
+	export OMP_NUM_THREADS=1 PYTHONPATH="$(LLAMACPP)/modules$${PYTHONPATH:+:$$PYTHONPATH}"; \
 		$(BIN)/python -c 'import llama_cpp' && $(BIN)/pytest tests/llamacpp $(PYTEST_FLAGS)
 
 install-llamacpp: .venv-llamacpp/$(LLAMACPP_FROM)/.installed

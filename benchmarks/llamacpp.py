@@ -1,6 +1,6 @@
 """Time headtrace on llama.cpp, and compare its verdicts with those on transformers.
 
-python benchmarks/llamacpp.py speed CHECKPOINT FILE.gguf [--data XQUAD_FILE] [--rounds N]
+python benchmarks/llamacpp.py speed CHECKPOINT FILE.gguf [--data XQUAD_FILE] [--rounds N] [--only-decoding]
 python benchmarks/llamacpp.py agreement CHECKPOINT FILE.gguf ... --data FILE [--rows N] [--split dev]
 
 Times are processor time, so set OMP_NUM_THREADS=1. The two sides of a ratio take turns to go first.
@@ -14,13 +14,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import ttest_1samp
 from speed_cases import long_cases
 
 from headtrace import Tracer
 from headtrace.datasets.claim_loading import has_claim_labels, load_claim_rows
 from headtrace.datasets.origin_loading import load_origin_rows
 from headtrace.request import Request
-from headtrace.stats import measure, paired_change
+from headtrace.stats import measure
 
 NEW_TOKENS, QUOTED_TOKENS = 32, 96
 Side = Callable[[], tuple[float, str]]  # gives seconds, and the answer
@@ -34,8 +35,8 @@ def compare(name: str, rounds: list[tuple[Side, Side]]) -> None:
         (above, ours), (below, theirs) = [side() for side in sides[::order]][::order]
         times.append((above, below))
         alike += ours == theirs
-    logs = paired_change(*np.log(times).T)
-    ratio, low, high = np.exp([logs.value, logs.low, logs.high])
+    logs = np.subtract(*np.log(times).T)
+    ratio, low, high = np.exp([logs.mean(), *ttest_1samp(logs, 0).confidence_interval()])
     seconds = "{:.3f} s and {:.3f} s".format(*np.mean(times, 0))
     note = f"{len(times)} rounds | {seconds} | the same answer in {alike}"
     print(f"{name} | {ratio:.2f} ({low:.2f} to {high:.2f}) | {note}", flush=True)
@@ -89,9 +90,10 @@ def speed(given: argparse.Namespace) -> None:
             side(warm_up.questions[0], warm_up.documents[:1], 4)
         compare(name, [(partial(first, *request), partial(second, *request)) for request in requests])
 
-    sides = partial(asked, ours), partial(plain, llm, ours)
-    against("ask / plain llama.cpp, questions", *sides, questions)
-    against("ask / plain llama.cpp, quotations", *sides, quotations)
+    if not given.only_decoding:
+        sides = partial(asked, ours), partial(plain, llm, ours)
+        against("ask / plain llama.cpp, questions", *sides, questions)
+        against("ask / plain llama.cpp, quotations", *sides, quotations)
     theirs = Tracer.from_pretrained(given.checkpoint, device="cpu", check=False)
     ours = Tracer(ours.model, ours.model.tokenizer, check=False)  # reading the documents is not timed here
     sides = partial(decoded, theirs), partial(decoded, ours)
@@ -134,6 +136,7 @@ if __name__ == "__main__":
     parser.add_argument("files", nargs="+")
     parser.add_argument("--data", type=Path)
     parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--only-decoding", action="store_true")
     parser.add_argument("--rows", type=int, default=100)
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     parser.add_argument("--check", action="store_true", help="Use the entailment model too.")

@@ -33,6 +33,7 @@ def write_gguf(path, module, tokenizer, kind="F32", changes=()):
         "rope.freq_base": float(config.rope_parameters["rope_theta"]),
         "attention.scale": getattr(config, "attention_multiplier", None),
         "residual_scale": getattr(config, "residual_multiplier", None),
+        "embedding_scale": getattr(config, "embedding_multiplier", None),
         "logit_scale": getattr(config, "logits_scaling", None),
         "expert_count": getattr(config, "num_experts", None),
         "expert_used_count": getattr(config, "num_experts_per_tok", None),

@@ -16,9 +16,9 @@ from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 from headtrace import InputError, ModelError, Tracer
 from headtrace.backends.engines import backend_for
 from headtrace.jobs import cluster
-from headtrace.text.prompt_format import PromptFormat
 from headtrace.judge.profile import Profile
 from headtrace.request import Request
+from headtrace.text.prompt_format import PromptFormat
 
 DOCUMENTS, ANSWER = [SOUP, BRIDGE], "It opened in 1987. It is 500 m long."
 WITHOUT_TORCH = """
@@ -90,7 +90,9 @@ def test_sampling_follows_its_settings(tracer):
         said(top_p=0)
 
 
-def test_focus_is_refused_by_name(tracer):
+def test_focus_and_drafting_are_refused_by_name(file, tracer):
+    with pytest.raises(InputError, match=r"llama\.cpp cannot honour drafting"):
+        Tracer.from_pretrained(file, drafting=True)
     with pytest.raises(InputError, match=r"llama\.cpp cannot honour focus"):
         tracer.ask(QUESTION, DOCUMENTS, focus=[1])
 
@@ -107,7 +109,9 @@ def test_the_server_gives_transformers_greedy_tokens_and_logprobs_and_stops(trac
     seen = tracer.pipeline.respond(Request.checked(QUESTION, DOCUMENTS, max_new_tokens=8)).draft.observation
     run, ours = tiny_tracer.model.run(seen.prompt, seen.answer.ids), whole.logprobs.content
     assert [token.logprob for token in ours] == pytest.approx(run.log_probs().tolist(), abs=0.05)
-    assert run.log_probs().tolist() == pytest.approx(run.logits[:-1].log_softmax(-1).amax(-1).tolist(), abs=0.05)
+    assert run.log_probs().tolist() == pytest.approx(
+        run.logits[:-1].log_softmax(-1).amax(-1).tolist(), abs=0.05
+    )
 
 
 def test_work_can_be_sent_to_a_worker_that_holds_the_model(tracer):

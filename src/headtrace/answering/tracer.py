@@ -60,7 +60,7 @@ class Tracer:
     ) -> None:
         prompt_format = PromptFormat(tokenizer, system, template)
         self.model: Any = as_model(model, tokenizer)
-        backend = backend_for(self.model, prompt_format).keeping(cache_tokens)
+        backend = replace(backend_for(self.model, prompt_format).keeping(cache_tokens), drafting=drafting)
         if not isinstance(checker, str | os.PathLike | None):
             raise InputError(f"checker is {checker!r}. Give a model's name or folder, or use check=False.")
         checkers = checkers_for(self.model, os.fspath(checker or DEFAULT_CHECKER)) if check else None
@@ -69,7 +69,7 @@ class Tracer:
         else:
             found = find_profile(self.model, prompt_format, None if profile is None else Path(profile))
         # For headtrace's own server and audit. It is no part of the released interface.
-        self.pipeline = Pipeline(replace(backend.for_profile(found), drafting=drafting), found, checkers)
+        self.pipeline = Pipeline(backend.for_profile(found), found, checkers)
 
     @classmethod
     def from_pretrained(
@@ -91,6 +91,7 @@ class Tracer:
     ) -> Self:
         """Load a hub name or a folder: on the best device, in float32 on a CPU and bfloat16 elsewhere.
 
+        `FILE.gguf` and `ollama:NAME` are run on llama.cpp instead, which needs the `llamacpp` extra.
         `device_map` spreads the model over devices, as in transformers. `quantize` is "8bit", "4bit" or a
         quantization config of transformers.
         """

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -87,14 +88,20 @@ def code_version(module: str) -> str:
     """A digest of a module's source, of all of headtrace that it imports, and of JSON files beside those."""
     files, names = set[Path](), [module]
     for name in names:
-        # By its path, since looking a module up would import its package, and with that perhaps torch.
-        base = Path(__file__).parents[2].joinpath(*name.split("."))
-        file = base / "__init__.py" if base.is_dir() else base.with_suffix(".py")
         is_ours = name.startswith("headtrace")
-        file = file if is_ours else Path(inspect.getfile(sys.modules[name]))
+        file = _source_of(name) if is_ours else Path(inspect.getfile(sys.modules[name]))
         files |= {file, *(file.parent.glob("*.json") if is_ours else ())}
         names += set(re.findall(r"(?m)^ *from (headtrace\S*) import", file.read_text("utf-8"))) - set(names)
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+
+
+def _source_of(module: str) -> Path:
+    """By its path, since looking a module up would import its package, and with that perhaps torch."""
+    package, *inside = module.split(".")
+    spec = find_spec(package)
+    assert spec and spec.origin
+    base = Path(spec.origin).parent.joinpath(*inside) if inside else Path(spec.origin)
+    return base / "__init__.py" if base.is_dir() else base.with_suffix(".py")
 
 
 def _kept(path: Path, content: bytes) -> Arrays:
