@@ -7,6 +7,7 @@ Run it where vLLM is installed, as in the environment of `make test-vllm`.
 """
 
 import argparse
+import json
 import os
 import random
 import signal
@@ -21,7 +22,9 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import psutil
 from fastapi.testclient import TestClient
+from scipy.stats import ttest_1samp
 
 from headtrace import Result, Tracer
 from headtrace.backends.vllm import wire
@@ -74,9 +77,7 @@ def verdicts(result, part):
     return [(getattr(own, verdict), [(at.document, at.start) for at in own.citations[:1]]) for own in listed]
 
 
-def agreement(vllm, rows):
-    pipeline = (tracer := Tracer.from_pretrained(MODEL, device="cpu")).pipeline
-    pipeline.checkers = remembering(pipeline.checkers)
+def proxied(vllm, tracer, rows):
     settings = Settings(upstream=vllm.url, upstream_key=vllm.key, judge_timeout=600)
     with TestClient(create_app(tracer, settings), "http://127.0.0.1") as proxy:
 
@@ -85,7 +86,19 @@ def agreement(vllm, rows):
             return proxy.post("/v1/chat/completions", json=body).raise_for_status().json()
 
         with ThreadPoolExecutor(AT_ONCE) as threads:
-            replies = list(threads.map(ask, rows))
+            return list(threads.map(ask, rows))
+
+
+def agreement(arguments, rows, kept):
+    pipeline = (tracer := Tracer.from_pretrained(MODEL, device="cpu")).pipeline
+    pipeline.checkers = remembering(pipeline.checkers)
+    if kept and kept.exists():
+        replies = json.loads(kept.read_text())
+    else:
+        with launched(arguments) as vllm:
+            replies = proxied(vllm, tracer, rows)
+        if kept:
+            kept.write_text(json.dumps(replies))
     ours = [Result.model_validate(reply["choices"][0]["message"]["provenance"]) for reply in replies]
     describe(replies)
     print(f"  judged by the generator's heads: {sum(result.model == NAME for result in ours)}")
@@ -162,15 +175,21 @@ def paused(vllm):
         os.killpg(vllm.group, signal.SIGCONT)
 
 
+def clocks(vllm):
+    """The wall's, and the CPU time of all vLLM's processes, which other work on the machine disturbs less."""
+    processes = [psutil.Process(vllm.group), *psutil.Process(vllm.group).children(recursive=True)]
+    return np.array([time.perf_counter(), sum(sum(process.cpu_times()[:2]) for process in processes)])
+
+
 def timed(vllm, is_observed, salt, rows):
     headers = {"Authorization": f"Bearer {vllm.key}"}
     with (
         httpx.Client(base_url=f"{vllm.url}/v1", headers=headers, timeout=600, trust_env=False) as client,
         ThreadPoolExecutor(AT_ONCE) as threads,
     ):
-        begun = time.perf_counter()
+        begun = clocks(vllm)
         replies = list(threads.map(partial(generate, client, is_observed, salt), rows))
-        return time.perf_counter() - begun, replies
+        return clocks(vllm) - begun, replies
 
 
 def throughput(plain, plugin, rows):
@@ -181,14 +200,17 @@ def throughput(plain, plugin, rows):
         for name in list(arms)[:: 1 if number % 2 else -1]:
             with paused(plugin if name == "without" else plain):
                 took, said = timed(*arms[name], f"{name} {number} {os.getpid()}", block)
-            seconds[name] += [took] * bool(number)
-            replies[name] += said * bool(number)
+            if number:
+                print(f"block {number}, {name}: {took[0]:.2f} s, {took[1]:.2f} s of CPU", flush=True)
+                seconds[name].append(took)
+                replies[name] += said
     for name in arms:
-        ratio = measure(
-            lambda base, own: base.sum() / own.sum(), range(len(blocks)), seconds["without"], seconds[name]
-        )
-        print(f"{name}: {len(rows) / sum(seconds[name]):.3f} answers a second, ratio {ratio}")
+        print(f"{name}: {len(rows) / sum(seconds[name])[0]:.3f} answers a second")
         describe(replies[name])
+    logs = np.log(np.divide(seconds["without"], seconds["observed"])).T
+    for clock, own in zip(("a second", "a second of CPU"), logs, strict=True):
+        ratio = np.exp([own.mean(), *ttest_1samp(own, 0).confidence_interval()])
+        print("ratio of answers {}: {:.3f} ({:.3f} to {:.3f})".format(clock, *ratio))
 
 
 def describe(replies):
@@ -211,17 +233,18 @@ def main():
     parser.add_argument("--rows", type=int, default=100)
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     parser.add_argument("--dtype", default="float32", help="vLLM's. transformers runs in float32.")
+    parser.add_argument("--replies", type=Path, help="Keeps vLLM's replies, so that agreement can resume.")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no vLLM is left running
     rows, arguments = (
         rows_of(options.xquad, options.split, options.rows),
         [*ARGUMENTS, "--dtype", options.dtype],
     )
-    with launched(arguments) as plugin:
-        if options.figure == "agreement":
-            agreement(plugin, rows)
-        else:
-            with launched(arguments, with_plugin=False) as plain:
-                throughput(plain, plugin, rows)
+    if options.figure == "agreement":
+        agreement(arguments, rows, options.replies)
+    else:
+        with launched(arguments) as plugin, launched(arguments, with_plugin=False) as plain:
+            throughput(plain, plugin, rows)
 
 
 if __name__ == "__main__":
