@@ -25,6 +25,7 @@ nav:
       - The server: server.md
       - Documents inside messages: messages.md
       - The proxy: proxy.md
+      - vLLM: vllm.md
       - Deployment: deployment.md
       - Models: models.md
       - llama.cpp and Ollama: llamacpp.md

@@ -80,7 +80,8 @@ class Store:
         device: torch.device,
     ) -> None:
         def table(entries: int, *shape: int) -> Tensor:
-            return torch.empty(entries + 1, *shape, dtype=dtype, device=device)
+            # Zeros claim the memory now, which a CPU would otherwise do under load.
+            return torch.zeros(entries + 1, *shape, dtype=dtype, device=device)
 
         def layer_store(layer: int) -> LayerStore:
             observed, keys, width = layout.observed_in(layer), layout.keys_in(layer), layout.width
