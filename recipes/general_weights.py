@@ -9,13 +9,13 @@ import argparse
 from pathlib import Path
 
 from headtrace.backends.checkers import Checkers
-from headtrace.backends.profiles import find_profile
 from headtrace.datasets.claim_loading import load_claim_rows, written_rows
 from headtrace.defaults import DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.engine import Model
 from headtrace.jobs.runner import no_progress
 from headtrace.judge.support.weights import GENERAL_FILE, GeneralWeights
 from headtrace.text.prompt_format import PromptFormat
+from headtrace.training.finding import find_profile
 from headtrace.training.stored_checker import stored_checkers
 from headtrace.training.support.calibration import observed_rows
 from headtrace.training.support.combiners import fit_combiners

@@ -23,7 +23,7 @@ from headtrace.text.prompt_format import PromptFormat
 from headtrace.training.origin.examples import examples_of
 from headtrace.training.origin.head_search import pointing_scores
 
-RELATED_FROM = 0.6  # likeness; docs/models.md has the measured values on both sides
+RELATED_FROM = 0.6  # likeness; docs/calibration.md has the measured values on both sides
 _POINTING = ("phrase", "after", "claim", "copy")  # the views in which every model has clear heads
 _CLEAR_LEAD = 0.08  # in attention; less may be chance
 _KEPT_LEAD = 0.9  # of that in calibration, whose rows are harder: sound heads have about twice as much here
