@@ -20,8 +20,9 @@ class _Counter(TorchFunctionMode):
             parts = args[1] if isinstance(args[1], tuple) else [args[1]]
             self.count += any(isinstance(part, list | range) or _is_mask(part) for part in parts)
         is_sent = name in ("tensor", "as_tensor") and "device" in kwargs and kwargs["device"] != "cpu"
-        self.count += name in _READS or is_sent
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        self.count += name in _READS or (is_sent and result.numel() > 0)
+        return result
 
 
 def _is_mask(index):
