@@ -120,26 +120,18 @@ def test_work_can_be_sent_to_a_worker_that_holds_the_model(tracer):
     assert cluster._worker(lambda: tracer.model)(packed) is True
 
 
-def use_without_torch(file, folder, cache):
-    (folder / "bridge.txt").write_text(BRIDGE)
-    rows = [{"question": QUESTION, "documents": DOCUMENTS} | more for more in ({}, {"answer": ANSWER}) * 2]
-    (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    command, own = [sys.executable, "-c", WITHOUT_TORCH, file, QUESTION, BRIDGE], {"HEADTRACE_CACHE": cache}
-    done = subprocess.run(command, cwd=folder, env=os.environ | own, capture_output=True, text=True)
-    assert done.stdout.endswith("[]\n"), done.stderr
-    audited = [json.loads(line) for line in (folder / "audit.jsonl").read_text().splitlines()]
-    assert len(audited) == 4 and not any(record.get("error") for record in audited)
-
-
-def test_without_the_check_nothing_imports_torch(file, tmp_path, cache):
-    use_without_torch(file, tmp_path, str(cache))
-
-
-def test_an_unknown_file_is_calibrated_without_torch(engine, tmp_path):
+def test_without_the_check_nothing_imports_torch_even_to_calibrate(engine, tmp_path):
     file = write_gguf(tmp_path / "unknown.gguf", tiny_module(seed=5), tiny_tokenizer())
-    use_without_torch(file, tmp_path, "cache")
+    (tmp_path / "bridge.txt").write_text(BRIDGE)
+    rows = [{"question": QUESTION, "documents": DOCUMENTS} | more for more in ({}, {"answer": ANSWER}) * 2]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    command, own = [sys.executable, "-c", WITHOUT_TORCH, file, QUESTION, BRIDGE], {"HEADTRACE_CACHE": "cache"}
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | own, capture_output=True, text=True)
+    assert done.stdout.endswith("[]\n"), done.stderr
     (folder,) = (tmp_path / "cache" / "profiles").glob("*/")
     assert (summary := Profile.load(folder).summary).is_quick and summary.dial and summary.claims
+    audited = [json.loads(line) for line in (tmp_path / "audit.jsonl").read_text().splitlines()]
+    assert len(audited) == 4 and not any(record.get("error") for record in audited)
 
 
 def test_calibrate_makes_the_profile_that_transformers_does(file, tiny_tracer, tmp_path):
