@@ -80,9 +80,10 @@ def throughput(url, rounds, max_tokens):
     timed(8, range(900, 908))
     seconds, same, size = [], 0, 24
     for turn in range(rounds):
-        # The batch goes first, so that it is the other side which finds its checks remembered.
+        # Whichever side goes second finds its checks remembered, so each does in half of the rounds.
         numbers = range(turn * size, (turn + 1) * size)
-        (batched, together), (alone, apart) = timed(8, numbers), timed(1, numbers)
+        found = {clients: timed(clients, numbers) for clients in ((1, 8) if turn % 2 else (8, 1))}
+        (batched, together), (alone, apart) = found[8], found[1]
         seconds.append((apart, together))
         same += sum(map(is_same, alone, batched))
     ratio = measure(lambda pairs: np.divide(*pairs.sum(0)), range(rounds), seconds)
@@ -119,7 +120,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--only", choices=["throughput", "mixed"])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--max-tokens", type=int, default=32)
     given = parser.parse_args()
     command = [sys.executable, "-m", "headtrace", "serve", "--port", "0", "--model", given.model]

@@ -12,7 +12,10 @@ import headtrace
 
 for found in pkgutil.walk_packages(headtrace.__path__, "headtrace."):
     if not found.name.startswith(("headtrace.__main__", "headtrace.integrations.")):
-        importlib.import_module(found.name)
+        try:
+            importlib.import_module(found.name)
+        except ModuleNotFoundError as missing:  # engines that are installed apart
+            assert missing.name.partition(".")[0] in ("vllm", "llama_cpp"), missing
 folder, checker, question, *documents = sys.argv[1:]
 tracer = headtrace.Tracer.from_pretrained(folder, device="cpu", checker=checker)
 print(len(tracer.trace(question, documents, "It opened in 1987.", top_k=1).claims()))

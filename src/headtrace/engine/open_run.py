@@ -14,9 +14,12 @@ from headtrace.engine.longrope import feeder_for
 from headtrace.engine.planning import check_fit, known_heads, plan, result_device
 from headtrace.engine.rows import overlap
 from headtrace.errors import InputError
+from headtrace.jobs.scheduler import company
 
 if TYPE_CHECKING:
     from headtrace.engine.model import Model
+
+_MOST_GUESSING = 2  # requests; in a larger batch, wrong guesses cost more than right ones save
 
 
 def is_cut_short(model: "Model", answer: Sequence[int], longest: int, next_logits: Tensor) -> bool:
@@ -83,7 +86,8 @@ class OpenRun:
             if not ahead or ahead[0][0] != token:
                 feeder.rewind(len(ahead))
                 # Even the last token is fed, so that the recording equals that of `run` on this answer.
-                fed = [token, *(guess(answer)[: self._longest - len(answer)] if guess else ())]
+                guessed = guess(answer) if guess and company() <= _MOST_GUESSING else ()
+                fed = [token, *guessed[: self._longest - len(answer)]]
                 with feeder.running():
                     ahead = deque(zip(fed, feeder.extend(fed), strict=True))
             self._logits.append(ahead.popleft()[1])
