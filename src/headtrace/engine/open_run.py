@@ -22,11 +22,6 @@ if TYPE_CHECKING:
 _MOST_GUESSING = 2  # requests; in a larger batch, wrong guesses cost more than right ones save
 
 
-def is_cut_short(model: "Model", answer: Sequence[int], longest: int, next_logits: Tensor) -> bool:
-    """Whether the answer is as long as it may be, and the model would have gone on."""
-    return len(answer) == longest and int(next_logits.argmax()) not in model.end_tokens
-
-
 class OpenRun:
     """Extend the answer with `read` or `decode`, and `take` what has been found since the last time."""
 
@@ -51,8 +46,9 @@ class OpenRun:
 
     @property
     def is_cut_short(self) -> bool:
-        """Whether the limit ended the answer so far."""
-        return is_cut_short(self._model, self.answer, self._longest, self._logits[-1])
+        """Whether the answer is as long as it may be, and the model would have gone on."""
+        is_full = len(self.answer) == self._longest
+        return is_full and int(self._logits[-1].argmax()) not in self._model.end_tokens
 
     def read(self, tokens: Sequence[int]) -> None:
         """Add these tokens to the answer."""

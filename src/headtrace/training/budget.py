@@ -20,9 +20,8 @@ from headtrace.training.origin.closed_book import NEW_TOKENS
 ORIGINS, RECALL, DIAL, CLAIMS = 10_400, 1_200, 1_800, 4_600
 _PADDING = 8  # tokens for each row of a batch
 _DIAL_TOKENS = 40  # of a case's statement, reply and padding, beyond two prompts
-_CHARACTERS = range(
-    400, 2000
-)  # of the scenes taken first; shorter ones hardly show which heads find a source
+# Scenes of this size are taken first. Shorter ones hardly show which heads find a source.
+_CHARACTERS = range(400, 2000)
 _Item = TypeVar("_Item")
 
 
@@ -98,8 +97,6 @@ def _within(budget: int, items: Iterable[_Item], cost: Callable[[_Item], int], l
         if own <= budget:
             budget -= own
             chosen.append(item)
-    return (
-        chosen
-        if len(chosen) >= least
-        else [item for _, item in sorted(costs, key=lambda pair: pair[0])[:least]]
-    )
+    if len(chosen) >= least:
+        return chosen
+    return [item for _, item in sorted(costs, key=lambda pair: pair[0])[:least]]
