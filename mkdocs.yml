@@ -22,6 +22,7 @@ nav:
       - Steering: steering.md
       - Focus and reranking: focus.md
       - Audits: audit.md
+      - Reading logs: logs.md
       - The server: server.md
       - Documents inside messages: messages.md
       - The proxy: proxy.md
