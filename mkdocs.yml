@@ -36,6 +36,7 @@ nav:
       - Accuracy of origin: accuracy.md
       - Speed and memory: speed.md
   - Research:
+      - The posters' claims: posters.md
       - The engine: engine.md
       - Atlas study: atlas.md
       - Competition study: competition.md
