@@ -7,7 +7,7 @@ import pytest
 import torch
 from tiny import BRIDGE, QUESTION, SOUP
 
-from headtrace import Document, InputError
+from headtrace import Document, InputError, Result
 from headtrace.answering.focus import stress_edits
 from headtrace.engine import Record, SplitSoftmax
 from headtrace.judge.origin.features import OriginFeatures
@@ -77,6 +77,24 @@ def test_focus_changes_the_answer_but_not_how_it_is_judged(tiny_tracer):
         tiny_tracer.ask(QUESTION, [BRIDGE], 8, focus=True).answer
         == tiny_tracer.ask(QUESTION, [BRIDGE], 8).answer
     )
+
+
+def test_the_result_says_what_was_stressed_in_the_callers_own_offsets(tiny_tracer):
+    def stressed(documents, **settings):
+        result = tiny_tracer.ask(QUESTION, documents, 2, **settings)
+        assert Result.model_validate_json(result.model_dump_json()).stressed == result.stressed
+        assert ("(stressed)" in str(result)) == ("stressed" in result.model_dump()) == bool(result.stressed)
+        return [(part.document, part.start, part.end, part.weight) for part in result.stressed]
+
+    assert stressed(DOCUMENTS, focus=[0.0, 0.0, 1.0, 2.0]) == [
+        (2, 0, len(SOUP), 0.25),
+        (3, 0, len(BRIDGE), 1),
+    ]
+    assert (3, 0, len(BRIDGE), 1) in stressed(DOCUMENTS, focus=True)
+    assert stressed([BRIDGE], focus=True) == stressed(DOCUMENTS) == []
+    filler = f"{SOUP} " * 40
+    span = (1, len(filler) + 4, len(filler) + 17)
+    assert stressed([SOUP, filler + BRIDGE], focus=[span], top_k=1) == [(*span, 1)]
 
 
 def test_reranking_keeps_the_callers_indices_and_gives_the_results_scores(tiny_tracer):

@@ -22,18 +22,17 @@ _RELEVANT_FROM = 0.05
 def apply_focus(session: Session, judge: Judge) -> None:
     """Set the edits that the request's `focus` asks for. For True, the heads first read the documents."""
     assert isinstance(session, LocalSession)  # no other backend lists focus among its controls
-    session.edits = _focus_edits(session, judge)
-
-
-def _focus_edits(session: LocalSession, judge: Judge) -> list[Edit]:
     prompt, profile, focus = session.writing_prompt, judge.profile, session.request.focus
-    if focus is not True:
-        return stress_edits(prompt, profile, focus)
+    parts = session.stressed = _chosen_by_heads(session, judge) if focus is True else focus
+    # With one document there is no distractor, and the answer is left as it is.
+    directions = direction_edits(prompt, profile) if focus is True and parts else []
+    session.edits = stress_edits(prompt, profile, parts) + directions
+
+
+def _chosen_by_heads(session: LocalSession, judge: Judge) -> list[Stressed]:
     (observation,) = session.backend.observe([session.sample("")], session.prefix)
     relevances = [use.relevance for use in Draft.of(session, judge, observation).origins.documents]
-    parts = stressed_by_heads(relevances, session.request.documents)
-    # With one document there is no distractor, and the answer is left as it is.
-    return stress_edits(prompt, profile, parts) + (direction_edits(prompt, profile) if parts else [])
+    return stressed_by_heads(relevances, session.request.documents)
 
 
 def stressed_by_heads(relevances: Sequence[float], documents: Sequence[Document]) -> list[Stressed]:

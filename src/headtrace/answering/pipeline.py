@@ -25,7 +25,7 @@ from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation
 from headtrace.judge.profile import Profile
 from headtrace.request import Request
-from headtrace.results import Result
+from headtrace.results import Result, StressedText
 from headtrace.text.growing import certain_part, closed_end
 
 
@@ -132,12 +132,13 @@ class Task:
         if spent := max(written.tokens - len(observation.answer.ids), 0):  # the dial has only what is left
             session.request = replace(request, max_new_tokens=request.max_new_tokens - spent)
         last = steer(session, judge, self._dial, first) if self._dial else first
-        thought = {"reasoning": written.reasoning}
-        result = last.result(judge).model_copy(update=thought)
+        stressed = [StressedText(**part._asdict()) for part in session.stressed if part.weight]
+        writing = {"reasoning": written.reasoning, "stressed": stressed}
+        result = last.result(judge).model_copy(update=writing)
         if request.verify:
             result = verified(session, last.observation, result)
         if last is not first:
-            result = result.model_copy(update={"draft": first.result(judge).model_copy(update=thought)})
+            result = result.model_copy(update={"draft": first.result(judge).model_copy(update=writing)})
         if request.require_context and is_ungrounded(result):
             result = withheld(result)
         return Response(self._given.restored(self._passages.restored(result)), last, spent)

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 
 from headtrace.errors import InputError
 from headtrace.request import Request
-from headtrace.results import Citation, Claim, DocumentUse, Result, Span, Words
+from headtrace.results import Citation, Claim, DocumentUse, Result, Span, StressedText, Words
 from headtrace.results.types import showing
 from headtrace.text.documents import Document, Place
 from headtrace.text.search import bm25_scores
@@ -63,6 +63,7 @@ class ChosenPassages:
             "spans": list(map(self._recited, result.spans)),
             "judged_claims": claims,
             "documents": documents,
+            "stressed": list(map(self._moved_stress, result.stressed)),
             "draft": result.draft and self.restored(result.draft),
         }
         return showing(result.model_copy(update=changed), self.originals)
@@ -78,6 +79,11 @@ class ChosenPassages:
         words = citation.words and Words(start=citation.words.start + shift, end=citation.words.end + shift)
         moved = {"document": at, "start": start, "end": end, "words": words}
         return citation.model_copy(update=moved | {"page": self.originals[at].page_at(start)})
+
+    def _moved_stress(self, part: StressedText) -> StressedText:
+        assert self.places is not None
+        at, shift, _ = self.places[part.document]
+        return StressedText(document=at, start=part.start + shift, end=part.end + shift, weight=part.weight)
 
 
 def _narrowed(parts: Sequence[Stressed], places: Sequence[Place]) -> tuple[Stressed, ...]:

@@ -15,6 +15,7 @@ from headtrace.request import Request
 from headtrace.text.documents import Document
 from headtrace.text.prompt import Prompt
 from headtrace.text.sample import Sample
+from headtrace.text.stress import Stressed
 
 # Of the tokens so far, and their joint probability: whether the newest is rejected, which ends the text.
 StopRule = Callable[[Sequence[int], float], bool]
@@ -28,6 +29,7 @@ class Session(ABC):
     request: Request
     interrupt: Callable[[], None] = lambda: None  # called at each token; it may raise to end the work
     chosen: list[Chosen] = field(default_factory=list)  # grows with the answer, if it asks for logprobs
+    stressed: Sequence[Stressed] = ()  # what focus has turned the heads towards
 
     @abstractmethod
     def generation(self, start: Sequence[int] = ()) -> Generation:

@@ -10,6 +10,7 @@ from headtrace.results.types import (
     Result,
     Source,
     Span,
+    StressedText,
     Support,
     Words,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "Result",
     "Source",
     "Span",
+    "StressedText",
     "Support",
     "Words",
     "printable",

@@ -94,6 +94,13 @@ class Outline:
         fall = "" if citation.fall is None else f"; without it, log-probability {-citation.fall:+.1f}"
         return f"{self.name(citation.document)}, {place}{fall}"
 
+    def stress(self, document: int) -> str:
+        """Say how `focus` treated a document, as in "stressed" or "stressed at 0.25", or return ""."""
+        weights = (part.weight for part in self.result.stressed if part.document == document)
+        if not (weight := round(max(weights, default=0), 2)):
+            return ""
+        return "stressed" if weight == 1 else f"stressed at {weight:.2f}"
+
     def drafts(self) -> list[tuple[str, str]]:
         """The answers that were replaced and are not in `statements`, latest first, each with its fate."""
         drafts, result = [], self.explained if self.has_support else self.result

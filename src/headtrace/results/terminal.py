@@ -218,7 +218,8 @@ def _documents(outline: Outline) -> Iterator[_Row]:
     for use in result.documents:
         style = "" if use.used else "dim"
         lead = f"  {use.relevance:.2f}  {'used' if use.used else 'unused':6}  "
-        yield Text(lead, style), Text(_one_line(outline.name(use.index)), style)
+        name, stress = _one_line(outline.name(use.index)), outline.stress(use.index)
+        yield Text(lead, style), Text(f"{name} ({stress})" if stress else name, style)
 
 
 def _judge(outline: Outline) -> Iterator[_Row]:

@@ -72,6 +72,15 @@ class RankedDocument(BaseModel):
     relevance: float
 
 
+class StressedText(BaseModel):
+    """A range of a document that `focus` turned the heads towards. `weight` is above 0, and at most 1."""
+
+    document: int
+    start: int
+    end: int
+    weight: float
+
+
 class Fault(BaseModel):
     """Words that the documents do not back, as offsets into the answer."""
 
@@ -120,6 +129,8 @@ class Result(BaseModel):
     reasoning: str | None = None
     # What the proxy's observer could not read whole. It is in the JSON only where there is any.
     narrowed: list[Narrowed] = Field(default=[], exclude_if=lambda narrowed: not narrowed)
+    # What `focus` stressed. It is in the JSON only where there is any.
+    stressed: list[StressedText] = Field(default=[], exclude_if=lambda stressed: not stressed)
     # These two are in the JSON only where `require_context` or `trust` has replaced an answer.
     abstained: bool = Field(default=False, exclude_if=lambda abstained: not abstained)
     draft: "Result | None" = Field(default=None, exclude_if=lambda draft: draft is None)
