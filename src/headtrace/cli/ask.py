@@ -78,18 +78,18 @@ def ask(
         _check_page_path(html, paths)
 
     tracer = options.TracerOptions(
-        model,
-        device,
-        dtype,
-        system,
-        template,
-        profile,
-        checker,
-        check,
-        calibrate,
-        device_map,
-        quantize,
-        drafting,
+        model=model,
+        device=device,
+        dtype=dtype,
+        system=system,
+        template=template,
+        profile=profile,
+        checker=checker,
+        check=check,
+        calibrate=calibrate,
+        device_map=device_map,
+        quantize=quantize,
+        drafting=drafting,
     ).load()
     if answer is None:
         result = tracer.ask(
@@ -138,7 +138,14 @@ def rerank(
     if not (documents := read_documents(_paths(doc, more_documents))):
         raise InputError("There is nothing to rank. Name files or folders with --doc.")
     tracer = options.TracerOptions(
-        model, device, dtype, None, template, profile, DEFAULT_CHECKER, True, calibrate, device_map, quantize
+        model=model,
+        device=device,
+        dtype=dtype,
+        template=template,
+        profile=profile,
+        calibrate=calibrate,
+        device_map=device_map,
+        quantize=quantize,
     ).load()
     ranked = tracer.rerank(question, documents)
     if as_json:

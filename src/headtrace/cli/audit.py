@@ -86,7 +86,17 @@ def audit(
             f"Cannot write the report as {page}. Give a name that ends in .html, and is not the input."
         )
     tracer = options.TracerOptions(
-        model, device, dtype, system, template, profile, checker, check, calibrate, device_map, quantize
+        model=model,
+        device=device,
+        dtype=dtype,
+        system=system,
+        template=template,
+        profile=profile,
+        checker=checker,
+        check=check,
+        calibrate=calibrate,
+        device_map=device_map,
+        quantize=quantize,
     )
     columns = parse_columns(column or ())
     job = Audit(

@@ -62,7 +62,17 @@ def evaluate(
     selection = Selection(rows, split, limit, parse_columns(column or ()), passages, compare)
     measure = prepare_task(task, selection)
     tracer = options.TracerOptions(
-        model, device, dtype, system, template, profile, checker, check, calibrate, device_map, quantize
+        model=model,
+        device=device,
+        dtype=dtype,
+        system=system,
+        template=template,
+        profile=profile,
+        checker=checker,
+        check=check,
+        calibrate=calibrate,
+        device_map=device_map,
+        quantize=quantize,
     ).load(0)
     pipeline = tracer.pipeline
     pipeline.checkers = pipeline.checkers and stored_checkers(pipeline.checkers)

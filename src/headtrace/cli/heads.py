@@ -12,7 +12,6 @@ from typer import Option
 
 from headtrace.cli import options
 from headtrace.cli.console import complain
-from headtrace.defaults import DEFAULT_CHECKER
 from headtrace.errors import InputError
 from headtrace.results import printable
 
@@ -63,7 +62,14 @@ def heads(
     from headtrace.studies.scores import plain
 
     tracer = options.TracerOptions(
-        chosen, device, dtype, None, template, profile, DEFAULT_CHECKER, True, calibrate, device_map, quantize
+        model=chosen,
+        device=device,
+        dtype=dtype,
+        template=template,
+        profile=profile,
+        calibrate=calibrate,
+        device_map=device_map,
+        quantize=quantize,
     ).load(0)
     loaded, found = tracer.model, tracer.pipeline.profile
     head_map = HeadMap(

@@ -73,16 +73,16 @@ Check = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Write JSON to standard output.")]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TracerOptions:
     """A tracer as the command line describes it, before anything loads."""
 
     model: str
     device: str
     dtype: str
-    system: str | None
-    template: str | None
-    profile: Path | None
+    system: str | None = None
+    template: str | None = None
+    profile: Path | None = None
     checker: str = DEFAULT_CHECKER
     check: bool = True
     calibrate: bool = True

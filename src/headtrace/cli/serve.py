@@ -127,18 +127,18 @@ def serve(
     records = LiveLog(log) if log else None
     with _bound(host, port) as listener, ExitStack() as children:  # before the model loads, which is slow
         chosen = options.TracerOptions(
-            model,
-            device,
-            dtype,
-            system,
-            template,
-            profile,
-            checker,
-            check,
-            calibrate,
-            device_map,
-            quantize,
-            drafting,
+            model=model,
+            device=device,
+            dtype=dtype,
+            system=system,
+            template=template,
+            profile=profile,
+            checker=checker,
+            check=check,
+            calibrate=calibrate,
+            device_map=device_map,
+            quantize=quantize,
+            drafting=drafting,
         )
         tracer = chosen.load(cache_tokens)
         tracer.trace("Ready?", [], "")  # so that no client waits for the entailment model to download
