@@ -44,7 +44,7 @@ def watch(checker):
         rows = zip(given["input_ids"], given["attention_mask"], strict=True)
         read.extend(ids[mask.bool()].tolist() for ids, mask in rows)
 
-    checker._module.register_forward_pre_hook(note, with_kwargs=True)
+    checker._encoder.module.register_forward_pre_hook(note, with_kwargs=True)
     return read
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from headtrace.backends.encoders import placed_beside
 from headtrace.backends.entailment import EntailmentModel
 from headtrace.defaults import DEFAULT_CHECKER, ENGLISH_CHECKER, MULTILINGUAL_CHECKER
-from headtrace.engine.placement import working_device
 from headtrace.errors import ModelError
 
 _loading = threading.Lock()
@@ -27,14 +27,7 @@ class Checkers:
         """If the model cannot be loaded, warn once and give None, so that offline programs still run."""
         by_language = ENGLISH_CHECKER if is_english else MULTILINGUAL_CHECKER
         name = by_language if self.name == DEFAULT_CHECKER else self.name
-        # DeBERTa overflows in float16.
-        dtype = torch.bfloat16 if getattr(self.beside, "dtype", None) == torch.bfloat16 else torch.float32
-        on_cpu = self.beside is None
-        key = (
-            name,
-            torch.device("cpu") if on_cpu else working_device(self.beside.get_input_embeddings()),
-            dtype,
-        )
+        key = (name, *placed_beside(self.beside))
         if key not in _loaded:
             with _loading:
                 if key not in _loaded:

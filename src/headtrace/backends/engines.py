@@ -6,7 +6,7 @@ from typing import Any
 from headtrace.backends.backend import Backend
 from headtrace.backends.llamacpp.backend import LlamaBackend
 from headtrace.backends.llamacpp.model import GgufModel, is_gguf
-from headtrace.backends.seams import LanguageModel
+from headtrace.backends.seams import LanguageModel, Scorer
 from headtrace.heads import Head
 from headtrace.jobs.runner import Progress, Runner, cache_folder, no_progress
 from headtrace.judge.checker import CheckerSource
@@ -40,6 +40,13 @@ def checkers_for(model: LanguageModel, name: str) -> CheckerSource:
     from headtrace.backends.checkers import Checkers
 
     return Checkers(name, getattr(model, "module", None))
+
+
+def passage_scorer_for(model: LanguageModel | None, name: str) -> Scorer:
+    """A cross-encoder or an embedding model that runs beside this one, or on the CPU. It loads when used."""
+    from headtrace.backends.passage_scorers import PassageScorer
+
+    return PassageScorer(name, getattr(model, "module", None))
 
 
 def backend_for(model: LanguageModel, prompt_format: PromptFormat, heads: tuple[Head, ...] = ()) -> Backend:

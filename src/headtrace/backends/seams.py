@@ -1,6 +1,6 @@
 """What the pipeline needs of a model, of whatever writes an answer, and of whatever observes one."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -59,3 +59,10 @@ class Observer(Protocol):
 
 class Generation(Generator, Observer, Protocol):
     """A model that observes its own answer as it writes it."""
+
+
+class Scorer(Protocol):
+    """A model that tells how well passages answer a question."""
+
+    def scores(self, question: str, texts: Sequence[str]) -> np.ndarray:
+        """One score for each text. Higher is better."""
