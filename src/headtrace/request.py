@@ -37,7 +37,7 @@ class Request:
     logprobs: int | None = None  # note each token's log-probability, and those of this many of the likeliest
     trust: Trust | None = None
     strength: float = 1.0
-    focus: tuple[Stressed, ...] | Literal[True] = ()  # True lets the heads choose
+    focus: tuple[Stressed, ...] | Literal[True, "directions"] = ()  # True lets the heads choose
     top_k: int | None = None
     require_context: bool = False
     verify: bool = False
@@ -51,8 +51,7 @@ class Request:
         if not check_text(question, "The question").strip():
             raise InputError("The question is empty. Give the text that the model should reply to.")
         given = as_documents(documents)
-        parts = () if focus is None or isinstance(focus, bool) else tuple(stressed_by_user(focus, given))
-        request = cls(question, given, focus=focus is True or parts, **options)
+        request = cls(question, given, focus=_checked_focus(focus, given), **options)
         if "answer" in options:
             check_text(request.answer, "The answer")
         if isinstance(request.stop, str) or "" in request.stop:
@@ -76,6 +75,16 @@ class Request:
     def is_steered(self) -> bool:
         """Whether the trust dial may rewrite the answer."""
         return bool(self.trust and self.strength)
+
+
+def _checked_focus(
+    focus: Focus | None, documents: tuple[Document, ...]
+) -> tuple[Stressed, ...] | Literal[True, "directions"]:
+    if focus is None or isinstance(focus, bool):
+        return focus or ()
+    if isinstance(focus, str) and focus == "directions":  # an array would be compared item by item
+        return "directions"
+    return tuple(stressed_by_user(focus, documents))
 
 
 def _check_trust(trust: object, strength: object) -> None:

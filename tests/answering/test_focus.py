@@ -7,11 +7,12 @@ import pytest
 import torch
 from tiny import BRIDGE, QUESTION, SOUP
 
-from headtrace import Document, InputError, Result
+from headtrace import Document, InputError, ProfileError, Result
 from headtrace.answering.focus import stress_edits
-from headtrace.engine import Record, SplitSoftmax
+from headtrace.engine import Record, ShiftQuery, SplitSoftmax
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
+from headtrace.judge.profile import Directions, Profile
 from headtrace.text.documents import as_documents
 from headtrace.text.sample import Sample
 from headtrace.text.stress import stressed_by_user
@@ -56,7 +57,8 @@ def test_several_parts_are_raised_as_one(tiny_tracer):
         ([(3, 5, 500)], "holds no text"),
         ([0.5, 0.1], "each of 4"),
         ([0.5, 0.1, 0, float("nan")], "finite"),
-        ([True], "Give True, or a list"),
+        ([True], "Give True, .* or a list"),
+        ("direction", 'Give True, "directions"'),
     ],
 )
 def test_a_focus_that_would_do_nothing_is_refused(tiny_tracer, focus, message):
@@ -76,6 +78,26 @@ def test_focus_changes_the_answer_but_not_how_it_is_judged(tiny_tracer):
     assert (
         tiny_tracer.ask(QUESTION, [BRIDGE], 8, focus=True).answer
         == tiny_tracer.ask(QUESTION, [BRIDGE], 8).answer
+    )
+
+
+def test_directions_shift_the_queries_and_choose_no_document(tiny_tracer, monkeypatch):
+    with pytest.raises(ProfileError, match="no focus directions"):
+        tiny_tracer.ask(QUESTION, DOCUMENTS, 8, focus="directions")
+    pipeline, heads = tiny_tracer.pipeline, list(map(str, tiny_tracer.model.heads))
+    prompt = pipeline.backend.prompt_format.prompt(QUESTION, as_documents(DOCUMENTS))
+    width = tiny_tracer.model.run(prompt, record=Record(outputs=True)).recording.outputs.shape[-1]
+    vectors = np.random.default_rng(0).normal(0, 200, (len(heads), width)).astype(np.float32)
+    trained = {"directions": Directions(heads=heads, alpha=0.5, rows=1)}
+    summary, arrays = pipeline.profile.summary.model_copy(update=trained), pipeline.profile.arrays
+    monkeypatch.setattr(pipeline, "profile", Profile(summary, arrays | {"directions": vectors}))
+
+    shift = ShiftQuery(heads, torch.tensor(vectors), 0.5, rows="answer")
+    expected = tiny_tracer.model.tokenizer.decode(tiny_tracer.model.generate(prompt, 8, edits=shift).answer)
+    result = tiny_tracer.ask(QUESTION, DOCUMENTS, 8, focus="directions")
+    assert result.answer == expected.strip() != tiny_tracer.ask(QUESTION, DOCUMENTS, 8).answer
+    assert (
+        result.stressed == tiny_tracer.ask(QUESTION, DOCUMENTS, 1, focus="directions", top_k=1).stressed == []
     )
 
 

@@ -9,6 +9,7 @@ from headtrace.backends.local.session import LocalSession
 from headtrace.backends.session import Session
 from headtrace.engine import Edit, Prompt, ShiftQuery
 from headtrace.engine.edits import Stress
+from headtrace.errors import ProfileError
 from headtrace.judge.judging import Judge
 from headtrace.judge.profile import Profile
 from headtrace.text.documents import Document
@@ -23,6 +24,14 @@ def apply_focus(session: Session, judge: Judge) -> None:
     """Set the edits that the request's `focus` asks for. For True, the heads first read the documents."""
     assert isinstance(session, LocalSession)  # no other backend lists focus among its controls
     prompt, profile, focus = session.writing_prompt, judge.profile, session.request.focus
+    if focus == "directions":
+        if not (edits := direction_edits(prompt, profile)):
+            raise ProfileError(
+                f"The profile of {session.backend.model.name} has no focus directions. Use focus=True, or "
+                "train some with `headtrace study focus` and give the profile that it writes."
+            )
+        session.edits = edits
+        return
     parts = session.stressed = _chosen_by_heads(session, judge) if focus is True else focus
     # With one document there is no distractor, and the answer is left as it is.
     directions = direction_edits(prompt, profile) if focus is True and parts else []

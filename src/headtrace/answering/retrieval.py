@@ -40,7 +40,7 @@ class ChosenPassages:
         scores = bm25_scores(f"{request.question}\n{request.answer or ''}", texts)
         best = sorted(sorted(range(len(places)), key=lambda at: -scores[at])[: request.top_k])
         chosen = [places[at] for at in best]
-        focus = request.focus is True or _narrowed(request.focus, chosen)
+        focus = _narrowed(request.focus, chosen) if isinstance(request.focus, tuple) else request.focus
         narrowed = replace(request, documents=tuple(passages[at] for at in best), focus=focus)
         return cls(narrowed, documents, chosen)
 

@@ -134,7 +134,8 @@ class Tracer:
             require_context: Withhold an answer that has a contradicted or unsupported claim, or no supported
                 one. `result.abstained` is then true, `result.answer` says why, and `result.draft` keeps it.
             focus: What to stress: indices or ids of documents, `(document, start, end)` spans of them, or a
-                float for each, such as a retriever's scores. True lets the heads choose.
+                float for each, such as a retriever's scores. True lets the heads choose. "directions" chooses
+                nothing, and shifts the heads' queries by the profile's trained focus directions.
             top_k: Cut the documents into passages, and read only this many, chosen by BM25.
             verify: Give each citation a `fall`: what its span loses in log-probability without it.
             check: False judges claims by heads alone, without the entailment model.

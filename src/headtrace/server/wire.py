@@ -88,7 +88,7 @@ class ChatRequest(_Body):
     documents: Documents = None
     trust: Literal["context", "memory"] | None = None
     strength: float = 1.0
-    focus: StrictBool | list[Any] = False
+    focus: StrictBool | Literal["directions"] | list[Any] = False
     require_context: bool = False
     top_k: Any = None
     verify: bool = False

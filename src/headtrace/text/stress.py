@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from headtrace.errors import InputError
 from headtrace.text.documents import Document
 
-Focus = bool | Iterable[int | str | float | tuple[int | str, int, int]]
+Focus = bool | Literal["directions"] | Iterable[int | str | float | tuple[int | str, int, int]]
 _FORMS = (
-    "True, or a list of document indices, ids, (document, start, end) spans, or a float for each document"
+    'True, "directions", or a list of document indices, ids, (document, start, end) spans, '
+    "or a float for each document"
 )
 
 
