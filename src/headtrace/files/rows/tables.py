@@ -1,16 +1,16 @@
 """Rows from CSV, TSV, xlsx and Parquet."""
 
 import csv
-import zipfile
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, TextIO
 
-from headtrace.errors import InputError, first_line, needs_extra
+from headtrace.errors import InputError, first_line
 from headtrace.files.rows.names import is_known
-from headtrace.files.rows.raw import MAX_ROW_CHARACTERS, MAX_WHOLE_BYTES, RawRow, raw_row
+from headtrace.files.rows.raw import MAX_ROW_CHARACTERS, RawRow, raw_row
+from headtrace.files.workbooks import read_sheets
 
 _DELIMITERS = ",\t;"
 _SAMPLE = 30  # rows among which the header is sought
@@ -66,30 +66,15 @@ def _records(lines: Iterator[str], **dialect: Any) -> Iterator[_Record]:
 
 
 def workbook_rows(file: IO[bytes], path: Path) -> Iterator[RawRow]:
-    """The rows of the one sheet that has any. Sheets with known column names come first."""
-    with needs_extra("files", "Reading xlsx"):
-        import openpyxl
-    try:
-        if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > MAX_WHOLE_BYTES:
-            raise InputError(f"{path} unpacks to more than 1 GiB. Save it as CSV or Parquet.")
-        books = [openpyxl.load_workbook(file, read_only=True, data_only=values) for values in (True, False)]
-        names = [sheet.title for sheet in books[0].worksheets]
-        heads = {name: list(islice(_cells(books, name), _SAMPLE)) for name in names}
-        filled = [name for name, rows in heads.items() if any(map(_filled, rows))]
-        named = [name for name in filled if any(sum(map(is_known, row)) > 1 for row in heads[name])]
-        sheets = named or filled
-        if len(sheets) > 1:
-            raise InputError(
-                f"{path} has rows on several sheets: {', '.join(sheets)}. Save one in its own file."
-            )
-        for name in sheets:
-            yield from _under_header(enumerate(_cells(books, name), 1), path, "row", ragged=True)
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise InputError(
-            f"{path} is not a whole xlsx workbook: {first_line(error)}. Save it again."
-        ) from error
+    """The rows of the one visible sheet that has any. Sheets with known column names come first."""
+    sheets = {name: (row for row in enumerate(rows, 1) if row[1]) for name, rows in read_sheets(file, path)}
+    heads = {name: list(islice(rows, _SAMPLE)) for name, rows in sheets.items()}
+    filled = [name for name, rows in heads.items() if any(_filled(cells) for _, cells in rows)]
+    named = [name for name in filled if any(sum(map(is_known, cells)) > 1 for _, cells in heads[name])]
+    if len(chosen := named or filled) > 1:
+        raise InputError(f"{path} has rows on several sheets: {', '.join(chosen)}. Hide all but one.")
+    for name in chosen:
+        yield from _under_header(chain(heads[name], sheets[name]), path, "row", ragged=True)
 
 
 def parquet_rows(file: IO[bytes], path: Path) -> Iterator[RawRow]:
@@ -103,18 +88,6 @@ def parquet_rows(file: IO[bytes], path: Path) -> Iterator[RawRow]:
             yield raw_row(path, "row", number, row)
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{path} is a damaged Parquet file: {first_line(error)}. Copy it again.") from error
-
-
-def _cells(books: Sequence[Any], name: str) -> Iterator[list[Any]]:
-    """From the workbook's values or, where text that begins with = was never computed, its formulas."""
-    from openpyxl.utils.escape import unescape
-
-    sheets = [book[name] for book in books]
-    for sheet in sheets:
-        sheet.reset_dimensions()  # some writers state them wrongly
-    for values, formulas in zip(*(sheet.iter_rows(values_only=True) for sheet in sheets), strict=True):
-        cells = (formula if value is None else value for value, formula in zip(values, formulas, strict=True))
-        yield [unescape(cell or "") if isinstance(cell, str | None) else cell for cell in cells]
 
 
 def _plain(batch: Any) -> list[dict[str, Any]]:
