@@ -8,7 +8,7 @@ from tiny import QUESTION
 from headtrace.jobs import cluster, parallel
 from headtrace.studies.focus.long_prompts import NEW_TOKENS
 
-PARTS = ["lens", "attribution", "steer", "premise", "domain"]
+PARTS = ["lens", "attribution", "suppression", "steer", "premise", "domain"]
 
 
 @pytest.fixture
@@ -27,13 +27,13 @@ def test_every_part_has_its_section_and_figure_and_text_stays_text(study, tmp_pa
     code, out, err = study("--data", "facts.json", "--premise", hostile, "--alpha", 3, "--alpha", 0.5)
     assert code == 0
     assert "\x1b" not in out + err
-    assert list(results(tmp_path))[-5:] == PARTS
+    assert list(results(tmp_path))[-len(PARTS) :] == PARTS
     assert [one["alpha"] for one in results(tmp_path)["steer"]] == [1, 3, 0.5]
     for part in PARTS:
         assert (tmp_path / "out" / f"{part}.pdf").read_bytes().startswith(b"%PDF")
         assert (tmp_path / "out" / f"{part}.png").read_bytes().startswith(b"\x89PNG")
     page = (tmp_path / "out" / "report.html").read_text()
-    assert (page.count("<img"), "<script>" in page, "&lt;script&gt;" in page) == (5, False, True)
+    assert (page.count("<img"), "<script>" in page, "&lt;script&gt;" in page) == (6, False, True)
 
 
 def test_parts_add_up_in_one_folder_until_the_rows_change(study, tmp_path):
@@ -70,9 +70,9 @@ def test_a_results_file_of_the_users_is_not_overwritten(study, tmp_path):
 
 def test_the_atlas_writes_every_part(headtrace, tiny_folder, tmp_path):
     code, out, _ = headtrace("study", "atlas", "--out", "out", "--model", tiny_folder, "--limit", 2)
-    parts = ["heads", "ablation", "transfer", "vectors", "needle", "probe"]
+    parts = ["heads", "roles", "ablation", "transfer", "vectors", "needle", "probe"]
     assert code == 0 and "given answers were explained" in " ".join(out.split())
-    assert list(results(tmp_path))[-6:] == parts
+    assert list(results(tmp_path))[-len(parts) :] == parts
     assert {path.stem for path in (tmp_path / "out").glob("*.png")} == set(parts)
     assert [one["curve"]["heads"] for one in results(tmp_path)["ablation"]] == [[0, 1]] * 3
 

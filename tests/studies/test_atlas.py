@@ -1,14 +1,17 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from atlas_fresh_rows import sensible
 from tiny import tiny_module, tiny_tokenizer
 
 from headtrace import InputError
-from headtrace.engine import Ablate, Job, Model, Record
+from headtrace.datasets.nq_swap import SwapQuestion
+from headtrace.engine import Ablate, Head, Job, Model, Record
 from headtrace.studies import atlas
-from headtrace.studies.atlas import provenance
+from headtrace.studies.atlas import provenance, specialisation
 from headtrace.studies.atlas.bench import answer_tokens, word_recall
 from headtrace.studies.atlas.contest import Attempt, contest
 
@@ -83,6 +86,42 @@ def test_a_model_that_answers_nothing_is_said_to_and_later_parts_reuse_the_score
     assert atlas.heads(bench) == first
 
 
+def test_roles_count_planted_heads_against_chance(monkeypatch):
+    heads = tuple(Head(layer, index) for layer in range(10) for index in range(10))
+    planted = {  # by 10 * layer + index, best first
+        "in-context": [40, 41, 80, 90, 81, 10, 11, 12, 13, 14],
+        "parametric": range(20, 30),
+        "task": [0, 40, 41, 42, 43],  # the first is too early to count
+        "retrieval": [80, 81, 82, 41],
+    }
+    scores = {kind: np.zeros(100) for kind in planted}
+    for kind, best in planted.items():
+        scores[kind][best] = range(len(best), 0, -1)
+    monkeypatch.setattr(specialisation, "score_heads", lambda _: atlas.HeadScores(heads, scores, {}, [], {}))
+    found = atlas.roles(SimpleNamespace(model=SimpleNamespace(layers=range(10))))
+    leading, whole, parametric = found["overlap"]
+    assert leading["roles"] == {"task": 1, "both": 1, "retrieval": 1, "neither": 1}
+    assert [entry["share"]["value"] for entry in (leading, whole, parametric)] == [0.75, 0.4, 0]
+    assert (leading["chance"], leading["same_layers"]) == (0.07, (0.4 + 0.4 + 0.3 + 0) / 4)
+    assert found["depth"]["retrieval"]["by_layer"] == [0, 0, 0, 0, 1, 0, 0, 0, 3, 0]
+    assert [found["depth"][kind]["mean_layer"]["value"] for kind in ("task", "retrieval")] == [4, 7]
+    assert [found["depth"][kind]["chance"] for kind in ("task", "parametric")] == [5, 4.5]
+
+
+def test_sensible_substitutes_are_of_the_answers_kind_and_leave_no_trace_of_it():
+    rows = [
+        ("when did it open?", "2015", "Some filler stands here. " * 40 + "It opened in 2015, not in 2014."),
+        ("who led it?", "Ann Lee", "Ann Lee led it, with Bo Park."),
+        ("who sang it?", "Ann Lee", "Ann Lee sang it. Lee was ten."),
+        ("where is it?", "New York", "It is in New York."),
+    ]
+    questions = [SwapQuestion(text, (answer,), passage) for text, answer, passage in rows]
+    year, name = sensible(questions, ["Ann Cole", "Bo Park", "Cy Young"])
+    assert int(year.swapped_answer) in {*range(1995, 2019)} - {2014, 2015} and len(year.passage) <= 300
+    assert year.swapped_passage.endswith(f"It opened in {year.swapped_answer}, not in 2014.")
+    assert name.swapped_passage == "Cy Young led it, with Bo Park."
+
+
 def test_replies_are_stored_by_their_edits(bench):
     prompt = bench.prompt("What is the capital of Italy?")
     stored = [bench.replies("", [Job(prompt, edits=edits)])[0].ids for edits in ([], [Ablate("L0H0,L0H1")])]
@@ -121,9 +160,10 @@ def test_the_probe_finds_a_planted_head(bench, monkeypatch):
 
     monkeypatch.setattr(provenance, "_contested", contested)
     monkeypatch.setitem(sys.modules, "umap", None)
-    found = atlas.probe(bench)
+    found = atlas.probe(bench, explained=7)
     assert found["auc"]["low"] > 0.9 > found["auc_of_logit"]["high"] and found["accuracy"]["value"] > 0.85
     assert found["localisation"]["attention"]["value"] > 0.9 > found["auc_uncentred"]["high"]
-    assert found["when_given"]["attention"]["rows"] == 20
+    assert [found["when_given"][name]["rows"] for name in ("attention", "attnlrp")] == [20, 3]
+    assert [found["localisation"][name]["rows"] for name in ("attention", "attnlrp")] == [60, 7]
     assert found["localisation"]["chance"]["value"] == pytest.approx(1 / 6, abs=1e-3)
     assert found["picture"]["method"] == "PCA" and np.shape(found["picture"]["points"]) == (120, 2)

@@ -9,7 +9,7 @@ from tiny import tiny_module, tiny_tokenizer
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from headtrace import InputError, ModelError
-from headtrace.engine import Model, ScaleScores
+from headtrace.engine import Ablate, Model, ScaleScores
 from headtrace.studies.competition import (
     Fact,
     attribution,
@@ -21,6 +21,7 @@ from headtrace.studies.competition import (
     premise,
     prepare,
     steer,
+    suppression,
 )
 from headtrace.studies.competition.trials import GROUPS
 
@@ -143,6 +144,37 @@ def test_the_lens_and_the_attribution_agree_with_the_logits(model, trials):
     assert str(factual_heads(trials, 1)[0]) == max(shares["heads"], key=shares["heads"].get)
 
 
+def test_promotion_and_suppression_add_up_to_the_attribution(trials):
+    heads, found = attribution(trials)["heads"], suppression(trials, "L2H1,L0H3", [5])
+    for at, effect in enumerate(found["effects"][:2]):
+        difference = pytest.approx(heads[effect.split(",")[0]], abs=1e-3)
+        assert found["promotion"][at] + found["suppression"][at] == difference
+        assert found["factual"][at] - found["counterfactual"][at] == difference
+
+
+def test_each_logits_change_is_that_of_single_runs(model):
+    rows = [("Oslo is in", "the", "a"), ("Rome is in", "of", "to"), ("Oslo has a", "and", "was")]
+    facts = [Fact(base_prompt=a, subject=a[:4], target_true=b, target_new=c) for a, b, c in rows]
+    trials = prepare(model, facts)
+    first, second, _ = (row.answers for row in trials.rows)
+    controls = [second, first, first + second]  # the last row is alone in its relation
+
+    def logits(row, control, *edits):
+        found = model.run(row.ids, edits=edits).logits[0]
+        others = [token for token in set(control) if token not in row.ids + row.answers]
+        return np.array([*found[list(row.answers)], found[others].mean()]) - float(found.mean())
+
+    removed, steered = [], []
+    for pair in zip(trials.rows, controls, strict=True):
+        steering = ScaleScores("L1H0", pair[0].attribute, 9, rows="last")
+        removed.append(logits(*pair) - logits(*pair, Ablate("L1H0", rows="last")))
+        steered.append(logits(*pair, steering) - logits(*pair))
+    found = suppression(trials, "L1H0", [9])
+    table = np.array([found[name] for name in OUTCOMES]).T
+    assert table[[1, 3]] == pytest.approx(np.mean([removed, steered], 1), abs=1e-3)
+    assert table[2].any() and not np.allclose(table[2], table[1])
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
@@ -190,6 +222,8 @@ def test_gpt2_has_the_posters_heads_and_they_restore_facts():
     assert set(map(str, factual_heads(trials))) == {"L10H7", "L11H10"}
     baseline, steered = steer(trials, alphas=[5])
     assert steered["factual"] >= baseline["factual"] + 5
+    effects = suppression(trials, alphas=[])
+    assert all(effects["suppression"][at] > max(effects["promotion"][at], 0.3) for at in range(3))
 
 
 @pytest.mark.real_model

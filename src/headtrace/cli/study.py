@@ -42,7 +42,10 @@ def atlas(
     ] = None,
     only: Annotated[
         list[str] | None,
-        Option(help="heads, ablation, transfer, vectors, needle or probe. Can be repeated.", metavar="PART"),
+        Option(
+            help="heads, roles, ablation, transfer, vectors, needle or probe. Can be repeated.",
+            metavar="PART",
+        ),
     ] = None,
     limit: Annotated[
         int, Option(min=1, help="Held-out questions for ablation. Other parts get half.", metavar="N")
@@ -77,7 +80,9 @@ def competition(
     ] = None,
     only: Annotated[
         list[str] | None,
-        Option(help="lens, attribution, steer, premise or domain. Can be repeated.", metavar="PART"),
+        Option(
+            help="lens, attribution, suppression, steer, premise or domain. Can be repeated.", metavar="PART"
+        ),
     ] = None,
     limit: Annotated[int | None, Option(min=1, help="Take the first N usable rows.", metavar="N")] = None,
     known: Annotated[bool, Option("--known", help="Keep only the facts that the model knows.")] = False,

@@ -10,6 +10,7 @@ from headtrace.studies.atlas.material import Material, load_material
 from headtrace.studies.atlas.provenance import probe
 from headtrace.studies.atlas.ranking import HeadScores, heads, score_heads
 from headtrace.studies.atlas.removal import ablation, transfer
+from headtrace.studies.atlas.specialisation import roles
 
 __all__ = [
     "Bench",
@@ -22,6 +23,7 @@ __all__ = [
     "needle",
     "prepare",
     "probe",
+    "roles",
     "score_heads",
     "transfer",
     "vectors",

@@ -3,10 +3,23 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from headtrace.results import printable
-from headtrace.studies.drawing import BLUE, GREEN, GREY, ORANGE, PALE, Part, bars, curve, head_map, row_of
+from headtrace.studies.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PALE,
+    PURPLE,
+    Part,
+    bars,
+    curve,
+    head_map,
+    layer_ticks,
+    row_of,
+)
 
 _STYLES = {
     "in-context": ("o-", BLUE),
@@ -14,6 +27,7 @@ _STYLES = {
     "AWR": ("^-", GREEN),
     "random": ("x--", GREY),
 }
+_ROLES = {"task": GREEN, "both": GREY, "retrieval": PURPLE, "neither": PALE}
 _NAMED_TOKENS = 5
 
 
@@ -45,6 +59,35 @@ def _draw_example(example: Part, axes: Axes) -> None:
     title = f"One prompt's tokens: relevance for “{printable(example['answer'][:60])}”"
     axes.set(title=title, xlabel="token", ylabel="relevance")
     axes.margins(y=0.15)
+
+
+def draw_roles(part: Part, figure: Figure) -> None:
+    """The roles of the leading heads against chance, beside each kind's heads by layer."""
+    figure.set_size_inches(10, 4.4)
+    panels = figure.subplot_mosaic([["overlap", kind] for kind in part["depth"]])
+    _draw_overlap(part["overlap"], panels["overlap"])
+    for kind, depth in part["depth"].items():
+        axes, colour = panels[kind], _ROLES[kind] if kind in _ROLES else _STYLES[kind][1]
+        axes.bar(range(len(part["layers"])), depth["by_layer"], color=colour)
+        axes.set(title=f"{kind.capitalize()} heads", ylabel="heads", xticks=[])
+        axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
+    layer_ticks(axes, part["layers"])
+
+
+def _draw_overlap(entries: list[Part], axes: Axes) -> None:
+    at, below = range(len(entries)), np.zeros(len(entries))
+    for role, colour in _ROLES.items():
+        shares = [entry["roles"][role] / entry["heads"] for entry in entries]
+        axes.bar(at, shares, 0.6, below, color=colour, label=role)
+        below += shares
+    chance = [entry["same_layers"] for entry in entries]
+    axes.scatter(
+        at, chance, marker="D", color="black", edgecolors="white", label="chance, in the same layers"
+    )
+    axes.set_xticks(at, [f"top {entry['heads']}\n{entry['kind']}" for entry in entries])
+    axes.set(title="Task and retrieval heads among the leading heads", ylim=(0, 1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=3)
 
 
 def draw_ablation(entries: list[Part], figure: Figure) -> None:

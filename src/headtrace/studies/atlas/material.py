@@ -96,18 +96,23 @@ def load_material(paths: Iterable[str | os.PathLike[str]] = ()) -> Material:
 
 def _trivia(rows: Sequence[_Trivia]) -> Iterator[SwapQuestion]:
     for row in {row.question: row for row in rows}.values():
-        sentences = split_sentences(row.context)
-        texts = (row.context[start:end] for start, end in sentences)
-        stating = (at for at, text in enumerate(texts) if mentions(text, row.answers))
-        if (first := next(stating, None)) is None or mentions(row.question, row.answers):
-            continue
-        last = first
-        for step in range(2 * len(sentences)):  # widen on each side in turn
-            low, high = (max(first - 1, 0), last) if step % 2 else (first, min(last + 1, len(sentences) - 1))
-            if sentences[high][1] - sentences[low][0] <= _LONGEST_PASSAGE:
-                first, last = low, high
-        passage = row.context[sentences[first][0] : sentences[last][1]]
-        yield SwapQuestion(row.question, tuple(row.answers), passage)
+        passage = narrowed(row.context, row.answers, _LONGEST_PASSAGE)
+        if passage and not mentions(row.question, row.answers):
+            yield SwapQuestion(row.question, tuple(row.answers), passage)
+
+
+def narrowed(text: str, answers: Sequence[str], longest: int) -> str:
+    """The first sentence with an answer, and those around it within `longest` characters; or else nothing."""
+    sentences = split_sentences(text)
+    stating = (at for at, (start, end) in enumerate(sentences) if mentions(text[start:end], answers))
+    if (first := next(stating, None)) is None:
+        return ""
+    last = first
+    for step in range(2 * len(sentences)):  # widen on each side in turn
+        low, high = (max(first - 1, 0), last) if step % 2 else (first, min(last + 1, len(sentences) - 1))
+        if sentences[high][1] - sentences[low][0] <= longest:
+            first, last = low, high
+    return text[sentences[first][0] : sentences[last][1]]
 
 
 def _year(row: _Born) -> str:

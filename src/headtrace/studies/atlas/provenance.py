@@ -15,7 +15,7 @@ from headtrace.engine.relevance import explain
 from headtrace.jobs.runner import Arrays
 from headtrace.stats import auc, measure
 from headtrace.studies.atlas.bench import Bench, Split, answer_tokens
-from headtrace.studies.atlas.ranking import score_heads
+from headtrace.studies.atlas.ranking import HeadScores, score_heads
 from headtrace.studies.passes import stack
 from headtrace.studies.scores import estimate, plain, stored
 from headtrace.text.phrases import find_phrases
@@ -29,15 +29,19 @@ _HEADS = 40  # the paper's; at most a quarter of a small model's
 _PENALTY, _FOLDS = 30.0, 4
 
 
-def probe(bench: Bench) -> dict[str, Any]:
+def probe(bench: Bench, scored: HeadScores | None = None, explained: int | None = None) -> dict[str, Any]:
     """The probe's AUC, ROC curve and accuracy, a two-dimensional picture, and two ways to locate the answer.
 
     Each prompt gives two cases: the token of the passage's answer, and that of the model's closed-book
     answer. A case has one feature for each retrieval head: what the head adds to that token's logit, less
     what it adds to the ten likeliest tokens'. `auc_uncentred` is without that step, as in the paper.
     `when_given` has the prompts on which the passage's token is the model's first choice.
+
+    Args:
+        scored: Where the retrieval heads come from. By default they are scored on this bench.
+        explained: AttnLRP, which takes a backward pass, locates the answer on only this many prompts.
     """
-    heads = score_heads(bench).best("retrieval", min(_HEADS, bench.share_of_heads(0.25)))
+    heads = (scored or score_heads(bench)).best("retrieval", min(_HEADS, bench.share_of_heads(0.25)))
     (_, dev), (jobs, test) = _contested(bench, heads, "dev"), _contested(bench, heads, "test")
     summary: dict[str, Any] = {"heads": list(map(str, heads)), "rows": len(test), "fitted_on": len(dev)}
     if min(len(dev), len(test)) < _FEWEST:
@@ -50,7 +54,7 @@ def probe(bench: Bench) -> dict[str, Any]:
 
     features, labels = _cases(test)
     scores, given = features @ weights, stack(test, "ranks")[:, 0] == 0
-    unrecorded = [replace(job, record=None) for job in jobs]
+    unrecorded = [replace(job, record=None) for job in jobs[:explained]]
     heatmaps = bench.passes.each("Explaining the passage's answer", unrecorded, _heatmap)
     maps = {
         "attention": [(weights * row["features"][0]) @ row["attention"] for row in test],
@@ -68,7 +72,7 @@ def probe(bench: Bench) -> dict[str, Any]:
         "localisation": {name: estimate(own) for name, own in hits.items()}
         | {"chance": estimate([row["answer"].size / row["passage"].size for row in test])},
         "when_given": {"auc": _area(scores.reshape(-1, 2)[given])}
-        | {name: estimate(own[given]) for name, own in hits.items()},
+        | {name: estimate(own[given[: len(own)]]) for name, own in hits.items()},
         "picture": _picture(features) | {"from_context": labels.tolist()},
     }
 

@@ -40,11 +40,14 @@ class HeadScores:
 
     def best(self, kind: Kind, count: int | None = None) -> tuple[Head, ...]:
         """The leading heads of a kind; by default, the paper's share of all heads."""
-        scores, layers = self.scores[kind], self.heads[-1].layer + 1
-        if kind in ("task", "retrieval"):
-            scores = np.where([head.layer < int(_EARLY * layers) for head in self.heads], -np.inf, scores)
+        scores = np.where(self.candidates(kind), self.scores[kind], -np.inf)
         count = count or max(1, round(SHARES[kind] * len(self.heads)))
         return tuple(self.heads[at] for at in np.argsort(-scores, kind="stable")[:count])
+
+    def candidates(self, kind: Kind) -> np.ndarray:
+        """A mask of the heads that can be of a kind. No task or retrieval head is in the earliest layers."""
+        first = int(_EARLY * (self.heads[-1].layer + 1)) if kind in ("task", "retrieval") else 0
+        return np.array([head.layer >= first for head in self.heads])
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ def report_of(results: Results) -> Report:
     ]
     builders: Builders = {
         "heads": _heads,
+        "roles": _roles,
         "ablation": _ablation,
         "transfer": _transfer,
         "vectors": _vectors,
@@ -39,6 +40,27 @@ def _heads(part: Part) -> Section:
     rows = [[kind, len(part[kind]), " ".join(part[kind][:_LISTED])] for kind in part["scores"]]
     table = Table(("Kind", "Heads", "The leading ones"), rows)
     return Section("The map of heads", text, table, figures.draw_heads)
+
+
+def _roles(part: Part) -> Section:
+    text = (
+        "How many of the leading heads are task or retrieval heads, and the layers in which each kind lies. "
+        "Parametric heads are a control. Chance is for any heads, and then for any heads of the same layers. "
+        "The intervals are over heads."
+    )
+    rows = [
+        [
+            f"Task or retrieval heads among the top {entry['heads']} {entry['kind']}",
+            shown(entry["share"]),
+            f"{100 * entry['chance']:.1f}, {100 * entry['same_layers']:.1f}",
+        ]
+        for entry in part["overlap"]
+    ]
+    for kind, depth in part["depth"].items():
+        mean = "{value:.1f} ({low:.1f} to {high:.1f})".format(**depth["mean_layer"])
+        rows.append([f"Mean layer of the {kind} heads", mean, f"{depth['chance']:.1f}"])
+    table = Table(("Measure", "Found", "Chance"), rows)
+    return Section("The roles of in-context heads", text, table, figures.draw_roles)
 
 
 def _removals(entries: list[Part]) -> Table:
@@ -96,6 +118,8 @@ def _probe(part: Part) -> Section:
         "among their ten likeliest tokens. The answer is sought within the passage."
     )
     found, given = part.get("localisation", {}), part.get("when_given", {})
+    if found and (explained := found["attnlrp"]["rows"]) < part["rows"]:
+        text += f" AttnLRP has only the first {explained} prompts."
     scores = {
         "AUC": part.get("auc"),
         "AUC without centring, as in the paper": part.get("auc_uncentred"),

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from headtrace.studies.atlas import Bench, ablation, heads, needle, probe, transfer, vectors
+from headtrace.studies.atlas import Bench, ablation, heads, needle, probe, roles, transfer, vectors
 from headtrace.studies.atlas.sections import report_of
 from headtrace.studies.report import Report, setting_of, write_report, write_results
 
 PARTS: dict[str, Callable[[Bench], Any]] = {
-    part.__name__: part for part in (heads, ablation, transfer, vectors, needle, probe)
+    part.__name__: part for part in (heads, roles, ablation, transfer, vectors, needle, probe)
 }
 
 

@@ -4,6 +4,7 @@ Each part takes the `Trials` that `prepare` makes, and returns its section of re
 """
 
 from headtrace.studies.competition.domains import domain, label_domains
+from headtrace.studies.competition.effects import suppression
 from headtrace.studies.competition.facts import Fact, load_facts
 from headtrace.studies.competition.inspection import attribution, factual_heads, lens
 from headtrace.studies.competition.steering import premise, steer
@@ -21,4 +22,5 @@ __all__ = [
     "premise",
     "prepare",
     "steer",
+    "suppression",
 ]

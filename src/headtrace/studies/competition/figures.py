@@ -70,6 +70,23 @@ def draw_attribution(part: Part, figure: Figure) -> None:
     axes.set_title("Leading heads: attention from the last position")
 
 
+def draw_suppression(part: Part, figure: Figure) -> None:
+    """What the heads add to the logits of the fact, of other answers and of the counterfactual."""
+    figure.set_size_inches(10, 1.4 + 0.5 * len(part["effects"]))
+    at = np.arange(len(part["effects"]))
+    panels = figure.subplots(1, 3, sharex=True, sharey=True)
+    for axes, (title, key) in zip(panels, _SPLITS.items(), strict=True):
+        own = part[key] if key else part
+        for shift, (name, colour) in zip((-0.27, 0, 0.27), _COLOURS.items(), strict=True):
+            mean, margin = (np.array(own[field], dtype=float) for field in (name, f"{name}_margin"))
+            axes.barh(at + shift, mean, 0.27, xerr=margin, color=colour, label=name)
+        axes.axvline(0, color="black", linewidth=0.6)
+        axes.set(title=f"{title} ({own['rows']:,})", xlabel="added to the logit")
+    axes.set_yticks(at, part["effects"])
+    axes.set_ylim(len(at) - 0.5, -0.5)
+    _legend(figure, axes)
+
+
 def draw_steer(sweep: list[Part], figure: Figure) -> None:
     """The shares of factual, other and counterfactual answers at each alpha."""
     figure.set_size_inches(10, 1.4 + 0.35 * len(sweep))

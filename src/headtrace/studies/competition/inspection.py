@@ -56,7 +56,7 @@ def lens_of(trials: Trials, measured: Arrays, rows: np.ndarray) -> dict[str, Any
     """The lens of the rows in a mask, from what `inspect` measured."""
     logits = measured["lens"][rows]
     by_name = {"factual": logits[..., 0], "counterfactual": logits[..., 1]}
-    return {"rows": int(rows.sum())} | _means(by_name, trials.facts[rows])
+    return {"rows": int(rows.sum())} | means_by_fact(by_name, trials.facts[rows])
 
 
 def attribution_of(trials: Trials, measured: Arrays, rows: np.ndarray) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def attribution_of(trials: Trials, measured: Arrays, rows: np.ndarray) -> dict[s
     summary = {"rows": int(rows.sum())}
     if not rows.any():
         return summary
-    means = _means({name: measured[name][rows] for name in ("attention", "mlp", "heads")}, facts)
+    means = means_by_fact({name: measured[name][rows] for name in ("attention", "mlp", "heads")}, facts)
     ranked = np.argsort(means["heads"], kind="stable")[::-1]
     leading = dict.fromkeys([*ranked[:_LEADING], *ranked[-_LEADING:]])
     patterns = {names[at]: plain(measured["patterns"][rows, at].mean(0, dtype=float)) for at in leading}
@@ -73,7 +73,8 @@ def attribution_of(trials: Trials, measured: Arrays, rows: np.ndarray) -> dict[s
     return summary | means | by_head | {"patterns": patterns}
 
 
-def _means(arrays: Arrays, facts: np.ndarray) -> dict[str, Any]:
+def means_by_fact(arrays: Arrays, facts: np.ndarray) -> dict[str, Any]:
+    """Each array's mean over the rows, and its 95% margin under NAME_margin."""
     means = {}
     for name, values in arrays.items():
         means[name], means[f"{name}_margin"] = map(plain, mean_and_margin(values, facts))

@@ -25,6 +25,7 @@ def report_of(results: Results) -> Report:
     builders: Builders = {
         "lens": _lens,
         "attribution": _attribution,
+        "suppression": _suppression,
         "steer": _steer,
         "premise": _premise,
         "domain": partial(_domain, results["layers"]),
@@ -59,6 +60,22 @@ def _attribution(part: Part) -> Section:
     )
     table = Table(("Head", "All rows", "Spelled out", "Not spelled out", "Attention on the attribute"), rows)
     return Section("Which parts decide", text, table, figures.draw_attribution)
+
+
+def _suppression(part: Part) -> Section:
+    names = "factual", "counterfactual", "other", "promotion", "suppression"
+    rows = [
+        [effect, *(_mean(part[name][at], part[f"{name}_margin"][at]) for name in names)]
+        for at, effect in enumerate(part["effects"])
+    ]
+    text = (
+        "What the steered heads add to each answer's logit, above the mean of the vocabulary, with 95% "
+        "margins. “In all” is what the logits lose without them, and the random heads are of the same "
+        "layers. Other answers, of the same relation, are a control: promotion is how far the fact gains on "
+        "them, and suppression how far the counterfactual falls behind them."
+    )
+    table = Table(("Effect", *map(str.capitalize, names)), rows)
+    return Section("Promotion or suppression", text, table, figures.draw_suppression)
 
 
 def _steer(sweep: list[Part]) -> Section:

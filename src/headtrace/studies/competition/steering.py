@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from headtrace.engine import Head, Job, Model, ScaleScores, ScaleWeights
+from headtrace.engine import Edit, Head, Job, Model, ScaleScores, ScaleWeights
 from headtrace.engine.heads import HeadsLike
 from headtrace.engine.planning import known_heads
 from headtrace.errors import InputError
@@ -106,14 +106,14 @@ class Sweep:
             for alpha, said in zip(self.alphas, tokens.T, strict=True)
         ]
 
+    def edits(self, row: Trial, alpha: float) -> list[Edit]:
+        return [] if alpha == 1 else [_EDITS[self.scale](self.heads, row.attribute, alpha, rows="last")]
+
     def next_tokens(self, model: Model, rows: Sequence[Trial]) -> Arrays:
         # Only the last row is edited, so all that comes before it is read once for the whole sweep.
-        prefix, edit = model.prefill(*(row.ids[:-1] for row in rows)), _EDITS[self.scale]
+        prefix = model.prefill(*(row.ids[:-1] for row in rows))
         tokens = []
         for alpha in self.alphas:
-            edits = [
-                [] if alpha == 1 else [edit(self.heads, row.attribute, alpha, rows="last")] for row in rows
-            ]
-            jobs = [Job(row.ids, edits=own) for row, own in zip(rows, edits, strict=True)]
+            jobs = [Job(row.ids, edits=self.edits(row, alpha)) for row in rows]
             tokens.append([int(run.logits[0].argmax()) for run in model.run_batch(jobs, prefix=prefix)])
         return {"tokens": np.array(tokens).T}

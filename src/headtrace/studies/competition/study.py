@@ -6,12 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from headtrace.engine.heads import HeadsLike
-from headtrace.studies.competition import Trials, attribution, domain, factual_heads, lens, premise, steer
+from headtrace.studies.competition import (
+    Trials,
+    attribution,
+    domain,
+    factual_heads,
+    lens,
+    premise,
+    steer,
+    suppression,
+)
 from headtrace.studies.competition.sections import report_of
 from headtrace.studies.competition.steering import Scale, Sweep
 from headtrace.studies.report import Report, setting_of, write_report, write_results
 
-PARTS = ("lens", "attribution", "steer", "premise", "domain")
+PARTS = ("lens", "attribution", "suppression", "steer", "premise", "domain")
 
 
 def run_study(
@@ -26,7 +35,7 @@ def run_study(
     """`heads` names the heads to steer, or says how many to find."""
     model = trials.model
     Sweep.of(trials, model.heads[0] if isinstance(heads, int) else heads, alphas, scale)  # fail early
-    if {"steer", "premise", "domain"} & set(only) and isinstance(heads, int):
+    if {"suppression", "steer", "premise", "domain"} & set(only) and isinstance(heads, int):
         heads = factual_heads(trials, heads)
     named = None if isinstance(heads, int) else heads
     if "domain" in only and not any(row.fact.domain for row in trials.rows):
@@ -34,6 +43,7 @@ def run_study(
     parts: dict[str, Callable[[], Any]] = {
         "lens": lambda: lens(trials),
         "attribution": lambda: attribution(trials),
+        "suppression": lambda: suppression(trials, named, alphas, scale),
         "steer": lambda: steer(trials, named, alphas, scale),
         "premise": lambda: premise(trials, named, alphas, scale, words),
         "domain": lambda: domain(trials, named, alphas, scale),

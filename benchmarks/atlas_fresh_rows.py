@@ -1,0 +1,102 @@
+"""The atlas's head roles and probe on fresh NQ-Swap questions with sensible substitutes. It resumes.
+
+python benchmarks/atlas_fresh_rows.py nq-swap.parquet OUT [--model NAME] [--questions N] [--control]
+
+The reported questions are held-out ones that `headtrace study atlas` does not reach by default. Their answer
+is a year or a name, so that a sensible substitute can be drawn by rule. OUT gets the study's usual files.
+"""
+
+import argparse
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from headtrace.cli.console import progress_display
+from headtrace.datasets.nq_swap import SwapQuestion
+from headtrace.datasets.rows import in_split
+from headtrace.defaults import DEFAULT_MODEL
+from headtrace.engine import Model
+from headtrace.studies import atlas
+from headtrace.studies.atlas.material import narrowed
+from headtrace.studies.atlas.sections import report_of
+from headtrace.studies.report import setting_of, write_report, write_results
+from headtrace.text.words import mentions
+
+SEEN = 400  # held-out questions that the study asks at its default limit
+LONGEST_PASSAGE = 300  # characters
+YEARS_APART, LATEST_YEAR = 20, 2018  # the passages are from 2018
+YEAR, NAME = re.compile(r"(1\d|20)\d\d"), re.compile(r"[A-Z][a-z]\w*( [A-Z][a-z]\w*){1,2}")
+
+
+def sensible(questions: Sequence[SwapQuestion], people: Sequence[str]) -> Iterator[SwapQuestion]:
+    """Those with a year or a name for an answer, in a short passage that gives a near year or a person."""
+    for question in questions:
+        true = question.answers[0]
+        if YEAR.fullmatch(true):
+            near = range(int(true) - YEARS_APART, min(int(true) + YEARS_APART, LATEST_YEAR) + 1)
+            choices = list(map(str, near))
+        elif NAME.fullmatch(true) and question.text.startswith("who"):
+            choices = list(people)
+        else:
+            continue
+        passage = narrowed(question.passage, [true], LONGEST_PASSAGE)
+        random.Random(question.text).shuffle(choices)
+        new = (choice for choice in choices if not mentions(f"{question.text} {passage}", choice.split()))
+        if not 0 < len(passage) <= LONGEST_PASSAGE or (substitute := next(new, None)) is None:
+            continue
+        swapped = with_substitute(replace(question, passage=passage), substitute)
+        if not mentions(swapped.swapped_passage, true.split()):  # as when a surname is left alone
+            yield swapped
+
+
+def with_substitute(question: SwapQuestion, substitute: str) -> SwapQuestion:
+    passage = question.passage.replace(question.answers[0], substitute)
+    return replace(question, swapped_passage=passage, swapped_answer=substitute)
+
+
+def fresh_questions(questions: Sequence[SwapQuestion]) -> tuple[list[SwapQuestion], list[SwapQuestion]]:
+    """The development questions, and the held-out ones that are new."""
+    dev, test = ([row for row in questions if in_split(split, row.text)] for split in ("dev", "test"))
+    actors = {row.answers[0] for row in questions if row.text.startswith("who play")}
+    people = sorted(filter(NAME.fullmatch, actors))
+    return list(sensible(dev, people)), list(sensible(test[SEEN:], people))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--scored", type=int, default=32, help="questions with a passage that score heads")
+    parser.add_argument("--questions", type=int, default=200, help="held-out; half as many fit the probe")
+    parser.add_argument("--explained", type=int, default=40, help="prompts that AttnLRP locates on")
+    parser.add_argument("--control", action="store_true", help="report on NQ-Swap's own substitutes")
+    given = parser.parse_args()
+
+    material = atlas.load_material(given.data)
+    dev, test = fresh_questions(material.questions)
+    test = test[: given.questions]
+    if given.control:
+        own = {row.text: row.swapped_answer for row in material.questions}
+        test = [with_substitute(row, own[row.text]) for row in test]
+    model = Model.from_pretrained(given.model)
+    with progress_display() as progress:
+        material = replace(material, questions=dev + test)
+        scoring = atlas.prepare(model, material, limit=2 * given.scored, progress=progress)
+        asked = replace(material, questions=dev[: len(test) // 2] + test)
+        probing = replace(scoring, material=asked, limit=2 * len(test))  # so that it takes them all
+        parts = {
+            "heads": atlas.heads(scoring),
+            "roles": atlas.roles(scoring),
+            "probe": atlas.probe(probing, atlas.score_heads(scoring), given.explained),
+        }
+    notes = [f"{len(test)} fresh questions, with {'their own' if given.control else 'sensible'} substitutes."]
+    results = write_results(given.out, setting_of("atlas", model, asked, notes=notes), parts, list(parts))
+    for section in write_report(given.out, report_of(results)).sections().values():
+        print(section.text, *(" | ".join(map(str, row)) for row in section.table.rows), sep="\n", end="\n\n")
+
+
+if __name__ == "__main__":
+    main()
