@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headtrace.errors import InputError
-from headtrace.integrations.remote import RemoteTracer, citing_parts
-from headtrace.results import RankedDocument, Result
+from headtrace.integrations.remote import RemoteTracer
+from headtrace.results import Claim, RankedDocument, Result, Span
 from headtrace.text.documents import Document
 
 _FILE_KEYS, _PAGE_KEYS = ("source", "file_path", "file_name"), ("page_number", "page", "page_label")
@@ -39,12 +39,18 @@ def with_metadata(result: Result, metadata: Sequence[Mapping[str, Any]], first_p
         use.metadata = {
             key: value if isinstance(value, int) else str(value) for key, value in kept.items()
         } or None
-    for part in citing_parts(result):
+    for part in _citing_parts(result):
         for citation in (*part.citations, *part.conflicts):
             citation.page = citation.page or pages[citation.document]
     if result.draft:
         with_metadata(result.draft, metadata, first_page)
     return result
+
+
+def _citing_parts(result: Result) -> list[Claim | Span]:
+    """Its claims and spans. Read from JSON, a claim's spans are copies of the result's."""
+    claims = result.judged_claims or []
+    return [*claims, *result.spans, *(span for claim in claims for span in claim.spans)]
 
 
 def _page(metadata: Mapping[str, Any], first_page: int) -> int | None:

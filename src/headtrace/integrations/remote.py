@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 
 from headtrace.errors import HeadtraceError, InputError, PromptTooLongError
-from headtrace.results import Claim, RankedDocument, Result, Span
+from headtrace.results import Claim, RankedDocument, Result
 from headtrace.results.types import showing
 from headtrace.text.documents import Document, DocumentLike, as_documents
 
@@ -52,7 +52,7 @@ class RemoteTracer:
             _chat(question, max_new_tokens, trust=trust, focus=focus, **options),
         )
         reply = self._post("/v1/chat/completions", body, given)
-        return _with_pages(Result.model_validate(reply["choices"][0]["message"]["provenance"]), given)
+        return _shown(reply["choices"][0]["message"]["provenance"], given)
 
     def stream(
         self, question: str, documents: Iterable[DocumentLike], max_new_tokens: int = 128, **options: Any
@@ -74,7 +74,7 @@ class RemoteTracer:
         """Have the server check an answer that was written elsewhere."""
         given = as_documents(documents)
         body = {"question": question, "answer": answer, "top_k": top_k, "verify": verify, "check": check}
-        return _with_pages(Result.model_validate(self._post("/v1/trace", body, given)), given)
+        return _shown(self._post("/v1/trace", body, given), given)
 
     def rerank(self, question: str, documents: Iterable[DocumentLike]) -> list[RankedDocument]:
         """Order the documents by how likely each is to answer the question."""
@@ -96,11 +96,9 @@ class RemoteTracer:
                     yield delta["content"]
                 provenance = delta.get("provenance") or {}
                 lists = {key: entries + (provenance.get(key) or []) for key, entries in lists.items()}
-                for claim in map(Claim.model_validate, provenance.get("claims") or ()):
-                    _put_pages([claim, *claim.spans], given)
-                    yield claim
+                yield from map(Claim.model_validate, provenance.get("claims") or ())
                 if "answer" in provenance:
-                    yield _with_pages(Result.model_validate(provenance | lists), given)
+                    yield _shown(provenance | lists, given)
                     return
         raise HeadtraceError(f"The stream from {self.url} ended before its result. Ask again.")
 
@@ -143,24 +141,13 @@ def _chat(question: str, max_new_tokens: int, **options: Any) -> dict[str, Any]:
     return {"messages": [{"role": "user", "content": question}], "max_tokens": max_new_tokens} | options
 
 
-def citing_parts(result: Result) -> list[Claim | Span]:
-    """Its claims and spans. Read from JSON, a claim's spans are copies of the result's."""
-    claims = result.judged_claims or []
-    return [*claims, *result.spans, *(span for claim in claims for span in claim.spans)]
-
-
-def _with_pages(result: Result, documents: tuple[Document, ...]) -> Result:
-    """The server sees plain text, so a PDF's pages are put back here."""
-    _put_pages(citing_parts(result), documents)
-    if result.draft:
-        _with_pages(result.draft, documents)
-    return showing(result, documents)
-
-
-def _put_pages(parts: list[Claim | Span], documents: tuple[Document, ...]) -> None:
-    for part in parts:
-        for citation in (*part.citations, *part.conflicts):
-            citation.page = documents[citation.document].page_at(citation.start)
+def _shown(fields: dict[str, Any], documents: tuple[Document, ...]) -> Result:
+    """A result and its drafts, with the whole documents that their JSON lacks."""
+    result = Result.model_validate(fields)
+    draft: Result | None = result
+    while draft:
+        draft = showing(draft, documents).draft
+    return result
 
 
 def _refused(response: httpx.Response) -> HeadtraceError:

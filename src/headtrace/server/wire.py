@@ -18,7 +18,7 @@ from pydantic import (
 from headtrace.errors import InputError
 from headtrace.request import Request
 from headtrace.text.conversation import Conversation, read_conversation, split_answer
-from headtrace.text.documents import Document, as_documents, check_text
+from headtrace.text.documents import Document, as_documents, check_text, page_offsets_in
 from headtrace.text.json_documents import ABOUT_KEYS, record_document
 
 _MOST_DOCUMENTS = 1000
@@ -53,7 +53,8 @@ def _documents(value: Any) -> tuple[Document, ...]:
         data = item["data"] if isinstance(item["data"], dict) else {"text": item["data"]}
         rest = [f"{key}: {text}" for key, text in data.items() if key not in ("title", "url")]
         text = data.get("text", data.get("snippet", "\n".join(rest)))
-        return {"id": item.get("id"), "text": text, "title": data.get("title"), "url": data.get("url")}
+        about = {"title": data.get("title"), "url": data.get("url")}
+        return about | {"id": item.get("id"), "text": text, "pages": item.get("pages", page_offsets_in(data))}
 
     if isinstance(value, list) and len(value) > _MOST_DOCUMENTS:
         raise InputError(f"There are {len(value)} documents, and the limit is {_MOST_DOCUMENTS}. Send fewer.")

@@ -3,11 +3,12 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from headtrace.errors import InputError
 
-_SHAPE = 'a string or {"text": ..., "id"?, "title"?, "url"?}'
+_SHAPE = 'a string or {"text": ..., "id"?, "title"?, "url"?, "pages"?}'
 
 
 @dataclass(frozen=True)
@@ -76,5 +77,33 @@ def _as_document(item: object, name: str) -> Document:
         None if fields.get(key) is None else check_text(fields[key], f'{name}["{key}"]')
         for key in ("title", "url")
     )
-    pages = item.pages if isinstance(item, Document) else ()
-    return Document(check_text(fields["text"], f'{name}["text"]'), identifier, title, url, pages)
+    text, pages = check_text(fields["text"], f'{name}["text"]'), fields.get("pages")
+    pages = item.pages if isinstance(item, Document) else check_pages(pages, text, f'{name}["pages"]')
+    return Document(text, identifier, title, url, pages)
+
+
+def check_pages(pages: Any, text: str, name: str) -> tuple[int, ...]:
+    """Return the offsets at which the pages of `text` start. An empty page starts where the next does."""
+    starts = () if pages is None else pages.tolist() if hasattr(pages, "tolist") else pages
+    if not isinstance(starts, list | tuple) or not all(map(is_whole, starts)):
+        fault = "is not a list of whole numbers"
+    elif starts and starts[0] != 0:
+        fault = f"begins with {starts[0]}"
+    elif list(starts) != sorted(starts):
+        fault = "is not in rising order"
+    elif starts and starts[-1] > len(text):
+        fault = f"has {starts[-1]}, but the text has only {len(text)} characters"
+    else:
+        return tuple(map(int, starts))
+    raise InputError(f"{name} {fault}. Give the offset at which each page starts, as in [0, 1830, 3710].")
+
+
+def page_offsets_in(record: Mapping[str, Any]) -> list[Any] | None:
+    """The `pages` of another tool's record, if they begin as offsets do. Others count or number its pages."""
+    pages = record.get("pages")
+    return pages if isinstance(pages, list) and pages[:1] == [0] else None
+
+
+def is_whole(value: object) -> bool:
+    """Whether it is an integer, of Python or of NumPy, and no bool."""
+    return isinstance(value, Integral) and not isinstance(value, bool)

@@ -4,9 +4,10 @@ import ast
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from headtrace.text.documents import Document
+from headtrace.text.documents import Document, check_pages, page_offsets_in
 
 _TEXT_KEYS = ("text", "page_content", "pageContent", "content", "snippet", "passage", "chunk", "body")
 _ID_KEYS = ("id", "_id", "doc_id", "document_id", "file_path", "path", "source", "file_name", "filename")
@@ -34,12 +35,15 @@ def record_document(record: Mapping[str, Any]) -> Document:
     fields = _flat(record)
     if (key := _text_key(fields)) is None:
         return named(_written(record), {key: fields.get(key) for key in ("id", "title", "url")})
+    text = _written(fields[key])
+    pages = check_pages(page_offsets_in(fields), text, 'A document\'s "pages"')
+    said = {key, "pages"} if pages else {key}
     facts = [
         f"{name}: {_written(value)}"
         for name, value in fields.items()
-        if name != key and name not in ABOUT_KEYS and value not in (None, "", [], {})
+        if name not in said and name not in ABOUT_KEYS and value not in (None, "", [], {})
     ]
-    return named("\n".join([_written(fields[key]), *facts]), fields)
+    return replace(named("\n".join([text, *facts]), fields), pages=pages)
 
 
 def named(text: str, fields: Mapping[str, Any]) -> Document:

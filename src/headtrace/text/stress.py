@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Literal, NamedTuple
 
 from headtrace.errors import InputError
-from headtrace.text.documents import Document
+from headtrace.text.documents import Document, is_whole
 
 Focus = bool | Literal["directions"] | Iterable[int | str | float | tuple[int | str, int, int]]
 _FORMS = (
@@ -53,7 +53,7 @@ def stressed_by_scores(scores: Sequence[float], documents: Sequence[Document]) -
 
 def _named(item: object, documents: Sequence[Document]) -> list[Stressed]:
     name, *span = item if isinstance(item, tuple | list) and len(item) == 3 else (item,)
-    if not all(_is_whole(offset) for offset in span) or not (isinstance(name, str) or _is_whole(name)):
+    if not all(is_whole(offset) for offset in span) or not (isinstance(name, str) or is_whole(name)):
         raise InputError(f"focus has {item!r}. Give {_FORMS}.")
     keys = [document.id for document in documents] if isinstance(name, str) else range(len(documents))
     found = [at for at, key in enumerate(keys) if key == name]
@@ -69,7 +69,3 @@ def _named(item: object, documents: Sequence[Document]) -> list[Stressed]:
                 f"{len(documents[at].text)} characters."
             )
     return [Stressed(at, start, end, 1) for at, (start, end) in ranges.items()]
-
-
-def _is_whole(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)

@@ -10,7 +10,7 @@ from headtrace.errors import InputError
 from headtrace.files.rows.cells import items_in
 from headtrace.files.rows.names import NAMES, Role, bare, is_question
 from headtrace.files.rows.raw import RawRow
-from headtrace.text.documents import Document, as_documents, check_text
+from headtrace.text.documents import Document, as_documents, check_text, page_offsets_in
 
 Columns = Mapping[Role, str]  # the user's own choices; a name may be a path, as in "request.question"
 # Bars that are part of the text: "or" in code, a line that opens with one, or two lines with spaced ones.
@@ -134,7 +134,7 @@ def _document(item: Any) -> Any:
         return item
     identifier = next((fields[key] for key in _ID_KEYS if key in fields), None)
     labels = {key: _as_text(fields[key]) for key in ("title", "url") if key in fields}
-    return {"text": text, "id": identifier} | labels
+    return {"text": text, "id": identifier, "pages": page_offsets_in(fields)} | labels
 
 
 def _value(fields: Mapping[str, Any], name: str) -> Any:
