@@ -24,7 +24,7 @@ from headtrace.server.relayed import Judging
 from headtrace.server.reports import Reports
 from headtrace.server.settings import GRACE_SECONDS
 from headtrace.server.upstream import Upstream, bad_gateway, headers_for_client
-from headtrace.server.work import WorkQueue
+from headtrace.server.work import WorkQueue, on_disconnect
 
 _MOST_LIVE = 8  # streams that are judged as they grow; any further one is judged when a place is free
 _PING_SECONDS = 15  # a comment keeps the connection open while the text is held back
@@ -105,7 +105,8 @@ class Proxy:
         begun, status, watcher = time.monotonic(), GONE, None
         try:
             report, forwarded = self._reports.of(request), Forwarded.parsed(route, await read(request))
-            watcher = self._start(_cancel_on_disconnect(request, asyncio.current_task()))
+            if exchange := asyncio.current_task():
+                watcher = self._start(on_disconnect(request, exchange.cancel))
             own_heads = OwnHeads(self.upstream, self._generators, forwarded)
             judging = Judging(self._answerer, self._queue, self._live, request, forwarded, report, own_heads)
             status = await self._forward(judging, outbox)
@@ -198,10 +199,3 @@ def _whole(reply: httpx.Response) -> dict[str, Any]:
     if (whole := as_object(reply.content)) is None:
         raise bad_gateway("did not answer with a JSON object. Check that --upstream names its OpenAI API")
     return whole
-
-
-async def _cancel_on_disconnect(request: Request, task: asyncio.Task[Any] | None) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
-    if task:
-        task.cancel()

@@ -33,6 +33,11 @@ class Channel:
         with suppress(RuntimeError):  # the server has stopped
             self._loop.call_soon_threadsafe(self.events.put_nowait, event)
 
+    def abandon(self) -> None:
+        """Stop the work, and tell whoever reads its events that the client has left."""
+        self.abandoned.set()
+        self.send(ClientDisconnect())
+
     def check(self) -> None:
         """Call it often: it raises once nobody is waiting for the work."""
         if self.abandoned.is_set():
@@ -61,7 +66,7 @@ class WorkQueue:
         channel = Channel()
         future = self._threads.submit(self._run, work, channel)
         future.add_done_callback(lambda _: self._release(channel))
-        watcher = asyncio.create_task(_watch(request, channel))
+        watcher = asyncio.create_task(on_disconnect(request, channel.abandon))
         try:
             while (event := await channel.events.get()) is not _END:
                 if isinstance(event, Exception):
@@ -104,8 +109,8 @@ class WorkQueue:
         channel.send(_END)
 
 
-async def _watch(request: Request, channel: Channel) -> None:
+async def on_disconnect(request: Request, act: Callable[[], object]) -> None:
+    """Call `act` once the client has left. The request's body must have been read."""
     while (await request.receive())["type"] != "http.disconnect":
         pass
-    channel.abandoned.set()
-    channel.send(ClientDisconnect())
+    act()
