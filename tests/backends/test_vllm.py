@@ -125,7 +125,7 @@ def test_a_clients_own_layout_is_followed_and_a_missing_document_is_named():
     found = located_prompt(tokenizer, ids := tokenizer.encode(text), asked)
     spelled = [tokenizer.decode([ids[at] for at in found.span(name)]).strip() for name in found.spans]
     assert spelled == [QUESTION, "桥 is a bridge.", SOUP]
-    with pytest.raises(wire.UnobservedError, match="Document 1 does not stand"):
+    with pytest.raises(wire.UnobservedError, match="Document 2 does not stand"):
         located_prompt(
             tokenizer, ids, asked.model_copy(update={"documents": [Document(SOUP), Document(BRIDGE)]})
         )

@@ -45,7 +45,7 @@ def test_choosing_a_phrase_lights_its_source_and_scrolls_to_it(visit):
 
     page.set_viewport_size({"width": 320, "height": 640})
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
-    page.get_by_role("button", name="document 1, characters").click()
+    page.get_by_role("button", name="document 2, characters").click()
     expect(page.locator(".ht-exact")).to_be_in_viewport()
 
 

@@ -106,7 +106,7 @@ def test_documents_get_names_that_tell_them_apart():
     names = [
         line.split("unused  ")[1] for line in str(build("B", [], documents)).splitlines() if "unused" in line
     ]
-    assert names == ["document 0", "id 0", "Bridges (a.txt)", "b.txt (document 3)", "b.txt (document 4)"]
+    assert names == ["document 1", "id 0", "Bridges (a.txt)", "b.txt (document 4)", "b.txt (document 5)"]
 
 
 def test_nothing_to_show_is_said():

@@ -87,7 +87,8 @@ class Outline:
             yield Statement(None, [(rest, False)], {}, {})
 
     def name(self, document: int) -> str:
-        return self._names.get(document, f"document {document}")
+        """What a reader calls the document with this index. People count from 1."""
+        return self._names.get(document, f"document {document + 1}")
 
     def where(self, citation: Citation) -> str:
         place = f"page {citation.page}" if citation.page else f"characters {citation.start}-{citation.end}"
@@ -167,7 +168,7 @@ def _names(result: Result) -> dict[int, str]:
     # Chunks of one file often share a name.
     counts = Counter(names.values())
     return {
-        index: name if counts[name] == 1 else f"{name} (document {index})"
+        index: name if counts[name] == 1 else f"{name} (document {index + 1})"
         for index, name in names.items()
         if name
     }

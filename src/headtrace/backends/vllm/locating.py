@@ -22,9 +22,9 @@ def located_prompt(tokenizer: Any, ids: Sequence[int], answered: Answered, endin
     before = spans["question"][0]
     for index, document in reversed(list(enumerate(answered.documents))):
         if document.text.strip() or document.title:
-            found = spans[document_span(index)] = _last(text, document.text, before, f"Document {index}")
+            found = spans[document_span(index)] = _last(text, document.text, before, f"Document {index + 1}")
             if document.title:
-                found = _last(text, document.title, found[0], f"The title of document {index}")
+                found = _last(text, document.title, found[0], f"The title of document {index + 1}")
                 spans[title_span(index)] = found
             before = found[0]
     return replace(prompt, spans=dict(sorted(spans.items(), key=lambda span: span[1])))
