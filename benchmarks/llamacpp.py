@@ -1,14 +1,15 @@
 """Time headtrace on llama.cpp, and compare its verdicts with those on transformers.
 
-python benchmarks/llamacpp.py speed CHECKPOINT FILE.gguf [--data XQUAD_FILE] [--rounds N] [--only-decoding]
+python benchmarks/llamacpp.py speed CHECKPOINT FILE.gguf [--data XQUAD_FILE] [--rounds N] [--only ask]
 python benchmarks/llamacpp.py agreement CHECKPOINT FILE.gguf ... --data FILE [--rows N] [--split dev]
 
-Times are processor time, so set OMP_NUM_THREADS=1. The two sides of a ratio take turns to go first.
+Times are processor time, so set OMP_NUM_THREADS=1. The sides of a ratio take turns to go first.
 """
 
 import argparse
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -24,22 +25,26 @@ from headtrace.request import Request
 from headtrace.stats import measure
 
 NEW_TOKENS, QUOTED_TOKENS = 32, 96
-Side = Callable[[], tuple[float, str]]  # gives seconds, and the answer
+Side = Callable[[str, list[str], int], tuple[float, str]]  # of a request: the seconds, and the answer
 
 
-def compare(name: str, rounds: list[tuple[Side, Side]]) -> None:
-    """The geometric mean of the first side's time over the second's, with a t interval."""
-    times, alike = [], 0
-    for number, sides in enumerate(rounds):
-        order = -1 if number % 2 else 1
-        (above, ours), (below, theirs) = [side() for side in sides[::order]][::order]
-        times.append((above, below))
-        alike += ours == theirs
-    logs = np.subtract(*np.log(times).T)
-    ratio, low, high = np.exp([logs.mean(), *ttest_1samp(logs, 0).confidence_interval()])
-    seconds = "{:.3f} s and {:.3f} s".format(*np.mean(times, 0))
-    note = f"{len(times)} rounds | {seconds} | the same answer in {alike}"
-    print(f"{name} | {ratio:.2f} ({low:.2f} to {high:.2f}) | {note}", flush=True)
+def compare(sides: dict[str, Side], ratios: list[tuple[str, str]], kind: str, requests: list[tuple]) -> None:
+    """For each ratio, the geometric mean of its first side's time over the second's, with a t interval."""
+    times, answers = defaultdict(list), defaultdict(list)
+    for number, request in enumerate(requests):
+        for name in list(sides)[:: -1 if number % 2 else 1]:
+            seconds, answer = sides[name](*request)
+            times[name].append(seconds)
+            answers[name].append(answer)
+    for above, below in ratios:
+        logs = np.log(np.divide(times[above], times[below]))
+        ratio, low, high = np.exp([logs.mean(), *ttest_1samp(logs, 0).confidence_interval()])
+        alike = sum(map(str.__eq__, answers[above], answers[below]))
+        print(
+            f"{above} / {below}, {kind} | {ratio:.2f} ({low:.2f} to {high:.2f}) | {len(logs)} rounds | "
+            f"{np.mean(times[above]):.3f} s and {np.mean(times[below]):.3f} s | the same answer in {alike}",
+            flush=True,
+        )
 
 
 def asked(tracer: Tracer, question: str, documents: list[str], most: int) -> tuple[float, str]:
@@ -85,20 +90,24 @@ def speed(given: argparse.Namespace) -> None:
     questions = [(case.questions[0], case.documents, NEW_TOKENS) for case in cases]
     quotations = [(case.request_to_quote, case.documents, QUOTED_TOKENS) for case in cases]
 
-    def against(name: str, first: Callable, second: Callable, requests: list[tuple]) -> None:
-        for side in (first, second):
+    def against(sides: dict[str, Side], ratios: list[tuple[str, str]]) -> None:
+        for side in sides.values():
             side(warm_up.questions[0], warm_up.documents[:1], 4)
-        compare(name, [(partial(first, *request), partial(second, *request)) for request in requests])
+        compare(sides, ratios, "questions", questions)
+        compare(sides, ratios, "quotations", quotations)
 
-    if not given.only_decoding:
-        sides = partial(asked, ours), partial(plain, llm, ours)
-        against("ask / plain llama.cpp, questions", *sides, questions)
-        against("ask / plain llama.cpp, quotations", *sides, quotations)
-    theirs = Tracer.from_pretrained(given.checkpoint, device="cpu", check=False)
-    ours = Tracer(ours.model, ours.model.tokenizer, check=False)  # reading the documents is not timed here
-    sides = partial(decoded, theirs), partial(decoded, ours)
-    against("A token on transformers / on llama.cpp, questions", *sides, questions)
-    against("A token on transformers / on llama.cpp, quotations", *sides, quotations)
+    def on_llama(side: Callable, cache_tokens: int) -> dict[str, Side]:
+        options = {"check": False, "cache_tokens": cache_tokens}
+        tracer = partial(Tracer, ours.model, ours.model.tokenizer, **options)
+        return {"ours": partial(side, tracer()), "drafting": partial(side, tracer(drafting=True))}
+
+    if given.only != "decoding":
+        sides = on_llama(asked, 0) | {"plain llama.cpp": partial(plain, llm, ours)}
+        against(sides, [("ours", "plain llama.cpp"), ("drafting", "plain llama.cpp")])
+    if given.only != "ask":  # reading the documents is not timed here, so they all stay read
+        theirs = Tracer.from_pretrained(given.checkpoint, device="cpu", check=False, cache_tokens=2**14)
+        sides = on_llama(decoded, 2**14) | {"a token on transformers": partial(decoded, theirs)}
+        against(sides, [("a token on transformers", "ours"), ("a token on transformers", "drafting")])
 
 
 def verdicts(tracer: Tracer, rows: list) -> list[list[tuple]]:
@@ -136,7 +145,7 @@ if __name__ == "__main__":
     parser.add_argument("files", nargs="+")
     parser.add_argument("--data", type=Path)
     parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--only-decoding", action="store_true")
+    parser.add_argument("--only", choices=["ask", "decoding"])
     parser.add_argument("--rows", type=int, default=100)
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     parser.add_argument("--check", action="store_true", help="Use the entailment model too.")

@@ -15,10 +15,10 @@ from tiny import BRIDGE, QUESTION, SOUP
 from headtrace import InputError
 from headtrace.answering.pipeline import Judged, Task
 from headtrace.backends.seams import Written
-from headtrace.engine.guessing import CopyGuesser
 from headtrace.request import Request
 from headtrace.results import Claim, Result
 from headtrace.text.documents import as_documents
+from headtrace.text.guessing import CopyGuesser
 from headtrace.text.sample import Sample
 
 ANSWER = "The Velmor bridge opened in 1987. It opened in 1978 – oui, à Noël 😀. It is made of granite."

@@ -14,9 +14,11 @@ from headtrace import ModelError, PromptTooLongError
 from headtrace.backends.engines import backend_for, load_parts, weights_of
 from headtrace.backends.llamacpp import context, library
 from headtrace.backends.llamacpp.model import ARCHITECTURES, GgufModel
+from headtrace.backends.llamacpp.run import Run, Watch
 from headtrace.engine import Model
 from headtrace.request import Request
 from headtrace.text.documents import as_documents
+from headtrace.text.guessing import CopyGuesser
 from headtrace.text.prompt import Named, Prompt
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.sample import Sample
@@ -71,6 +73,40 @@ def test_what_is_observed_while_decoding_is_what_reading_the_tokens_gives(tiny_f
     written = generation.observe(whole.text)
     assert whole.is_cut_short and len(written.answer.ids) == 12
     assert_alike(written, session.observer().observe_tokens(written.answer))
+
+
+@pytest.mark.parametrize("observed_after", [(), (2, 6)])
+def test_guesses_save_passes_and_wrong_ones_leave_no_trace(tiny_file, monkeypatch, observed_after):
+    plain, request = observing(GgufModel(tiny_file())), Request(QUESTION, SAMPLE.documents, max_new_tokens=12)
+    drafting, fed, feed = (
+        replace(plain, copying_heads=plain.heads[:2], drafting=True),
+        [],
+        context.Context.feed,
+    )
+
+    def observation(backend):
+        generation = backend.session(request).generation()
+        for step, written in enumerate(generation.write()):
+            if step in observed_after:  # as a stream does, while guesses are still ahead
+                generation.observe(written.text)
+        return generation.observe(written.text)
+
+    monkeypatch.setattr(context.Context, "feed", lambda *args: fed.append(args[1]) or feed(*args))
+    expected, plain_passes = observation(plain), len(fed)
+    monkeypatch.setattr(
+        CopyGuesser, "__call__", lambda _, said: [*expected.answer.ids[len(said) :][:3], 7, 7]
+    )
+    assert_alike(observation(drafting), expected)
+    assert len(fed) - plain_passes <= plain_passes - 7
+
+
+def test_quotations_are_guessed_from_the_attention_that_is_observed(tiny_file):
+    model = GgufModel(tiny_file())
+    ids, heads = model.tokenizer.encode(BRIDGE), (model.heads[1], model.heads[-1])
+    run, places = Run(model, ids, watch=Watch(heads, len(ids) - 1)), [0, 3, 5]
+    assert run._attention_on(heads, places) == pytest.approx(
+        run.take().attention[:, -1, places].mean(0), 1e-4
+    )
 
 
 def test_kept_documents_are_not_read_again_and_change_nothing(tiny_file, monkeypatch):

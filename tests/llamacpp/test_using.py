@@ -90,9 +90,7 @@ def test_sampling_follows_its_settings(tracer):
         said(top_p=0)
 
 
-def test_focus_and_drafting_are_refused_by_name(file, tracer):
-    with pytest.raises(InputError, match=r"llama\.cpp cannot honour drafting"):
-        Tracer.from_pretrained(file, drafting=True)
+def test_focus_is_refused_by_name(tracer):
     with pytest.raises(InputError, match=r"llama\.cpp cannot honour focus"):
         tracer.ask(QUESTION, DOCUMENTS, focus=[1])
 

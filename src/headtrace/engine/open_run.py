@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from headtrace.engine.guessing import CopyGuesser
 from headtrace.engine.heads import HeadsLike
 from headtrace.engine.jobs import Job, Prefix, Run, token_ids
 from headtrace.engine.longrope import feeder_for
+from headtrace.engine.placement import sent
 from headtrace.engine.planning import check_fit, known_heads, plan, result_device
 from headtrace.engine.rows import overlap
 from headtrace.errors import InputError
 from headtrace.jobs.scheduler import company
+from headtrace.text.guessing import CopyGuesser
 
 if TYPE_CHECKING:
     from headtrace.engine.model import Model
@@ -107,4 +108,9 @@ class OpenRun:
         # At lower precision, reading several tokens at once would round otherwise and change some.
         is_exact = self._model.module.dtype.itemsize >= 4 and not self._model.anatomy.is_quantised
         can_guess = (is_exact or may_round) and self._feeder.can_rewind
-        return CopyGuesser(self._prompt, recorder, heads) if can_guess else None
+
+        def attention_on(places: list[int]) -> list[float]:
+            newest = recorder.newest_attention(heads)
+            return newest[sent(places, newest.device)].tolist()
+
+        return CopyGuesser(self._prompt, attention_on) if can_guess else None

@@ -76,22 +76,19 @@ class Observation:
         """
         heads, rows, length = self.attention.shape
         blocks = [slice(start, start + _BLOCK) for start in range(0, length, _BLOCK)]
-        parts = [np.unique(owners[block][owners[block] >= 0]) for block in blocks]
-        members = np.zeros((max(map(len, parts)), length), np.float32)
+        held = [owners[block][owners[block] >= 0] for block in blocks]
+        parts = [np.arange(own[0], own[-1] + 1) if len(own) else own for own in held]
+        members = np.zeros((length, max(map(len, parts))), np.float32)
         for block, own in zip(blocks, parts, strict=True):
-            members[: len(own), block] = own[:, None] == owners[block]
-        flat, members = self.attention.reshape(heads * rows, length).T, self.place.send(members)
-        sums = [members[: len(own), block] @ flat[block] for block, own in zip(blocks, parts, strict=True)]
-        fetched, total = (
-            self.place.fetch(self.place.join(sums, 0)),
-            np.zeros((count, heads * rows), np.float32),
-        )
-        # A part that crosses from one block into the next has a sum in each.
-        for own, found in zip(
-            parts, np.split(fetched, np.cumsum([len(own) for own in parts])[:-1]), strict=True
-        ):
-            total[own] += found
-        return total.reshape(count, heads, rows).transpose(1, 2, 0)
+            members[block, : len(own)] = owners[block, None] == own
+        flat, members = self.attention.reshape(heads * rows, length), self.place.send(members)
+        sums = [flat[:, block] @ members[block, : len(own)] for block, own in zip(blocks, parts, strict=True)]
+        found, first = self.place.fetch(self.place.join(sums, 1)), 0
+        total = np.zeros((heads * rows, count), np.float32)
+        for own in filter(len, parts):  # a part that crosses into the next block has a sum in each
+            total[:, own[0] : own[-1] + 1] += found[:, first : first + len(own)]
+            first += len(own)
+        return total.reshape(heads, rows, count)
 
     def followed_by(self, later: "Observation") -> "Observation":
         """`later` has the whole answer, but arrays for the new tokens only. Its first row is our last."""

@@ -53,23 +53,24 @@ def is_unspaced(word: str) -> bool:
 def find_words(text: str, start: int = 0, end: int | None = None) -> tuple[Word, ...]:
     """The words of `text[start:end]`. Offsets count from the start of `text`."""
     matches = _WORD.finditer(text, start, len(text) if end is None else end)
-    return tuple(Word(match.start(), match.end(), match[0], *_forms(match[0])) for match in matches)
+    return tuple([Word._make(match.span() + _forms(match[0])) for match in matches])
 
 
 def stems_of(text: str) -> list[str]:
     """The stems of a text's words, in order."""
-    return [_forms(word)[1] for word in _WORD.findall(text)]
+    return [_forms(word)[-1] for word in _WORD.findall(text)]
 
 
 @lru_cache(maxsize=2**16)
-def _forms(word: str) -> tuple[str, str]:
+def _forms(word: str) -> tuple[str, str, str]:
+    """A `Word`'s text, form and stem."""
     form = regex.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", word.casefold()))
     form = regex.sub(r"^(-?)\.", r"\g<1>0.", form.replace("−", "-"))
     form = regex.sub(r"(?<=[1-9]\d*),(?=\d{3})|(?<=\d)(?:st|nd|rd|th)$", "", _NUMBERS.get(form, form))
     if regex.search(r"\d", form):  # numbers and codes match whole or not at all
-        return form, form
+        return word, form, form
     # By script, not by language: a short answer's cannot be told, and a word must stem alike everywhere.
-    return form, Stemmer("russian" if _IS_CYRILLIC.match(form) else "english", 0).stemWord(form)
+    return word, form, Stemmer("russian" if _IS_CYRILLIC.match(form) else "english", 0).stemWord(form)
 
 
 @cache

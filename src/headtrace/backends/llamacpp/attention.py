@@ -14,6 +14,14 @@ def cached(address: int, length: int) -> np.ndarray:
     return copy_of(address)[:, :length].astype(np.float32)
 
 
+def last_row(queries: np.ndarray, head: int, keys: int, length: int) -> np.ndarray:
+    """[tokens]: one head's weights. `queries` are the last token's, [heads, width], and already scaled."""
+    groups = copy_of(keys)  # only one group is converted, since that is most of the cost
+    own = groups[head * len(groups) // len(queries), :length].astype(np.float32)
+    ((_, _, weights),) = weight_blocks(queries[None, [head]], own[None])
+    return weights[0, 0]
+
+
 def weight_blocks(queries: np.ndarray, keys: np.ndarray) -> Iterator[tuple[slice, slice, np.ndarray]]:
     """Yield heads, rows and their weights, [heads, rows, tokens].
 

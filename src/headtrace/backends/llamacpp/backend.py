@@ -14,7 +14,6 @@ from headtrace.backends.llamacpp.run import Run, Watch
 from headtrace.backends.llamacpp.session import LlamaSession, greedy
 from headtrace.backends.seams import Continuation
 from headtrace.decoding import check_cache_tokens
-from headtrace.errors import InputError
 from headtrace.judge.observation import Observation
 from headtrace.judge.profile import Weights
 from headtrace.request import GENERATION_CONTROLS, Request
@@ -30,10 +29,6 @@ class LlamaBackend(Backend):
 
     model: GgufModel
     prefixes: Prefixes | None = None
-
-    def __post_init__(self) -> None:
-        if self.drafting:
-            raise InputError("llama.cpp cannot honour drafting. Leave that out.")
 
     @staticmethod
     def identify(model: GgufModel) -> Weights:

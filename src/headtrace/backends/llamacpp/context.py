@@ -64,6 +64,11 @@ class Tap:
         self.pieces[key] = [joined[-1:].copy()]
         return joined[len(joined) - count :]
 
+    def rewind(self, count: int) -> None:
+        """Forget the last rows of the last pass."""
+        for pieces in self.pieces.values():
+            pieces[-1] = pieces[-1][:-count]
+
     def _copy(self, address: int, tensor: Any) -> None:
         if not _is_attention(tensor.op):
             if tensor.ne[1]:  # the last layer has only the rows whose logits are wanted
@@ -101,6 +106,11 @@ class Context:
         for start in range(0, len(tokens), BATCH):
             interrupt()
             self.feed(tokens[start : start + BATCH])
+
+    def rewind(self, count: int) -> None:
+        """Take back the last tokens. The next ones get their places in the cache."""
+        self.length -= count
+        llama().llama_memory_seq_rm(llama().llama_get_memory(self._handle), 0, self.length, -1)
 
     def save(self) -> Saved:
         content = np.empty(llama().llama_state_seq_get_size(self._handle, 0), np.uint8)

@@ -52,7 +52,7 @@ class LlamaObserver(TokenObserver):
 
 
 class LlamaGeneration(TokenGeneration):
-    """Decodes a token at a time, keeping each one's queries."""
+    """Decodes a token at a time, or with `drafting` a quotation at a time, keeping each one's queries."""
 
     _session: "LlamaSession"
 
@@ -61,10 +61,11 @@ class LlamaGeneration(TokenGeneration):
         choose, is_observed = token_chooser(session.request, start, session.chosen), prompt is session.prompt
         check_fit(session.backend.model, len(prompt.ids), longest)
         run = session.run(prompt, start, longest - len(start), is_observed)
-        ends_turn = session.backend.model.tokenizer.ends_turn
+        backend = session.backend
+        ends_turn = backend.model.tokenizer.ends_turn
         return Decoding(
             run.answer,
-            run.decode(longest, choose, stop),
+            run.decode(longest, choose, stop, backend.copying_heads if backend.drafting else ()),
             lambda: len(run.answer) == longest and not ends_turn(int(run.logits.argmax())),
             LlamaObserver(session, run if is_observed else None),
         )

@@ -1,18 +1,20 @@
 """One sequence that stays open, so that its answer can grow with no token read twice."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from headtrace.backends.llamacpp.attention import cached, weight_blocks
+from headtrace.backends.llamacpp.attention import cached, last_row, weight_blocks
 from headtrace.backends.llamacpp.context import BATCH, Context, Tap
 from headtrace.backends.llamacpp.model import GgufModel
 from headtrace.backends.llamacpp.sampling import log_sum
 from headtrace.decoding import check_fit
 from headtrace.heads import Head
+from headtrace.text.guessing import CopyGuesser
 
 _MOST_LOGITS = 256  # rows in one pass; each is as long as the vocabulary
 
@@ -52,6 +54,7 @@ class Run:
         self._model, self._prompt, self._watch = model, prompt, watch
         self.answer, self._taken = list[int](), 0
         self._scores: list[tuple[float, float, int]] = []
+        self._ahead: deque[tuple[int, np.ndarray]] = deque()  # guesses already fed, and the logits after each
         self._tap, self._next_row = self._tap_for(watch), watch.first_row if watch else 0
         self._context = context = context or Context(model, len(prompt) + len(answer))
         unread = prompt[context.length :]
@@ -65,19 +68,32 @@ class Run:
     def read(self, tokens: Sequence[int]) -> None:
         """Add these tokens to the answer."""
         check_fit(self._model, len(self._prompt), len(self.answer) + len(tokens))
+        self._drop_guesses()
         for start in range(0, len(tokens), _MOST_LOGITS):
             block = tokens[start : start + _MOST_LOGITS]
             self._note(block, [self.logits, *self._context.feed(block, len(block), self._tap)])
 
     def decode(
-        self, longest: int, choose: Callable[[np.ndarray], int], stop: Callable[[Sequence[int]], bool]
+        self,
+        longest: int,
+        choose: Callable[[np.ndarray], int],
+        stop: Callable[[Sequence[int]], bool],
+        guess_from: Sequence[Head] = (),
     ) -> Iterator[int]:
-        """Add and yield chosen tokens, until the turn ends or `stop(answer with the newest)` rejects one."""
+        """Add and yield chosen tokens, until the turn ends or `stop(answer with the newest)` rejects one.
+
+        With heads to `guess_from`, quotations are read ahead. That rounds otherwise, and may change a token.
+        """
+        guess = CopyGuesser(self._prompt, partial(self._attention_on, guess_from)) if guess_from else None
         while len(self.answer) < longest:
             token = choose(self.logits)
             if self._model.tokenizer.ends_turn(token) or stop([*self.answer, token]):
                 return
-            self.read([token])
+            if not self._ahead or self._ahead[0][0] != token:
+                self._drop_guesses()
+                fed = [token, *(guess([*self.answer, token]) if guess else ())][: longest - len(self.answer)]
+                self._ahead.extend(zip(fed, self._context.feed(fed, len(fed), self._tap), strict=True))
+            self._note([token], [self.logits, self._ahead.popleft()[1]])
             yield token
 
     def scores(self, start: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -89,6 +105,7 @@ class Run:
         """The rows that no earlier take had, after the last row of the take before."""
         watch = self._watch
         assert watch is not None
+        self._drop_guesses()
         tap, model, length, asked = self._tap, self._model, self._context.length, len(self._prompt)
         new, rows = self.answer[self._taken :], length - self._next_row
         self._taken, self._next_row = len(self.answer), length - 1
@@ -118,6 +135,21 @@ class Run:
         return Watched(
             attention, logit_shares, by_row, np.stack([states[_state(at)] for at in watch.states], 1)
         )
+
+    def _drop_guesses(self) -> None:
+        if count := len(self._ahead):
+            self._ahead.clear()
+            self._context.rewind(count)
+            self._tap.rewind(count)
+
+    def _attention_on(self, heads: Sequence[Head], places: list[int]) -> list[float]:
+        """A run that is not watched keeps no queries, and so guesses by matching tokens alone."""
+        total = np.zeros(len(places))
+        for head in heads if self._watch else ():
+            keys, _, scale = self._tap.attended[head.layer]
+            queries = self._tap.pieces["queries", head.layer][-1][-1] * scale
+            total += last_row(queries, head.index, keys, self._context.length)[places]
+        return (total / len(heads)).tolist()
 
     def _tap_for(self, watch: Watch | None) -> Tap:
         if watch is None:

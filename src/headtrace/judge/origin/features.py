@@ -90,8 +90,9 @@ class OriginFeatures:
             own, overlap = self.sample.phrases[phrase], self._overlap
             # The same words with the opposite sense count as a wrong detail, not as a match.
             claim, opposed = overlap.claim(own), overlap.opposed(own)
-            about = np.maximum(overlap.share(claim), self._asked_words["asked"])
-            about_document = np.maximum(overlap.share(claim, "document"), self._asked_words["asked_document"])
+            claimed, claimed_document = overlap.share(claim), overlap.share(claim, "document")
+            about = np.maximum(claimed, self._asked_words["asked"])
+            about_document = np.maximum(claimed_document, self._asked_words["asked_document"])
             self._worded[phrase] = {
                 "words": overlap.words(own) * (1 - opposed),
                 "exact": overlap.exact(own) * (1 - opposed),
@@ -100,9 +101,9 @@ class OriginFeatures:
                 "quoted": overlap.quoted(own),
                 "lead_in": overlap.lead_in(own),
                 "like_number": overlap.like_number(own),
-                "claimed": overlap.share(claim),
+                "claimed": claimed,
                 "claimed_previous": overlap.share(claim, "previous"),
-                "claimed_document": overlap.share(claim, "document"),
+                "claimed_document": claimed_document,
                 "claimed_near": overlap.near(own, claim),
                 "asked_near": overlap.near(own, overlap.question),
                 "about": np.sqrt(about),

@@ -23,7 +23,11 @@ class Overlap:
         self._sentences = sample.sentences
         self._owners = np.array([sentence.document for sentence in self._sentences], dtype=int)
         self._stops = stop_words(guess_language(f"{sample.question} {sample.answer}"))
-        self._titles = [set(self._terms(find_words(document.title or ""))) for document in sample.documents]
+        self._document_count = len(sample.documents)
+        self._title_holders: dict[str, list[int]] = defaultdict(list)  # term -> documents whose title has it
+        for at, document in enumerate(sample.documents):
+            for term in self._terms(find_words(document.title or "")):
+                self._title_holders[term].append(at)
         self._titled = {at: sentence.title for at, sentence in enumerate(self._sentences) if sentence.title}
         self._holders = dict(word_index(sample.documents).holders)  # term -> the sentences that have it
         self._numbers = [term for term in self._holders if term.isdigit()]
@@ -150,14 +154,11 @@ class Overlap:
         return list(dict.fromkeys(terms))
 
     def _has(self, terms: Sequence[str], reach: str = "sentence") -> np.ndarray:
-        has = np.zeros((len(terms), len(self._sentences)), dtype=bool)
-        for row, term in enumerate(terms):
-            has[row, self._holders.get(term, [])] = True
+        has = _holding(self._holders, terms, len(self._sentences))
         if reach == "previous":
             has[:, 1:] |= has[:, :-1] & (self._owners[1:] == self._owners[:-1])
         if reach == "document":
-            by_document = np.array([[term in title for title in self._titles] for term in terms], dtype=bool)
-            by_document = by_document.reshape(len(terms), len(self._titles))
+            by_document = _holding(self._title_holders, terms, self._document_count)
             rows, sentences = np.nonzero(has)
             by_document[rows, self._owners[sentences]] = True
             return by_document[:, self._owners]
@@ -167,6 +168,14 @@ class Overlap:
         """A term that many sentences share says less about any one of them."""
         weights = np.array([max(1, len(self._holders.get(term, ()))) ** -0.5 for term in terms])
         return weights / max(weights.sum(), 1e-9)
+
+
+def _holding(holders: dict[str, list[int]], terms: Sequence[str], count: int) -> np.ndarray:
+    held = np.zeros((len(terms), count), dtype=bool)
+    for row, term in enumerate(terms):
+        if term in holders:
+            held[row, holders[term]] = True
+    return held
 
 
 def _negates(word: Word) -> bool:

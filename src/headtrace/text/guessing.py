@@ -1,11 +1,7 @@
-"""Guess the tokens that a quotation goes on with. A guess only ever saves passes: no token changes."""
+"""Guess the tokens that a quotation goes on with. An engine keeps those that the model then chooses."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-
-from headtrace.engine.heads import Head
-from headtrace.engine.placement import sent
-from headtrace.engine.recorder import Recorder
+from collections.abc import Callable, Sequence
 
 # A pass over 8 tokens costs 1.3 to 2.6 single steps on a CPU, so only a likely guess is worth reading.
 _SURE_ATTENTION, _SURE_MATCH = 0.3, 3
@@ -15,8 +11,9 @@ _SHORTEST_GUESS, _LONGEST_GUESS = 7, 31
 class CopyGuesser:
     """Retrieval heads look at the token that is being copied. What follows it there is the guess."""
 
-    def __init__(self, prompt: Sequence[int], recorder: Recorder, heads: Sequence[Head]) -> None:
-        self._prompt, self._recorder, self._heads = prompt, recorder, heads
+    def __init__(self, prompt: Sequence[int], attention_on: Callable[[list[int]], list[float]]) -> None:
+        """`attention_on` gives those heads' mean attention from the newest row, on places in the prompt."""
+        self._prompt, self._attention_on = prompt, attention_on
         self._places: dict[int, list[int]] = defaultdict(list)
         for at, token in enumerate(prompt[:-1]):
             self._places[token].append(at)
@@ -25,11 +22,9 @@ class CopyGuesser:
         """The tokens after `answer`, whose last token is chosen but not yet fed."""
         if not (places := self._places.get(answer[-1])):
             return ()
-        newest = self._recorder.newest_attention(self._heads)
-        attention = newest[sent(places, newest.device)].tolist()
         sureness, matched, place = max(
             (weight / _SURE_ATTENTION + (matched - 1) / _SURE_MATCH, matched, at)
-            for at, weight in zip(places, attention, strict=True)
+            for at, weight in zip(places, self._attention_on(places), strict=True)
             for matched in [self._matched(answer, at)]
         )
         if sureness < 1:
