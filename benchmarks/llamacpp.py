@@ -83,31 +83,38 @@ def decoded(tracer: Tracer, question: str, documents: list[str], most: int) -> t
 def speed(given: argparse.Namespace) -> None:
     from llama_cpp import Llama
 
-    ours = Tracer.from_pretrained(given.files[0], check=False, calibrate=False, cache_tokens=0)
-    threads = {"n_threads": ours.model.threads, "n_threads_batch": ours.model.threads}
-    llm = Llama(given.files[0], n_ctx=1536, flash_attn=True, verbose=False, **threads)
-    warm_up, *cases = long_cases(given.data, ours.model.tokenizer)[: given.rounds + 1]
-    questions = [(case.questions[0], case.documents, NEW_TOKENS) for case in cases]
-    quotations = [(case.request_to_quote, case.documents, QUOTED_TOKENS) for case in cases]
+    model = Tracer.from_pretrained(given.files[0], check=False, calibrate=False).model
+    on_llama = partial(Tracer, model, model.tokenizer, check=False)
+    warm_up, *cases = long_cases(given.data, model.tokenizer)[: given.rounds + 1]
+    kinds = {
+        "questions": [(case.questions[0], case.documents, NEW_TOKENS) for case in cases],
+        "quotations": [(case.request_to_quote, case.documents, QUOTED_TOKENS) for case in cases],
+    }
 
-    def against(sides: dict[str, Side], ratios: list[tuple[str, str]]) -> None:
+    def warmed(sides: dict[str, Side]) -> dict[str, Side]:
         for side in sides.values():
             side(warm_up.questions[0], warm_up.documents[:1], 4)
-        compare(sides, ratios, "questions", questions)
-        compare(sides, ratios, "quotations", quotations)
-
-    def on_llama(side: Callable, cache_tokens: int) -> dict[str, Side]:
-        options = {"check": False, "cache_tokens": cache_tokens}
-        tracer = partial(Tracer, ours.model, ours.model.tokenizer, **options)
-        return {"ours": partial(side, tracer()), "drafting": partial(side, tracer(drafting=True))}
+        return sides
 
     if given.only != "decoding":
-        sides = on_llama(asked, 0) | {"plain llama.cpp": partial(plain, llm, ours)}
-        against(sides, [("ours", "plain llama.cpp"), ("drafting", "plain llama.cpp")])
-    if given.only != "ask":  # reading the documents is not timed here, so they all stay read
-        theirs = Tracer.from_pretrained(given.checkpoint, device="cpu", check=False, cache_tokens=2**14)
-        sides = on_llama(decoded, 2**14) | {"a token on transformers": partial(decoded, theirs)}
-        against(sides, [("a token on transformers", "ours"), ("a token on transformers", "drafting")])
+        threads = {"n_threads": model.threads, "n_threads_batch": model.threads}
+        llm = Llama(given.files[0], n_ctx=1536, flash_attn=True, verbose=False, **threads)
+        for kind, requests in kinds.items():
+            ours = on_llama()  # which has not read these documents
+            sides = warmed({"ask": partial(asked, ours), "plain llama.cpp": partial(plain, llm, ours)})
+            compare(sides, [("ask", "plain llama.cpp")], kind, requests)
+    if given.only != "ask":
+        room = {"cache_tokens": 2**11 * given.rounds}  # reading the documents is not timed, so they stay read
+        tracers = {
+            "transformers": Tracer.from_pretrained(given.checkpoint, device="cpu", check=False, **room),
+            "llama.cpp": on_llama(**room),
+            "llama.cpp with drafting": on_llama(drafting=True, **room),
+        }
+        sides = warmed({name: partial(decoded, tracer) for name, tracer in tracers.items()})
+        for kind, requests in kinds.items():
+            compare(
+                sides, [("transformers", name) for name in list(sides)[1:]], f"a token of {kind}", requests
+            )
 
 
 def verdicts(tracer: Tracer, rows: list) -> list[list[tuple]]:
