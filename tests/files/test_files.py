@@ -8,6 +8,7 @@ from tiny import pdf
 
 from headtrace import InputError, read_documents
 from headtrace.files.decoding import decoded
+from headtrace.files.documents import extract
 
 TEXT = "The café opened in 1987 – it’s 412 m from the bridge.\r\nNext line."
 
@@ -150,3 +151,33 @@ def test_html_with_missing_or_early_tags_loses_no_text(tmp_path, markup, title, 
     (tmp_path / "a.html").write_text(markup)
     (document,) = read_documents([tmp_path])
     assert (document.title, document.text) == (title, text)
+
+
+@pytest.mark.parametrize(
+    ("label", "codec", "text"),
+    [
+        ('<meta charset="iso-8859-1">', "cp1252", "The toll is €5 – it’s “cheap”."),
+        ("<META HTTP-EQUIV=Content-Type CONTENT='text/html; charset=US-ASCII'>", "cp1252", "€5 – café"),
+        ('<?xml version="1.0" encoding="latin1"?>', "cp1252", "1987–1990"),
+        ("<meta charset=iso-8859-9>", "cp1254", "Köprü €5, değil"),
+        ("<meta charset=gb2312>", "gb18030", "朱镕基𠀀"),
+        ("<meta charset=x-sjis>", "cp932", "①橋"),
+        ("<meta charset=ks_c_5601-1987>", "cp949", "똠방"),
+        ("<meta charset=tis-620>", "cp874", "สะพาน…"),
+        ("<meta charset=iso-2022-jp>", "iso2022_jp", "橋は長い"),
+        ("<!-- <meta charset=latin1> --><meta charset=nothing><meta charset=koi8-r>", "koi8_r", "Мост"),
+        ("<meta charset=latin1>", "utf-8", "café €5"),
+        ("<meta charset=latin1>", "utf-16", "café €5"),
+        ("<meta charset=utf-16>", "utf-8", "plain"),
+    ],
+)
+def test_a_page_s_label_is_read_as_a_browser_reads_it(label, codec, text):
+    document, warnings = extract(f"{label}<p>{text}".encode(codec), "a.html")
+    assert document.text == text and not warnings
+
+
+def test_warnings_come_as_values(caplog):
+    assert "no text on page 2, 3" in extract(pdf("A bridge.", "", ""), "a.pdf").warnings[0]
+    assert "a.txt is read as cp1252" in extract(TEXT.encode("cp1252"), "a.txt").warnings[0]
+    assert "not shift_jis" in extract(b"<meta charset=sjis>a\x81", "a.html").warnings[0]
+    assert not caplog.text

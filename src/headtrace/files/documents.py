@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from headtrace.errors import InputError
-from headtrace.files.decoding import decoded
-from headtrace.files.extraction import html_document, pdf_document
+from headtrace.files.decoding import decoded, plain_text_of
+from headtrace.files.extraction import Extracted, html_document, pdf_document
 from headtrace.text.documents import Document
 
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst")
@@ -36,13 +36,22 @@ def read_text(path: Path) -> str:
     return str(decoded(read_bytes(path, MAX_DOCUMENT_BYTES), path))
 
 
-def document_from(content: bytes, name: str) -> Document:
-    """A file's content as a document. A PDF is told by its content, and HTML by its name."""
+def extract(content: bytes, name: str) -> Extracted:
+    """A file's document and its warnings. A PDF is told by its content, and HTML by its name."""
     if content.startswith(b"%PDF"):
         return pdf_document(content, name)
     if name.lower().endswith(_HTML_SUFFIXES):
         return html_document(content, name)
-    return Document(str(decoded(content, name)))
+    text, warnings = plain_text_of(content, name)
+    return Extracted(Document(text), warnings)
+
+
+def document_from(content: bytes, name: str) -> Document:
+    """The same, with the warnings logged."""
+    document, warnings = extract(content, name)
+    for warning in warnings:
+        _log.warning("%s", warning)
+    return document
 
 
 def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:

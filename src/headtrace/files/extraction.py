@@ -1,12 +1,13 @@
 """The text of PDF and HTML files. Offsets in results count the characters of what is returned here."""
 
 import io
-import logging
 import re
+from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from headtrace.errors import InputError, first_line, needs_extra
-from headtrace.files.decoding import decoded
+from headtrace.files.decoding import markup_of
 from headtrace.text.documents import Document
 
 MAX_PAGES = 5000
@@ -19,8 +20,21 @@ _BLOCKS = (
 )
 
 
-def pdf_document(content: bytes, name: object) -> Document:
+class Extracted(NamedTuple):
+    """A file's text, and what its reader should know, such as which parts were left out."""
+
+    document: Document
+    warnings: Sequence[str] = ()  # whole sentences that name the file
+
+
+def paged(texts: Sequence[str]) -> Document:
     """Pages are joined by a blank line, and `pages` has the offset of each."""
+    starts = accumulate((len(text) + 2 for text in texts[:-1]), initial=0)
+    return Document("\n\n".join(texts), pages=tuple(starts))
+
+
+def pdf_document(content: bytes, name: object) -> Extracted:
+    """The text of each page."""
     with needs_extra("files", "Reading PDF"):
         import pypdf
     try:
@@ -34,14 +48,13 @@ def pdf_document(content: bytes, name: object) -> Document:
         raise InputError(f"{name} has more than {MAX_PAGES:,} pages. Split it.")
     if not any(texts):
         raise InputError(f"{name} has no text, only pictures perhaps. Run OCR on it first.")
-    if blank := [str(number) for number, text in enumerate(texts, 1) if not text]:
-        logging.getLogger("headtrace").warning("%s has no text on page %s.", name, ", ".join(blank))
-    texts = [text.encode(errors="replace").decode() for text in texts]  # fonts may map to lone surrogates
-    starts = accumulate((len(text) + 2 for text in texts[:-1]), initial=0)
-    return Document("\n\n".join(texts), pages=tuple(starts))
+    blank = ", ".join(str(number) for number, text in enumerate(texts, 1) if not text)
+    warnings = [f"{name} has no text on page {blank}. If that is a scan, run OCR on it."] * bool(blank)
+    # Fonts may map to lone surrogates.
+    return Extracted(paged([text.encode(errors="replace").decode() for text in texts]), warnings)
 
 
-def html_document(content: bytes, name: object) -> Document:
+def html_document(content: bytes, name: object) -> Extracted:
     """What a browser shows, with a blank line between blocks. The title is that of the page."""
     from inscriptis.css_profiles import CSS_PROFILES
     from inscriptis.html_engine import Inscriptis
@@ -49,8 +62,9 @@ def html_document(content: bytes, name: object) -> Document:
     from lxml import html
 
     parser = html.HTMLParser(encoding="utf-8", huge_tree=True)
+    markup, warnings = markup_of(content, name)
     # A browser shows what follows these end tags, and lxml would drop it.
-    markup = re.sub(r"(?i)</(?:body|html)\s*>", "", str(decoded(content, name)))
+    markup = re.sub(r"(?i)</(?:body|html)\s*>", "", markup)
     tree = html.document_fromstring(b"<html>" + markup.encode(), parser)
     title = " ".join(tree.xpath("string(//title[not(ancestor::svg)])").split())
     for element in tree.xpath(_UNSEEN):
@@ -66,4 +80,4 @@ def html_document(content: bytes, name: object) -> Document:
     for element in tree.xpath("//pre"):
         element.set("style", "margin-top: 1em; margin-bottom: 1em")
     text = Inscriptis(tree, ParserConfig(css=CSS_PROFILES["strict"])).get_text()
-    return Document(re.sub(r"\n\s*\n", "\n\n", text).strip(), title=title or None)
+    return Extracted(Document(re.sub(r"\n\s*\n", "\n\n", text).strip(), title=title or None), warnings)
