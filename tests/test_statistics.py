@@ -57,3 +57,9 @@ def test_rows_of_one_group_do_not_narrow_an_interval():
     assert margin == pytest.approx(1.96 * values.std() / np.sqrt(50), rel=0.1)
     assert mean_and_margin(values.repeat(9), np.arange(50).repeat(9))[1] == pytest.approx(margin, rel=1e-4)
     assert measure(np.mean, np.arange(10).repeat(9), np.zeros(90, bool)).high > 0.25
+
+
+def test_a_paired_change_is_bounded_only_for_shares():
+    assert paired_change([1, 1], [0, 0]).high == 1
+    logits = paired_change([5.5, 6.5, 7.5], [2, 2.5, 3])
+    assert logits.value == 4 < logits.high

@@ -106,5 +106,8 @@ def paired_change(scores: Any, base: Any) -> Score | None:
     value, padded = changes.mean(), np.append(changes, [-step, step])
     margin = t.ppf(0.975, len(padded) - 1) * padded.std(ddof=1) / np.sqrt(len(padded))
     centre = padded.mean()
-    low, high = np.clip([min(centre - margin, value), max(centre + margin, value)], -1, 1).round(4)
+    most = (
+        1 if 0 <= np.min([scores, base]) <= np.max([scores, base]) <= 1 else np.inf
+    )  # shares move no further
+    low, high = np.clip([min(centre - margin, value), max(centre + margin, value)], -most, most).round(4)
     return Score(value=round(value, 4), low=low, high=high, rows=len(changes))
