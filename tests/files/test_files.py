@@ -1,3 +1,4 @@
+import os
 import sys
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from tiny import pdf
 from headtrace import InputError, read_documents
 from headtrace.files.decoding import decoded
 from headtrace.files.documents import extract
+from headtrace.text.passages import find_passages
 
 TEXT = "The café opened in 1987 – it’s 412 m from the bridge.\r\nNext line."
 
@@ -129,7 +131,7 @@ def test_html_blocks_stay_apart_and_hidden_ones_are_left_out(tmp_path):
 def test_a_missing_extra_is_named_by_its_libraries(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pypdf", None)
     (tmp_path / "a.pdf").write_bytes(b"%PDF")
-    with pytest.raises(ImportError, match=r"Run: pip install (?!.*headtrace).*'pypdf\[crypto\]>=6'$"):
+    with pytest.raises(ImportError, match=r"Run: pip install (?!.*headtrace).*'pypdf\[crypto\]>=6'"):
         read_documents([tmp_path])
 
 
@@ -181,3 +183,39 @@ def test_warnings_come_as_values(caplog):
     assert "a.txt is read as cp1252" in extract(TEXT.encode("cp1252"), "a.txt").warnings[0]
     assert "not shift_jis" in extract(b"<meta charset=sjis>a\x81", "a.html").warnings[0]
     assert not caplog.text
+
+
+def test_an_html_row_stays_one_line_with_a_cell_for_each_column():
+    markup = """<table><tr><th>Bridge<th>Notes<th>Toll
+    <tr><td rowspan=2>Velmor<td><p>Opened in 1987.</p><p>Closed<br>in 2001.</p><td><ul><li>€5<li>€9</ul>
+    <tr><td colspan=2><div>unknown</div></table>"""
+    text = extract(markup.encode(), "a.html").document.text
+    assert [passage.text for passage in find_passages(text)] == [
+        "Bridge Velmor: Notes is Opened in 1987. Closed in 2001.; Toll is €5 €9.",
+        "Bridge Velmor: Notes is unknown; Toll is unknown.",
+    ]
+
+
+def test_a_table_that_lays_out_a_page_keeps_its_paragraphs():
+    markup = f"<table><tr><td>Menu<td>{'<p>The bridge opened in 1987.</p>' * 100}</table>"
+    assert extract(markup.encode(), "a.html").document.text.count("1987.\n\nThe") == 99
+
+
+def test_a_folder_gives_any_plain_text_but_no_secrets(tmp_path, caplog):
+    read = {
+        "Makefile": b"all:",
+        "a.conf": b"port 80",
+        "b.log": "é ok\r\n".encode("utf-16"),
+        "secrets.md": b"How",
+    }
+    noted = {"a.bin": b"\x7fELF\2\1\0", "prod.env": b"A=1", "deploy": b"-----BEGIN RSA PRIVATE KEY-----"}
+    noted |= {"client_secret.json": b"{}", "cut.docx": b"PK\3\4", "old.rtf": rb"{\rtf1 a}"}
+    unseen = {".env": b"A=1", "~$report.docx": b"\5Owner", "a.conf~": b"port 8", "Thumbs.db": b"\0"}
+    for name, content in (read | noted | unseen | {"node_modules/x.md": b"x"}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    os.mkfifo(tmp_path / "pipe.txt")
+    assert [document.id for document in read_documents(tmp_path)] == list(read)
+    assert all(name in caplog.text for name in [*noted, "node_modules", "pipe.txt"])
+    assert "report" not in caplog.text and "Thumbs" not in caplog.text
+    assert read_documents(tmp_path / ".env")[0].text == "A=1"  # a file that is named is always read

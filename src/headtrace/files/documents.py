@@ -2,20 +2,34 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from headtrace.errors import InputError
+from headtrace.errors import HeadtraceError, InputError
+from headtrace.files.archives import checked_archive, damage_named
+from headtrace.files.books import book_document
 from headtrace.files.decoding import decoded, plain_text_of
-from headtrace.files.extraction import Extracted, html_document, pdf_document
+from headtrace.files.extraction import MAX_DOCUMENT_BYTES, Extracted, html_document, pdf_document
+from headtrace.files.folders import files_in
+from headtrace.files.sheets import sheets_document
+from headtrace.files.slides import slides_document
+from headtrace.files.word import word_document
 from headtrace.text.documents import Document
 
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst")
 _HTML_SUFFIXES = (".html", ".htm", ".xhtml")
-_SUFFIXES = (*TEXT_SUFFIXES, *_HTML_SUFFIXES, ".pdf")
-MAX_PDF_BYTES = 256 * 2**20
-MAX_DOCUMENT_BYTES = 16 * 2**20  # several times the longest window of any model
+_PACKED_SUFFIXES = (".docx", ".docm", ".pptx", ".pptm", ".xlsx", ".xlsm", ".epub")
+_SUFFIXES = (*TEXT_SUFFIXES, *_HTML_SUFFIXES, ".pdf", *_PACKED_SUFFIXES)
+# An archive's format, by how the names of its parts begin.
+_READERS = {
+    "word/": word_document,
+    "ppt/": slides_document,
+    "xl/": sheets_document,
+    "META-INF/container.xml": book_document,
+}
+MAX_PDF_BYTES = 256 * 2**20  # and of the packed formats, which hold pictures too
 _log = logging.getLogger("headtrace")
 
 
@@ -23,7 +37,10 @@ def read_bytes(path: Path, limit: int) -> bytes:
     """A file's content. One of more than `limit` bytes is refused before it is read whole."""
     try:
         with path.open("rb") as file:
-            content = file.read(limit + 1)
+            # Asking for `limit` bytes would set that much memory aside, for each small file.
+            content = file.read(min(size := os.fstat(file.fileno()).st_size, limit) + 1)
+            if len(content) > size:  # a pipe has no size
+                content += file.read(limit + 1 - len(content))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if len(content) > limit:
@@ -37,13 +54,29 @@ def read_text(path: Path) -> str:
 
 
 def extract(content: bytes, name: str) -> Extracted:
-    """A file's document and its warnings. A PDF is told by its content, and HTML by its name."""
+    """A file's document and its warnings. HTML is told by its name, and the rest by their content."""
     if content.startswith(b"%PDF"):
         return pdf_document(content, name)
+    if content.startswith((b"\xd0\xcf\x11\xe0", b"{\\rtf")):  # Office's container for both, and RTF
+        raise InputError(
+            f"{name} has a password, or is in an older Office format. Save it as .docx, .pptx or .xlsx, "
+            "without a password."
+        )
+    if content.startswith(b"PK\x03\x04") or name.lower().endswith(_PACKED_SUFFIXES):
+        return _unpacked(content, name)
     if name.lower().endswith(_HTML_SUFFIXES):
         return html_document(content, name)
     text, warnings = plain_text_of(content, name)
     return Extracted(Document(text), warnings)
+
+
+def _unpacked(content: bytes, name: str) -> Extracted:
+    with damage_named(name):
+        archive = checked_archive(content, name)
+        for start, read in _READERS.items():
+            if any(part.startswith(start) for part in archive.namelist()):
+                return read(content, archive, name)
+    raise InputError(f"{name} is no .docx, .pptx, .xlsx or .epub file. Save it as one, or unpack it.")
 
 
 def document_from(content: bytes, name: str) -> Document:
@@ -55,21 +88,31 @@ def document_from(content: bytes, name: str) -> Document:
 
 
 def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
-    """One document per file; a folder gives its text, HTML and PDF files, at any depth, in order of name.
+    """One document per file: text, HTML, PDF, .docx, .pptx, .xlsx or .epub.
 
+    A folder gives its files at any depth, in order of name. A warning names any that cannot be read.
     A document's id is its file's name, or its path within the folder. Where ids clash, paths are used.
     """
-    found: dict[Path, tuple[Path, str]] = {}
+    found: dict[str, tuple[Path, str, Document]] = {}
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         # Path.is_dir raises on a name that is too long, as when a document's text is given for its path.
         is_folder = os.path.isdir(path)  # noqa: PTH112
-        for file in _files_in(path) if is_folder else [path]:
-            name = file.relative_to(path).as_posix() if is_folder else file.name
-            found.setdefault(Path(os.path.realpath(file)), (file, name))
-    names = [name for _, name in found.values()]
+        files, failures = files_in(path, _SUFFIXES) if is_folder else [path], []
+        for file in files:
+            name = "/".join(file.parts[len(path.parts) :]) if is_folder else file.name
+            try:
+                if (real := os.path.realpath(file)) not in found:
+                    found[real] = file, name, _read(file)
+            except HeadtraceError as error:
+                failures.append(error)
+        if len(failures) == len(files):
+            raise failures[0]
+        for failure in failures:
+            _log.warning("Left out of %s: %s", path, failure)
+    names = Counter(name for _, name, _ in found.values())
     documents = [
-        replace(_read(file), id=_readable(name if names.count(name) == 1 else file.as_posix()))
-        for file, name in found.values()
+        replace(document, id=_readable(name if names[name] == 1 else file.as_posix()))
+        for file, name, document in found.values()
     ]
     for document in documents:
         if not document.text.strip():
@@ -78,26 +121,9 @@ def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
 
 
 def _read(file: Path) -> Document:
-    limit = MAX_PDF_BYTES if file.suffix.lower() == ".pdf" else MAX_DOCUMENT_BYTES
+    limit = MAX_PDF_BYTES if file.suffix.lower() in (".pdf", *_PACKED_SUFFIXES) else MAX_DOCUMENT_BYTES
     return document_from(read_bytes(file, limit), str(file))
 
 
 def _readable(name: str) -> str:
     return os.fsencode(name).decode("utf-8", errors="backslashreplace")
-
-
-def _files_in(folder: Path) -> list[Path]:
-    def refuse(error: OSError) -> None:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.")
-
-    files = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
-    texts = sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
-    if not texts:
-        raise InputError(f"{folder} has no {', '.join(_SUFFIXES)} files. Name the files to read.")
-    if skipped := sorted(set(files) - set(texts)):
-        shown = ", ".join(file.name for file in skipped[:3]) + (", ..." if len(skipped) > 3 else "")
-        _log.warning("Left out of %s, as not text, HTML or PDF: %s (%d in all).", folder, shown, len(skipped))
-    return texts
