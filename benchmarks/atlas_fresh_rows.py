@@ -1,6 +1,6 @@
 """The atlas's head roles and probe on fresh NQ-Swap questions with sensible substitutes. It resumes.
 
-python benchmarks/atlas_fresh_rows.py nq-swap.parquet OUT [--model NAME] [--questions N] [--control]
+python benchmarks/atlas_fresh_rows.py nq-swap.parquet OUT [--model NAME] [--roles] [--years] [--control]
 
 The reported questions are held-out ones that `headtrace study atlas` does not reach by default. Their answer
 is a year or a name, so that a sensible substitute can be drawn by rule. OUT gets the study's usual files.
@@ -28,6 +28,7 @@ SEEN = 400  # held-out questions that the study asks at its default limit
 LONGEST_PASSAGE = 300  # characters
 YEARS_APART, LATEST_YEAR = 20, 2018  # the passages are from 2018
 YEAR, NAME = re.compile(r"(1\d|20)\d\d"), re.compile(r"[A-Z][a-z]\w*( [A-Z][a-z]\w*){1,2}")
+ASKS_FOR_ACTOR = re.compile(r"who play(s|ed) (?!in |at ).* (in|on) ")
 
 
 def sensible(questions: Sequence[SwapQuestion], people: Sequence[str]) -> Iterator[SwapQuestion]:
@@ -59,7 +60,7 @@ def with_substitute(question: SwapQuestion, substitute: str) -> SwapQuestion:
 def fresh_questions(questions: Sequence[SwapQuestion]) -> tuple[list[SwapQuestion], list[SwapQuestion]]:
     """The development questions, and the held-out ones that are new."""
     dev, test = ([row for row in questions if in_split(split, row.text)] for split in ("dev", "test"))
-    actors = {row.answers[0] for row in questions if row.text.startswith("who play")}
+    actors = {row.answers[0] for row in questions if ASKS_FOR_ACTOR.match(row.text)}
     people = sorted(filter(NAME.fullmatch, actors))
     return list(sensible(dev, people)), list(sensible(test[SEEN:], people))
 
@@ -70,28 +71,27 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--scored", type=int, default=32, help="questions with a passage that score heads")
-    parser.add_argument("--questions", type=int, default=200, help="held-out; half as many fit the probe")
     parser.add_argument("--explained", type=int, default=40, help="prompts that AttnLRP locates on")
+    parser.add_argument("--roles", action="store_true", help="run the heads and roles parts too")
+    parser.add_argument("--years", action="store_true", help="probe on years alone, which takes fewer passes")
     parser.add_argument("--control", action="store_true", help="report on NQ-Swap's own substitutes")
     given = parser.parse_args()
 
     material = atlas.load_material(given.data)
     dev, test = fresh_questions(material.questions)
-    test = test[: given.questions]
+    scored = replace(material, questions=dev)
+    if given.years:
+        dev, test = ([row for row in rows if YEAR.fullmatch(row.answers[0])] for rows in (dev, test))
     if given.control:
         own = {row.text: row.swapped_answer for row in material.questions}
         test = [with_substitute(row, own[row.text]) for row in test]
+    asked = replace(material, questions=dev[: len(test) // 2] + test)
     model = Model.from_pretrained(given.model)
     with progress_display() as progress:
-        material = replace(material, questions=dev + test)
-        scoring = atlas.prepare(model, material, limit=2 * given.scored, progress=progress)
-        asked = replace(material, questions=dev[: len(test) // 2] + test)
+        scoring = atlas.prepare(model, scored, limit=2 * given.scored, progress=progress)
         probing = replace(scoring, material=asked, limit=2 * len(test))  # so that it takes them all
-        parts = {
-            "heads": atlas.heads(scoring),
-            "roles": atlas.roles(scoring),
-            "probe": atlas.probe(probing, atlas.score_heads(scoring), given.explained),
-        }
+        parts = {"heads": atlas.heads(scoring), "roles": atlas.roles(scoring)} if given.roles else {}
+        parts["probe"] = atlas.probe(probing, scoring, given.explained)
     notes = [f"{len(test)} fresh questions, with {'their own' if given.control else 'sensible'} substitutes."]
     results = write_results(given.out, setting_of("atlas", model, asked, notes=notes), parts, list(parts))
     for section in write_report(given.out, report_of(results)).sections().values():

@@ -14,6 +14,7 @@ from headtrace.studies import atlas
 from headtrace.studies.atlas import provenance, specialisation
 from headtrace.studies.atlas.bench import answer_tokens, word_recall
 from headtrace.studies.atlas.contest import Attempt, contest
+from headtrace.studies.atlas.ranking import retrieval_heads
 
 
 @pytest.fixture(scope="module")
@@ -84,12 +85,13 @@ def test_a_model_that_answers_nothing_is_said_to_and_later_parts_reuse_the_score
     assert not set(first["in-context"]) & set(first["parametric"])
     monkeypatch.setattr(bench.model, "module", None)
     assert atlas.heads(bench) == first
+    assert retrieval_heads(bench, 5) == atlas.score_heads(bench).best("retrieval", 5)
 
 
 def test_roles_count_planted_heads_against_chance(monkeypatch):
     heads = tuple(Head(layer, index) for layer in range(10) for index in range(10))
     planted = {  # by 10 * layer + index, best first
-        "in-context": [40, 41, 80, 90, 81, 10, 11, 12, 13, 14],
+        "in-context": [40, 41, 80, 90, 81, 10, 11, 12, 3, 4],
         "parametric": range(20, 30),
         "task": [0, 40, 41, 42, 43],  # the first is too early to count
         "retrieval": [80, 81, 82, 41],
@@ -100,7 +102,7 @@ def test_roles_count_planted_heads_against_chance(monkeypatch):
     monkeypatch.setattr(specialisation, "score_heads", lambda _: atlas.HeadScores(heads, scores, {}, [], {}))
     found = atlas.roles(SimpleNamespace(model=SimpleNamespace(layers=range(10))))
     leading, whole, parametric = found["overlap"]
-    assert leading["roles"] == {"task": 1, "both": 1, "retrieval": 1, "neither": 1}
+    assert whole["roles"] == {"task": 1, "both": 1, "retrieval": 2, "neither": 4, "too early for either": 2}
     assert [entry["share"]["value"] for entry in (leading, whole, parametric)] == [0.75, 0.4, 0]
     assert (leading["chance"], leading["same_layers"]) == (0.07, (0.4 + 0.4 + 0.3 + 0) / 4)
     assert found["depth"]["retrieval"]["by_layer"] == [0, 0, 0, 0, 1, 0, 0, 0, 3, 0]

@@ -27,7 +27,13 @@ _STYLES = {
     "AWR": ("^-", GREEN),
     "random": ("x--", GREY),
 }
-_ROLES = {"task": GREEN, "both": GREY, "retrieval": PURPLE, "neither": PALE}
+_ROLES = {
+    "task": GREEN,
+    "both": GREY,
+    "retrieval": PURPLE,
+    "neither": PALE,
+    "too early for either": "#eceef1",
+}
 _NAMED_TOKENS = 5
 
 

@@ -15,7 +15,7 @@ from headtrace.engine.relevance import explain
 from headtrace.jobs.runner import Arrays
 from headtrace.stats import auc, measure
 from headtrace.studies.atlas.bench import Bench, Split, answer_tokens
-from headtrace.studies.atlas.ranking import HeadScores, score_heads
+from headtrace.studies.atlas.ranking import retrieval_heads
 from headtrace.studies.passes import stack
 from headtrace.studies.scores import estimate, plain, stored
 from headtrace.text.phrases import find_phrases
@@ -29,7 +29,7 @@ _HEADS = 40  # the paper's; at most a quarter of a small model's
 _PENALTY, _FOLDS = 30.0, 4
 
 
-def probe(bench: Bench, scored: HeadScores | None = None, explained: int | None = None) -> dict[str, Any]:
+def probe(bench: Bench, scoring: Bench | None = None, explained: int | None = None) -> dict[str, Any]:
     """The probe's AUC, ROC curve and accuracy, a two-dimensional picture, and two ways to locate the answer.
 
     Each prompt gives two cases: the token of the passage's answer, and that of the model's closed-book
@@ -38,10 +38,10 @@ def probe(bench: Bench, scored: HeadScores | None = None, explained: int | None 
     `when_given` has the prompts on which the passage's token is the model's first choice.
 
     Args:
-        scored: Where the retrieval heads come from. By default they are scored on this bench.
+        scoring: Another bench of the same model, on whose rows the retrieval heads are chosen.
         explained: AttnLRP, which takes a backward pass, locates the answer on only this many prompts.
     """
-    heads = (scored or score_heads(bench)).best("retrieval", min(_HEADS, bench.share_of_heads(0.25)))
+    heads = retrieval_heads(scoring or bench, min(_HEADS, bench.share_of_heads(0.25)))
     (_, dev), (jobs, test) = _contested(bench, heads, "dev"), _contested(bench, heads, "test")
     summary: dict[str, Any] = {"heads": list(map(str, heads)), "rows": len(test), "fitted_on": len(dev)}
     if min(len(dev), len(test)) < _FEWEST:

@@ -61,6 +61,10 @@ class _Answered:
     def job(self) -> Job:
         return Job(self.prompt.ids + self.reply[: self.first], self.reply[self.first :])
 
+    @property
+    def needle(self) -> list[int]:
+        return answer_tokens(self.prompt, self.answer)
+
 
 def heads(bench: Bench) -> dict[str, Any]:
     """The in-context, parametric, task, retrieval and AWR heads, best first, and every head's scores."""
@@ -76,15 +80,12 @@ def heads(bench: Bench) -> dict[str, Any]:
 
 def score_heads(bench: Bench) -> HeadScores:
     """From the development questions that the model answers rightly. A second call loads the first's work."""
-    read, forced_read = _answered(bench, "counterfactual", bench.fewer(2))
+    read, forced_read, open_book = _open_book(bench)
     recalled, forced_recalled = _answered(bench, "closed-book", _CLOSED_PER_ROW * bench.limit)
-    questions = [list(row.prompt.span("question")) for row in read]
-    needles = [answer_tokens(row.prompt, row.answer) for row in read]
-    jobs, each = [row.job for row in read], bench.passes.each
-    open_book = each("Explaining answers from the passage", jobs, _relevance, questions, needles)
+    each = bench.passes.each
     closed_book = each("Explaining answers from memory", [row.job for row in recalled], _relevance)
-    recorded = [replace(job, record=Record()) for job in jobs]
-    copying = each("Scoring attention weights", recorded, _copied, needles)
+    recorded = [replace(row.job, record=Record()) for row in read]
+    copying = each("Scoring attention weights", recorded, _copied, [row.needle for row in read])
     contrast = stack(open_book, "heads").mean(0) - stack(closed_book, "heads").mean(0)
     scores: dict[Kind, np.ndarray] = {
         "in-context": contrast,
@@ -99,6 +100,20 @@ def score_heads(bench: Bench) -> HeadScores:
     tokens = [bench.model.tokenizer.decode([token]) for token in ids]
     example = {"answer": read[0].answer, "tokens": tokens, "relevance": plain(open_book[0]["inputs"])}
     return HeadScores(bench.model.heads, scores, rows, forced, example)
+
+
+def retrieval_heads(bench: Bench, count: int) -> tuple[Head, ...]:
+    """The leading ones of `score_heads`, without the work that only the other kinds need."""
+    scores: dict[Kind, np.ndarray] = {"retrieval": stack(_open_book(bench)[2], "answer").mean(0)}
+    return HeadScores(bench.model.heads, scores, {}, [], {}).best("retrieval", count)
+
+
+def _open_book(bench: Bench) -> tuple[list[_Answered], bool, list[Arrays]]:
+    """What `_answered` gives with a counterfactual passage, and each answer's relevance."""
+    read, forced = _answered(bench, "counterfactual", bench.fewer(2))
+    questions, needles = [list(row.prompt.span("question")) for row in read], [row.needle for row in read]
+    stage, jobs = "Explaining answers from the passage", [row.job for row in read]
+    return read, forced, bench.passes.each(stage, jobs, _relevance, questions, needles)
 
 
 def _answered(bench: Bench, condition: Condition, count: int) -> tuple[list[_Answered], bool]:

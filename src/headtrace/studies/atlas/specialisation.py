@@ -24,6 +24,7 @@ def roles(bench: Bench) -> dict[str, Any]:
     """
     found, layers = score_heads(bench), list(bench.model.layers)
     task, retrieval = set(found.best("task")), set(found.best("retrieval"))
+    early = {head for head, can in zip(found.heads, found.candidates("task"), strict=True) if not can}
     has_role = np.array([head in task | retrieval for head in found.heads])
     layer_of = np.array([head.layer for head in found.heads])
 
@@ -36,7 +37,8 @@ def roles(bench: Bench) -> dict[str, Any]:
                 "task": len(chosen & task - retrieval),
                 "both": len(chosen & task & retrieval),
                 "retrieval": len(chosen & retrieval - task),
-                "neither": len(chosen - task - retrieval),
+                "neither": len(chosen - task - retrieval - early),
+                "too early for either": len(chosen & early),
             },
             "share": estimate([head in task | retrieval for head in heads]),
             "chance": plain(has_role.mean()),
