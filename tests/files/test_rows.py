@@ -2,6 +2,8 @@ import csv
 import gzip
 import io
 import json
+import tempfile
+from unittest.mock import patch
 
 import numpy as np
 import openpyxl
@@ -12,9 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headtrace import InputError
-from headtrace.files.rows import read_records, stream_records
+from headtrace.files.rows import json_values, read_records, stream_records, tables
 from headtrace.files.rows.cells import listed
 from headtrace.files.rows.columns import expanded, logged_row, parse_columns, row_id
+from headtrace.files.rows.raw import TOO_LONG
 
 ASKED, TEXTS, SAID = "Où, and when?", ["It opened; in 1987, ‘late’.", 'It\'s "412"\nm long.'], "In 1987."
 
@@ -232,3 +235,169 @@ def test_further_layouts(tmp_path):
 def test_a_damaged_first_row_does_not_decide_the_encoding(tmp_path, damaged):
     (tmp_path / "rows").write_bytes(b"question,context\n" + damaged + ",a\nZürich?,b\n".encode())
     assert read_records(tmp_path / "rows")[1].fields["question"] == "Zürich?"
+
+
+def lines(tmp_path, name, *rows):
+    (tmp_path / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return read_records(tmp_path / name)
+
+
+CHAT = [{"role": "user", "content": "Q?"}]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"input": CHAT, "metadata": {"contexts": ["D."]}},
+        {"messages": [*CHAT, {"role": "assistant", "content": "A."}]},
+        {"request": {"query": "Q?"}, "hits": [{"id": 1, "text": "D."}]},
+        {"input": {"text": "Q?"}, "output": {"answer": "A."}},
+    ],
+)
+@pytest.mark.parametrize("name", ["log.jsonl", "log.json"])
+def test_one_row_is_no_wrapper(tmp_path, row, name):
+    assert [found.fields for found in lines(tmp_path, name, row)] == [row]
+
+
+def test_one_line_of_json_lines_is_a_row_unless_it_holds_questions(tmp_path):
+    row = {"documents": ["D."], "results": [{"a": 1, "b": 2}]}
+    assert lines(tmp_path, "log.jsonl", row)[0].fields == row
+    assert len(lines(tmp_path, "log.jsonl", {"data": [{"question": "Q?"}] * 2})) == 2
+
+
+EARLIER = [{"role": "user", "content": "Who built it?"}, {"role": "assistant", "content": "Marta."}]
+PROMPT = {"role": "user", "content": [{"type": "text", "text": "Context: D.\nQuestion: Q?"}]}
+REPLY = {"role": "assistant", "content": "A."}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [*EARLIER, PROMPT, REPLY], "documents": None, "answer": ""},
+        {
+            "messages": json.dumps([*EARLIER, PROMPT]),
+            "response": json.dumps({"choices": [{"message": REPLY}]}),
+        },
+        {"messages": [*EARLIER, *CHAT, REPLY], "documents": [{"id": "d", "data": {"text": "D."}}]},
+        {"messages": [*EARLIER, *CHAT, {"role": "tool", "content": "D."}, REPLY]},
+        {"input": [*EARLIER, *CHAT], "output": "A.", "metadata": {"contexts": ["D."]}},
+        {"request": {"messages": [*EARLIER, PROMPT]}, "response": {"choices": [{"message": REPLY}]}},
+    ],
+)
+def test_a_chat_is_read_as_the_server_reads_it(tmp_path, row):
+    (raw,) = expanded(lines(tmp_path, "log.jsonl", row))
+    read = logged_row(raw.fields, {})
+    assert (read.question, [found.text for found in read.documents], read.answer) == ("Q?", ["D."], "A.")
+    assert read.history == (("user", "Who built it?"), ("assistant", "Marta."))
+
+
+@pytest.mark.parametrize(
+    ("path", "cell"),
+    [
+        ("x.1", ["no", "Q?"]),
+        ("x[-1].said", [{}, {"said": "Q?"}]),
+        ("x.input.value", {"input.value": "Q?"}),
+        ('x["a.b"].0.c', json.dumps({"a.b": json.dumps([{"c": "Q?"}])})),
+        ("x.c", repr({"c": "Q?"})),
+    ],
+)
+def test_a_path_reaches_items_dotted_keys_and_json_in_strings(path, cell):
+    fields = {"x": cell, "found.hits": [{"_source": {"body": text}} for text in TEXTS]}
+    row = logged_row(fields, {"question": path, "documents": "found.hits[*]._source.body"})
+    assert (row.question, [found.text for found in row.documents]) == ("Q?", TEXTS)
+    with pytest.raises(InputError, match="There is no column"):
+        logged_row(fields, {"question": path + ".9"})
+
+
+@pytest.mark.parametrize("empty", ["", [], [{"context": "c", "qas": []}]])
+def test_a_row_without_paragraphs_stays(tmp_path, empty):
+    rows = [{"question": "Q?", "contexts": ["D."], "paragraphs": empty}] * 2
+    assert logged(tmp_path, rows) == [("Q?", ["D."], None)] * 2
+
+
+def test_a_list_of_answers_is_ambiguous():
+    fields = {"question": "Q?", "contexts": [], "answer": ["One.", "Two."]}
+    with pytest.raises(InputError, match=r"ambiguous.*answer\[0\]"):
+        logged_row(fields, {})
+    assert logged_row(fields, {"answer": "answer[1]"}).answer == "Two."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '["Velmor"](https://example.org) opened.',
+        "[open(2)](open.html)",
+        "[open(2)]",
+        "['Tis] said",
+        '["a"], b',
+    ],
+)
+def test_words_in_brackets_are_text(text):
+    assert [found.text for found in logged_row({"query": "q", "context": text}, {}).documents] == [text]
+
+
+@pytest.mark.parametrize("title", ["[Draft] Log,,", "{v2} Log", "[2026] Log"])
+def test_tables_that_were_joined_end_to_end(tmp_path, title):
+    first = f"\ufeff{title}\nquestion,contexts,answer\nq,d,a\n"
+    joined = first * 2 + '\ufeff"Answer",Question,Contexts,Note\na,q,d,n\n'
+    assert logged(tmp_path, joined.encode()) == [("q", ["d"], "a")] * 3
+
+
+def test_a_code_fence_around_rows_is_no_row(tmp_path):
+    (tmp_path / "rows.jsonl").write_text("```json\n" + '{"question": "q", "context": "d"}\n' * 2 + "```\n")
+    (tmp_path / "rows.csv").write_text("```csv\nquestion,context\nq,d\nq,d\n```\n")
+    for path in tmp_path.iterdir():
+        assert [row.fields for row in read_records(path)] == [{"question": "q", "context": "d"}] * 2
+
+
+def test_a_question_merged_beside_its_documents_is_one_row(tmp_path):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for row in (
+        ["question", "context", "answer"],
+        ["q", "a", "x"],
+        [None, "b"],
+        ["r", "c", "y"],
+        ["s", None, "z"],
+    ):
+        book.active.append(row)
+    for cells in ("A2:A3", "C2:C3", "B4:B5"):
+        book.active.merge_cells(cells)
+    book.save(content)
+    assert logged(tmp_path, content.getvalue()) == [
+        ("q", ["a", "b"], "x"),
+        ("r", ["c"], "y"),
+        ("s", ["c"], "z"),
+    ]
+
+
+def test_a_line_past_the_limit_spoils_no_other(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_ROW_CHARACTERS", 100)
+    (tmp_path / "rows").write_text(f"question,context\nq,{'x' * 200_000}\nr,d\n")
+    assert [(row.number, row.fault) for row in stream_records(tmp_path / "rows")] == [(2, TOO_LONG), (3, "")]
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers(-(10**9), 10**9) | st.text(max_size=90),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=12,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(JSON, min_size=1, max_size=3), st.sampled_from([None, 1]))
+def test_json_is_the_same_when_it_is_read_in_pieces(values, indent):
+    texts = [json.dumps(value, indent=indent) + "\n" for value in values]
+    with patch.object(json_values, "PIECE", 32), tempfile.TemporaryFile() as scratch:
+        read = json_values.JsonValues(io.StringIO("".join(texts)), "rows", scratch)
+        found = [(line, json_values.in_memory(value)) for line, value in read]
+    assert found == [(1 + "".join(texts[:at]).count("\n"), value) for at, value in enumerate(values)]
+
+
+def test_a_long_json_text_gives_its_rows_and_the_line_of_its_fault(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_values, "PIECE", 32)
+    rows = [{"question": ASKED, "contexts": TEXTS * 3, "answer": SAID}] * 5
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    for content in (rows, {"data": rows}, columns):
+        assert logged(tmp_path, content) == [(ASKED, TEXTS * 3, SAID)] * 5
+    with pytest.raises(InputError, match="line 41 is not valid JSON"):
+        logged(tmp_path, b"[\n" + b'{"a": 1},\n' * 39 + b'{"a" 1}' + b',\n{"a": 1}' * 40 + b"]")

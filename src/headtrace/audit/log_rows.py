@@ -5,14 +5,15 @@ from pathlib import Path
 
 from headtrace.datasets.ragtruth import is_ragtruth, question_and_documents
 from headtrace.errors import InputError
-from headtrace.files.rows import RawRow, stream_records
+from headtrace.files.rows import RawRow
 from headtrace.files.rows.columns import expanded
 from headtrace.files.rows.names import is_question
+from headtrace.files.traces import joined_records
 
 
 def log_rows(path: Path) -> Iterator[RawRow]:
-    """Read a row at a time. A source of RAGTruth becomes a row for each of its responses."""
-    for row in stream_records(path):
+    """Read a row at a time. A trace becomes one row, and a source of RAGTruth a row for each response."""
+    for row in joined_records(path):
         # In a log with a question of its own, "source" means something else.
         is_source = is_ragtruth(row.fields) and not any(map(is_question, row.fields))
         yield from _responses(row) if is_source else expanded([row])

@@ -83,7 +83,7 @@ class Worker:
         row = logged_row(fields_of(raw), self.columns)
         options: dict[str, Any] = {"top_k": self.top_k, "verify": self.verify}
         options |= {"max_new_tokens": self.max_new_tokens} if row.answer is None else {"answer": row.answer}
-        return Request.checked(row.question, row.documents, **options)
+        return Request.checked(row.question, row.documents, history=row.history, system=row.system, **options)
 
     def _results(self, requests: Sequence[Request]) -> list[Result]:
         from headtrace.answering.pipeline import warn_of_limit

@@ -16,6 +16,7 @@ from headtrace.cli.console import complain, progress_display
 from headtrace.defaults import DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.errors import InputError
 from headtrace.files.rows.columns import parse_columns
+from headtrace.files.traces import log_among
 from headtrace.results import Result, printable
 from headtrace.results.support import judged_part, tone, wording
 
@@ -28,7 +29,14 @@ _LONGEST_QUOTE = 240  # characters; the report has the rest
 
 
 def audit(
-    rows: Annotated[Path, Argument(help="Logged answers: JSON, JSON Lines, CSV, TSV, Parquet or xlsx.")],
+    logs: Annotated[
+        list[Path],
+        Argument(
+            help="Logged answers or traces: JSON, JSON Lines, CSV, TSV, Parquet or xlsx. "
+            "For an OpenAI batch, its files or their folder.",
+            metavar="ROWS",
+        ),
+    ],
     out: Annotated[
         Path, Option(help="A .jsonl, .parquet or .csv file, with a result for each row.", metavar="FILE")
     ],
@@ -78,6 +86,7 @@ def audit(
     for flag, share in (("--max-unsupported", max_unsupported), ("--fail-above", fail_above)):
         if share is not None and not 0 <= share <= 1:
             raise InputError(f"{flag} is {share:g}. Give a share from 0 to 1, such as 0.2 for 20%.")
+    rows = log_among(logs)
     cluster = cluster_of(ray, workers)
     page = report or out.parent / f"{out.stem}.report.html"
     is_input = page.exists() and rows.exists() and page.samefile(rows)

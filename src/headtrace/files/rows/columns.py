@@ -1,22 +1,24 @@
 """Find the question, the documents and the answer in a row, whichever tool wrote it."""
 
-import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from headtrace.errors import InputError
-from headtrace.files.rows.cells import items_in
+from headtrace.files.rows.cells import as_text, structured
+from headtrace.files.rows.documents import documents_in
+from headtrace.files.rows.messages import chat_in, reply_in
 from headtrace.files.rows.names import NAMES, Role, bare, is_question
+from headtrace.files.rows.paths import first_of, is_blank, value_at
 from headtrace.files.rows.raw import RawRow
-from headtrace.text.documents import Document, as_documents, check_text, page_offsets_in
+from headtrace.text.conversation import read_conversation, split_answer
+from headtrace.text.documents import Document, check_text
 
 Columns = Mapping[Role, str]  # the user's own choices; a name may be a path, as in "request.question"
-# Bars that are part of the text: "or" in code, a line that opens with one, or two lines with spaced ones.
-_TABLE = re.compile(r"\|\||^[ \t]*\|| \| [^\n|]*\n\s*[^\n|]* \| ", re.MULTILINE)
-_TEXT_KEYS = ("text", "pagecontent", "content", "passage", "snippet")
-_ID_KEYS = ("id", "docid", "nodeid", "chunkid")
+# A row that was joined from several has a field for each role, and this one, with "history", "system" and
+# "faults". Those say by role why a field is missing, so that `--column` can still supply it.
+JOINED = "(trace)"
+_GOLD = ("answers", "subanswer", "organswer")  # how names end whose lists give one answer in several forms
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class LoggedRow:
     question: str
     documents: tuple[Document, ...]
     answer: str | None  # None where the row has none
+    history: tuple[tuple[str, str], ...] = ()
+    system: str | None = None
 
 
 def parse_columns(choices: Iterable[str]) -> dict[Role, str]:
@@ -55,25 +59,26 @@ def expanded(rows: Iterable[RawRow]) -> Iterator[RawRow]:
                 for asked in paragraph["qas"]
             ]
         except (KeyError, TypeError):
-            questions = [row.fields]
-        yield from (row._replace(fields=fields) for fields in questions)
+            questions = []
+        yield from (row._replace(fields=fields) for fields in questions or [row.fields])
 
 
 def column_of(fields: Mapping[str, Any], role: Role, columns: Columns) -> str | None:
-    """The name under which a row has this role."""
+    """The name under which a row has this role. A chat's messages may have the documents and the answer."""
     if role in columns:
         _value(fields, columns[role])
         return columns[role]
-    for tier in NAMES[role]:
-        found = [name for name in fields if bare(name) in tier]
-        filled = [name for name in found if not _is_empty(fields[name])]
-        if any(fields[name] != fields[filled[0]] for name in filled):
-            raise InputError(
-                f"Both {' and '.join(filled)} could be the {role}. Choose with --column {role}=NAME."
-            )
-        # An empty column of retrieved documents, or of answers, does not hand its role to the reference ones.
-        if found:
-            return (filled or found)[0]
+    if JOINED in fields:
+        if fault := fields[JOINED]["faults"].get(role):
+            raise InputError(fault)
+        return role
+    if name := _named(fields, role):
+        return name
+    if role == "documents" and (name := _nested_documents(fields)):
+        return name
+    if role in ("documents", "answer") and (name := _chat_column(fields, columns)):
+        is_answered = split_answer(chat_in(_value(fields, name)) or [], lenient=True)[1] is not None
+        return name if role == "documents" or is_answered else None
     if role in ("question", "documents"):
         raise InputError(
             f"No column holds the {role}; the row has {', '.join(fields) or 'none'}. "
@@ -91,71 +96,104 @@ def row_id(fields: Mapping[str, Any], columns: Columns) -> str | int | None:
     value = _value(fields, name) if name else None
     if _is_empty(value):
         return None
-    return value if type(value) is int else _as_text(value).encode(errors="backslashreplace").decode()
+    return value if type(value) is int else as_text(value).encode(errors="backslashreplace").decode()
 
 
 def logged_row(fields: Mapping[str, Any], columns: Columns) -> LoggedRow:
     """Raise `InputError` if the row lacks a question or a column of documents."""
-    names = {role: column_of(fields, role, columns) for role in NAMES}
+    names = {role: column_of(fields, role, columns) or "" for role in NAMES}
     values = {role: _value(fields, name) if name else None for role, name in names.items()}
     if _is_empty(values["question"]):
         raise InputError(f"The question, in {names['question']}, is empty. Fill it in.")
+    chat = _chat_column(fields, columns)
+    has_documents = names["documents"] != chat and not is_blank(values["documents"])
+    documents = _documents(fields, values["documents"], names) if has_documents else None
+    has_answer = names["answer"] != chat and not _is_empty(values["answer"])
+    answer = _answer(values["answer"], names["answer"], chat is not None) if has_answer else None
+    question = "" if names["question"] == chat else _text(values["question"], names["question"])
+    if chat is None:
+        joined = fields.get(JOINED, {})
+        history = tuple(map(tuple, joined.get("history", ())))
+        return LoggedRow(question, documents or (), answer, history, joined.get("system"))
+    messages, said = split_answer(chat_in(_value(fields, chat)) or [], lenient=True)
+    read = read_conversation(messages, documents, lenient=True)
+    if answer is None and said is not None and not said.strip():
+        raise InputError("The assistant's last message has no text, as when it calls a tool. Log its answer.")
+    return LoggedRow(question or read.question, read.documents, answer or said, read.history, read.system)
+
+
+def _named(fields: Mapping[str, Any], role: Role) -> str | None:
+    for tier in NAMES[role]:
+        found = [name for name in fields if bare(name) in tier]
+        filled = [name for name in found if not _is_empty(fields[name])]
+        if any(fields[name] != fields[filled[0]] for name in filled):
+            raise InputError(
+                f"Both {' and '.join(filled)} could be the {role}. Choose with --column {role}=NAME."
+            )
+        # An empty column of retrieved documents, or of answers, does not hand its role to the reference ones.
+        if found:
+            return (filled or found)[0]
+    return None
+
+
+def _nested_documents(fields: Mapping[str, Any]) -> str | None:
+    """As in "metadata.contexts". A plain "context" there may be anything, so only the best names count."""
+    found = (
+        f"{name}.{key}"
+        for name, cell in fields.items()
+        if isinstance(inner := structured(cell), dict)
+        for key in inner
+        if bare(key) in NAMES["documents"][0]
+    )
+    return next(found, None)
+
+
+def _chat_column(fields: Mapping[str, Any], columns: Columns) -> str | None:
+    """Where the row has a chat's messages: in place of its question or, if it has no documents, beside it."""
+    if JOINED in fields and "question" not in columns:
+        return None
+    name = columns.get("question") or _named(fields, "question")
+    if name and chat_in(_value(fields, name)):
+        return name
+    has_documents = "documents" in columns or _named(fields, "documents")
+    return "messages" if not has_documents and chat_in(fields.get("messages")) else None
+
+
+def _documents(fields: Mapping[str, Any], value: Any, names: Mapping[Role, str]) -> tuple[Document, ...]:
     # One column of "context" is one text, but DeepEval (whose question is "input") joins several with bars.
     column = bare(names["documents"])
-    joined = not column.endswith("context") or column.startswith("retriev")
-    documents = documents_in(values["documents"], joined or bare(names["question"]) == "input")
-    answer = None if _is_empty(values["answer"]) else _text(values["answer"], names["answer"] or "")
-    return LoggedRow(_text(values["question"], names["question"] or ""), documents, answer)
-
-
-def documents_in(value: Any, may_be_joined: bool = True) -> tuple[Document, ...]:
-    """The documents of one cell. With `may_be_joined`, bars in plain text part several."""
-    if _is_empty(value):
-        return ()
-    if isinstance(value, str):
-        value = items_in(value, "|" if may_be_joined and not _TABLE.search(value) else None)
-        value = value[0] if len(value) == 1 and isinstance(value[0], dict) else value
-    if isinstance(value, dict) and isinstance(value.get("sentences"), list):  # HotpotQA, by columns
-        titles = value.get("title") or [None] * len(value["sentences"])
-        value = list(zip(titles, value["sentences"], strict=False))
-    return as_documents(map(_document, value if isinstance(value, list) else [value]))
-
-
-def _document(item: Any) -> Any:
-    if isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[1], list):  # HotpotQA
-        return {"title": item[0], "text": " ".join(str(sentence).strip() for sentence in item[1])}
-    if not isinstance(item, dict):
-        return _as_text(item) if isinstance(item, int | float) else item
-    own = item["node"] if isinstance(item.get("node"), dict) else item  # LlamaIndex
-    about: Any = next((own[key] for key in ("metadata", "meta") if isinstance(own.get(key), dict)), {})
-    fields = {bare(key): value for key, value in {**about, **own}.items() if value is not None}
-    text = next((fields[key] for key in _TEXT_KEYS if key in fields), None)
-    if text is None:
-        return item
-    identifier = next((fields[key] for key in _ID_KEYS if key in fields), None)
-    labels = {key: _as_text(fields[key]) for key in ("title", "url") if key in fields}
-    return {"text": text, "id": identifier, "pages": page_offsets_in(fields)} | labels
+    is_joined = not column.endswith("context") or column.startswith("retriev")
+    documents = documents_in(value, is_joined or bare(names["question"]) == "input")
+    ids = structured(first_of(fields, f"{column.removesuffix('s')}_ids"))  # as RAGAS has them
+    if not isinstance(ids, list) or len(ids) != len(documents):
+        return documents
+    named = (name if type(name) is int or name is None else as_text(name) for name in ids)
+    return tuple(replace(document, id=name) for document, name in zip(documents, named, strict=True))
 
 
 def _value(fields: Mapping[str, Any], name: str) -> Any:
     if name.lower() in fields:
         return fields[name.lower()]
-    value: Any = fields
-    for part in name.split("."):
-        keys = [key for key in value if bare(key) == bare(part)] if isinstance(value, Mapping) else []
-        if not keys:
-            raise InputError(f"There is no column {name!r}; the row has {', '.join(fields)}. Check --column.")
-        value = value[keys[0]]
-    return value
+    try:
+        return value_at(fields, name)
+    except LookupError:
+        known = ", ".join(field for field in fields if field != JOINED)
+        raise InputError(f"There is no column {name!r}; the row has {known}. Check --column.") from None
 
 
 def _is_empty(value: object) -> bool:
-    is_blank = isinstance(value, str) and not value.strip()
-    return value is None or value == [] or is_blank or (isinstance(value, float) and math.isnan(value))
+    return is_blank(value) or value == []
 
 
-def _as_text(value: object) -> str:
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+def _answer(value: Any, column: str, follows_chat: bool) -> str:
+    """Beside a chat, a table may hold the model's whole reply as JSON."""
+    inner = structured(value) if follows_chat else value
+    is_reply = isinstance(inner, dict) and first_of(inner, "choices", "generations", "role", "output")
+    if not is_reply and not (isinstance(inner, list) and chat_in(inner)):
+        return _text(value, column)
+    if (value := reply_in(inner)) is None:
+        raise InputError(f"The reply in {column!r} has no text, as when it calls a tool. Log its answer.")
+    return _text(value, column)
 
 
 def _text(value: Any, column: str) -> str:
@@ -167,9 +205,14 @@ def _text(value: Any, column: str) -> str:
     while isinstance(value, list | dict):
         if isinstance(value, dict):
             inner = value.get("text", value.get("content"))
+        elif any(item != value[0] for item in value) and not bare(column).endswith(_GOLD):
+            raise InputError(
+                f"{column!r} is a list of {len(value)}, which is ambiguous: they may be parts of one text, "
+                f"or alternatives. Join them, or choose one with --column, as in {column}[0]."
+            )
         else:
-            inner = value[0] if value and (len(value) == 1 or "answer" in bare(column)) else None
+            inner = value[0] if value else None
         if inner is None:
             raise InputError(f"{column!r} is not one text. Join it, or name a text with --column.")
         value = inner
-    return check_text(value if isinstance(value, str | bytes) else _as_text(value), repr(column))
+    return check_text(value if isinstance(value, str | bytes) else as_text(value), repr(column))

@@ -1,12 +1,16 @@
 """A row as a file has it, and the limits on files."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, AnyStr, NamedTuple
 
 MAX_FILE_BYTES = 16 * 2**30  # unpacked
-MAX_WHOLE_BYTES = 2**30  # of a format that cannot be read a row at a time
+MAX_JSON_BYTES = 2**30  # of one JSON text
 MAX_ROW_CHARACTERS = 16 * 2**20
 MAX_DEPTH = 64
+CODE_FENCE = re.compile(r"```\w*")  # a line of its own, around rows that were copied from a chat
+TOO_LONG = f"has over {MAX_ROW_CHARACTERS:,} characters. Shorten it."
 
 
 class RawRow(NamedTuple):
@@ -31,7 +35,7 @@ def raw_row(path: Path, unit: str, number: int, value: object) -> RawRow:
 
     if not isinstance(value, dict):
         return faulty(f"is a {type(value).__name__}. Each row must be an object with named fields.")
-    if _depth(value) > MAX_DEPTH:
+    if is_too_deep(value):
         return faulty(f"is nested more than {MAX_DEPTH} levels deep. Flatten it.")
     fields = {str(key).strip().lower(): item for key, item in value.items()}
     if len(fields) < len(value):
@@ -39,10 +43,24 @@ def raw_row(path: Path, unit: str, number: int, value: object) -> RawRow:
     return RawRow(path, unit, number, fields)
 
 
-def _depth(value: object) -> int:
+def bounded_lines(file: IO[AnyStr], limit: int) -> Iterator[AnyStr | None]:
+    """The file's lines. None stands for one that reaches `limit`, which is never held whole."""
+
+    def is_cut(piece: AnyStr, size: int) -> bool:
+        return len(piece) == size and piece[-1] not in ("\n", "\r", ord("\n"))
+
+    while line := file.readline(limit):
+        is_whole = not is_cut(line, limit)
+        while not is_whole and is_cut(file.readline(2**16), 2**16):
+            pass
+        yield line if is_whole else None
+
+
+def is_too_deep(value: object) -> bool:
+    """Whether its lists and objects nest past the limit."""
     level: list[Any] = [value]
     depth = 0
     while depth <= MAX_DEPTH and (level := [node for node in level if isinstance(node, dict | list)]):
         level = [item for node in level for item in (node.values() if isinstance(node, dict) else node)]
         depth += 1
-    return depth
+    return depth > MAX_DEPTH

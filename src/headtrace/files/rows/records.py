@@ -2,11 +2,11 @@
 
 import gzip
 import io
+import re
 import tempfile
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, TypeVar, get_origin
@@ -16,12 +16,15 @@ from pydantic import BaseModel, ValidationError
 from headtrace.errors import InputError
 from headtrace.files.decoding import decoded, is_utf8
 from headtrace.files.rows.cells import items_in
-from headtrace.files.rows.json_rows import json_rows
-from headtrace.files.rows.raw import MAX_FILE_BYTES, MAX_ROW_CHARACTERS, RawRow
+from headtrace.files.rows.json_rows import is_named_json_lines, json_rows
+from headtrace.files.rows.raw import MAX_FILE_BYTES, RawRow, bounded_lines
 from headtrace.files.rows.tables import delimited_rows, parquet_rows, workbook_rows
 
 Shape = TypeVar("Shape", bound=BaseModel)
 _TELLING_LINES = 20
+_LONGEST_TELLING_LINE = 2**21  # bytes
+# A table's title may open with a bracket too, as in "[Draft] Results".
+_OPENS_JSON = re.compile(r"""\{\s*+(?:["'}]|\Z)|\[\s*+(?:[\[{\]]|\Z)|[\[{][ \t]*+[\r\n]""")
 _MOST_PACKED = 500  # times; text packs about five times, and a file made to exhaust a disk a thousand
 
 
@@ -105,7 +108,7 @@ def _telling_part(file: IO[bytes]) -> bytes:
     file.seek(0)
     if b"\0" in opening.partition(b"\n")[0]:
         return opening
-    lines = iter(partial(file.readline, MAX_ROW_CHARACTERS), b"")
+    lines = filter(None, bounded_lines(file, _LONGEST_TELLING_LINE))
     telling = list(islice((line.replace(b"\0", b"") for line in lines if not line.isascii()), _TELLING_LINES))
     file.seek(0)
     # A few damaged lines must not decide how all the others are read.
@@ -125,8 +128,8 @@ def _rows(file: IO[bytes], path: Path) -> Iterator[RawRow]:
         try:
             opening = text.read(2**16).lstrip(" \t\r\n\ufeff")
             text.seek(0)
-            is_named_json = path.name.lower().endswith((".jsonl", ".jsonl.gz", ".ndjson"))
-            if is_named_json or opening.startswith(("{", "[")):
+            is_named_json = ".json" in path.suffixes and opening.startswith(("{", "[", "/", "`"))
+            if is_named_json or is_named_json_lines(path) or _OPENS_JSON.match(opening):
                 yield from json_rows(text, path)
             elif opening:
                 yield from delimited_rows(text, path)

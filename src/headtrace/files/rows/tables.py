@@ -3,18 +3,18 @@
 import csv
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import IO, Any, TextIO
 
 from headtrace.errors import InputError, first_line
-from headtrace.files.rows.names import is_known
-from headtrace.files.rows.raw import MAX_ROW_CHARACTERS, RawRow, raw_row
-from headtrace.files.workbooks import read_sheets
+from headtrace.files.rows.names import is_documents, is_known, is_question
+from headtrace.files.rows.raw import CODE_FENCE, MAX_ROW_CHARACTERS, TOO_LONG, RawRow, bounded_lines, raw_row
+from headtrace.files.workbooks import Merged, read_sheets
 
 _DELIMITERS = ",\t;"
 _SAMPLE = 30  # rows among which the header is sought
-_Record = tuple[int, Sequence[Any] | csv.Error]  # its first line, and its cells
+_Record = tuple[int, list[str] | csv.Error]  # its first line, and its cells or its row's fault
 
 
 def delimited_rows(text: TextIO, path: Path) -> Iterator[RawRow]:
@@ -23,7 +23,8 @@ def delimited_rows(text: TextIO, path: Path) -> Iterator[RawRow]:
 
     def records(delimiter: str, quoting: Any = csv.QUOTE_MINIMAL) -> Iterator[_Record]:
         text.seek(0)
-        return _records(iter(text), delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != "\t")
+        lines = bounded_lines(text, MAX_ROW_CHARACTERS)
+        return _records(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != "\t")
 
     def fit(delimiter: str) -> tuple[int, int]:
         sample = [cells for _, cells in islice(records(delimiter), _SAMPLE) if isinstance(cells, list)]
@@ -31,25 +32,34 @@ def delimited_rows(text: TextIO, path: Path) -> Iterator[RawRow]:
         known = max((sum(map(is_known, cells)) for cells in sample), default=0)
         return known, max(widths.values(), default=0)
 
-    delimiter = max(_DELIMITERS, key=fit)
-    if not fit(delimiter)[1]:
+    def quotes_nothing() -> bool:
+        """As many TSV files do. There every line is a whole row, and reading quotes would break some."""
+        raw = islice(records("\t", csv.QUOTE_NONE), 1000)
+        widths = {line: len(cells) if isinstance(cells, list) else 0 for line, cells in raw}
+        starts = [line for line, cells in islice(records("\t"), len(widths)) if isinstance(cells, list)]
+        return len(set(widths.values()) - {0}) == 1 and starts != list(widths)
+
+    fits = {delimiter: fit(delimiter) for delimiter in _DELIMITERS}
+    delimiter = max(fits, key=fits.__getitem__)
+    if not fits[delimiter][1]:
+        if any(str(cells) == TOO_LONG for _, cells in islice(records(delimiter), _SAMPLE)):
+            raise InputError(f"A line of {path} {TOO_LONG}")
         raise InputError(f"{path} has no columns. Give JSON, JSON Lines, CSV, TSV, Parquet or xlsx.")
-    # Many TSV files quote nothing. There every line is a whole row, and reading quotes would break some.
-    raw = list(islice(records(delimiter, csv.QUOTE_NONE), 1000))
-    widths = {len(cells) for _, cells in raw if isinstance(cells, list) and cells}
-    starts = [line for line, cells in islice(records(delimiter), len(raw)) if isinstance(cells, list)]
-    is_raw = delimiter == "\t" and len(widths) == 1 and starts != [line for line, _ in raw]
+    is_raw = delimiter == "\t" and quotes_nothing()
     return _under_header(records(delimiter, csv.QUOTE_NONE if is_raw else csv.QUOTE_MINIMAL), path, "line")
 
 
-def _records(lines: Iterator[str], **dialect: Any) -> Iterator[_Record]:
+def _records(lines: Iterator[str | None], **dialect: Any) -> Iterator[_Record]:
     """After a fault, go on at the record's second line: a stray quotation mark must not swallow rows."""
-    again, taken, number = deque[str](), list[str](), 1
+    again, taken, number = deque[str | None](), list[str | None](), 1
 
     def fed() -> Iterator[str]:
-        while line := again.popleft() if again else next(lines, ""):
+        while (line := again.popleft() if again else next(lines, "")) != "":
             taken.append(line)
-            yield line
+            if line is None:
+                raise csv.Error
+            # Files that were joined end to end keep each one's BOM.
+            yield line.removeprefix("\ufeff") if len(taken) == 1 else line
 
     while True:
         try:
@@ -59,7 +69,9 @@ def _records(lines: Iterator[str], **dialect: Any) -> Iterator[_Record]:
                 taken.clear()
             return
         except csv.Error as error:
-            yield number, error
+            is_too_long = taken[-1] is None or "field limit" in str(error)
+            fault = TOO_LONG if is_too_long else f"is not valid CSV: {error}. Check its quotation marks."
+            yield number, csv.Error(fault)
             again.extendleft(reversed(taken[1:]))
             number += 1
             taken.clear()
@@ -74,7 +86,24 @@ def workbook_rows(file: IO[bytes], path: Path) -> Iterator[RawRow]:
     if len(chosen := named or filled) > 1:
         raise InputError(f"{path} has rows on several sheets: {', '.join(chosen)}. Hide all but one.")
     for name in chosen:
-        yield from _under_header(chain(heads[name], sheets[name]), path, "row", ragged=True)
+        yield from _gathered(_under_header(chain(heads[name], sheets[name]), path, "row", ragged=True))
+
+
+def _gathered(rows: Iterator[RawRow]) -> Iterator[RawRow]:
+    """A question and its answer may be merged down beside a column with one document in each row."""
+    held = next(rows, None)
+    if held is None:
+        return
+    for row in rows:
+        known = {name: cell for name, cell in row.fields.items() if is_known(name) and cell}
+        own = [name for name, cell in known.items() if not isinstance(cell, Merged)]
+        if len(own) == 1 and is_documents(own[0]) and any(map(is_question, known)) and not held.fault:
+            earlier = held.fields[own[0]]
+            held.fields[own[0]] = [*([earlier] if isinstance(earlier, str) else earlier), known[own[0]]]
+        else:
+            yield held
+            held = row
+    yield held
 
 
 def parquet_rows(file: IO[bytes], path: Path) -> Iterator[RawRow]:
@@ -101,8 +130,18 @@ def _plain(batch: Any) -> list[dict[str, Any]]:
     return batch.cast(pyarrow.schema(fields)).to_pylist()
 
 
-def _filled(cells: Sequence[Any] | csv.Error) -> int:
-    return 0 if isinstance(cells, csv.Error) else sum(bool(str(cell).strip()) for cell in cells)
+def _filled(cells: Sequence[str] | csv.Error) -> int:
+    return 0 if isinstance(cells, csv.Error) else sum(bool(cell.strip()) for cell in cells)
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    return [cell.strip().lower() for cell in cells]
+
+
+def _is_header_again(cells: Sequence[str], header: Sequence[str]) -> bool:
+    """As where files were joined end to end. Their columns may differ in order and in number."""
+    old, new = ({name for name in names if name} for names in (header, _names(cells)))
+    return old <= new or (new < old and sum(map(is_known, new)) > 1)
 
 
 def _under_header(
@@ -119,18 +158,28 @@ def _under_header(
     fullest = max(map(_filled, readable.values()))
     full = (at for at, cells in readable.items() if _filled(cells) >= min(fullest, max(2, fullest - 1)))
     top = next(chain(named, full))
-    header = [str(cell).strip().lower() for cell in readable[top]]
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-        raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
-    needed = 0 if ragged else max(at for at, name in enumerate(header) if name) + 1
+    header = _names(readable[top])
+    titles = [cells for at, cells in readable.items() if at < top]
     for number, cells in chain(sample[top + 1 :], rest):
+        needed = 0 if ragged else max(at for at, name in enumerate(header) if name) + 1
         if isinstance(cells, csv.Error):
-            yield RawRow(path, unit, number, {}, f"is not valid CSV: {cells}. Check its quotation marks.")
+            yield RawRow(path, unit, number, {}, str(cells))
+        elif _is_header_again(cells, header):
+            header = _names(cells)
+        elif cells in titles or (len(cells) == 1 and not ragged and CODE_FENCE.fullmatch(cells[0])):
+            continue
         elif len(cells) < needed or _filled(cells[len(header) :]):
             fault = (
                 f"has {len(cells)} cells under {len(header)} names. Quote any cell that holds the separator."
             )
             yield RawRow(path, unit, number, {}, fault)
         else:
-            padded = zip(header, [*cells, *[""] * len(header)], strict=False)
-            yield RawRow(path, unit, number, {name: cell for name, cell in padded if name})
+            yield _named(RawRow(path, unit, number, {}), header, cells)
+
+
+def _named(row: RawRow, header: Sequence[str], cells: Sequence[str]) -> RawRow:
+    """A name may come twice over the same text, as where pandas writes its index beside that column."""
+    for name, cell in zip(header, chain(cells, repeat("")), strict=False):
+        if name and row.fields.setdefault(name, cell) != cell:
+            return row._replace(fields={}, fault=f"differs in two columns named {name!r}. Rename one.")
+    return row
