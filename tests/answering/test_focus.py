@@ -8,7 +8,7 @@ import torch
 from tiny import BRIDGE, QUESTION, SOUP
 
 from headtrace import Document, InputError, ProfileError, Result
-from headtrace.answering.focus import stress_edits
+from headtrace.answering.focus import direction_edits, stress_edits
 from headtrace.engine import Record, ShiftQuery, SplitSoftmax
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
@@ -99,6 +99,20 @@ def test_directions_shift_the_queries_and_choose_no_document(tiny_tracer, monkey
     assert (
         result.stressed == tiny_tracer.ask(QUESTION, DOCUMENTS, 1, focus="directions", top_k=1).stressed == []
     )
+
+
+@pytest.mark.parametrize(
+    ("alpha", "alpha_alone", "with_stress", "alone"),
+    [(0.2, None, [0.2], [0.2]), (0, 0.5, [], [0.5]), (0.2, 0.5, [0.2], [0.5]), (0, None, [], [])],
+)
+def test_directions_have_a_strength_of_their_own(tiny_tracer, alpha, alpha_alone, with_stress, alone):
+    pipeline = tiny_tracer.pipeline
+    trained = Directions(heads=["L0H0"], alpha=alpha, alpha_alone=alpha_alone, rows=1)
+    summary = pipeline.profile.summary.model_copy(update={"directions": trained})
+    profile = Profile(summary, {"directions": np.ones((1, 4), np.float32)})
+    prompt = pipeline.backend.prompt_format.prompt(QUESTION, as_documents(DOCUMENTS))
+    assert [edit.scale for edit in direction_edits(prompt, profile)] == with_stress
+    assert [edit.scale for edit in direction_edits(prompt, profile, alone=True)] == alone
 
 
 def test_the_result_says_what_was_stressed_in_the_callers_own_offsets(tiny_tracer):

@@ -25,7 +25,7 @@ def apply_focus(session: Session, judge: Judge) -> None:
     assert isinstance(session, LocalSession)  # no other backend lists focus among its controls
     prompt, profile, focus = session.writing_prompt, judge.profile, session.request.focus
     if focus == "directions":
-        if not (edits := direction_edits(prompt, profile)):
+        if not (edits := direction_edits(prompt, profile, alone=True)):
             raise ProfileError(
                 f"The profile of {session.backend.model.name} has no focus directions. Use focus=True, or "
                 "train some with `headtrace study focus` and give the profile that it writes."
@@ -62,9 +62,10 @@ def stress_edits(prompt: Prompt, profile: Profile, parts: Sequence[Stressed]) ->
     return [Stress(heads, shares, TAU, rows=rows)] if shares.any() else []
 
 
-def direction_edits(prompt: Prompt, profile: Profile) -> list[Edit]:
-    """The profile's trained focus directions, if it has any."""
-    if (trained := profile.summary.directions) is None or not trained.alpha:
+def direction_edits(prompt: Prompt, profile: Profile, alone: bool = False) -> list[Edit]:
+    """The profile's trained focus directions, if it has any. `alone` is for use without any stress."""
+    trained = profile.summary.directions
+    if trained is None or not (alpha := (alone and trained.alpha_alone) or trained.alpha):
         return []
     vectors = torch.tensor(profile.arrays["directions"])
-    return [ShiftQuery(trained.heads, vectors, trained.alpha, rows=slice(len(prompt.ids) - 1, None))]
+    return [ShiftQuery(trained.heads, vectors, alpha, rows=slice(len(prompt.ids) - 1, None))]

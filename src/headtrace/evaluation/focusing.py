@@ -60,7 +60,8 @@ def evaluate_focus(pipeline: Pipeline, rows: Sequence[Retrieval], progress: Prog
     """With the figures of reranking, which cost nothing more: focus can be no better than its choice."""
     if not all(row.answers for row in rows):
         raise InputError('Focus is measured on rows with "answers". For graded passages, use --task rerank.')
-    if pipeline.profile.summary.directions and any(in_split("dev", row.question) for row in rows):
+    trained = pipeline.profile.summary.directions
+    if trained and trained.alpha and any(in_split("dev", row.question) for row in rows):
         logging.getLogger("headtrace").warning(
             "The profile's directions may have been trained on these rows. Add --split test."
         )
@@ -120,6 +121,8 @@ def _answers(
         "focus by a wrong question": stress_edits(prompt, profile, control) + directions * bool(control),
         "focus on the gold passage": stress_edits(prompt, profile, [whole_gold]),
     }
+    if alone := direction_edits(prompt, profile, alone=True):
+        edits['focus="directions"'] = alone
     jobs = [Job(prompt, edits=setting) for setting in edits.values()]
     return dict(zip(edits, replies([session], jobs, prefix=session.prefix), strict=True)), scored
 

@@ -48,8 +48,9 @@ class Directions(BaseModel):
     """Trained focus directions. The vectors are the array "directions"."""
 
     heads: list[str]
-    alpha: float
+    alpha: float  # beside the stress of focus=True, which 0 leaves as it is
     rows: int  # that they were trained on
+    alpha_alone: float | None = None  # for focus="directions"; by default `alpha`
 
 
 class Summary(BaseModel):
