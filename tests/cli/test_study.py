@@ -85,10 +85,14 @@ def test_the_focus_study_writes_every_part_and_a_profile_that_ask_uses(
         monkeypatch.setitem(NEW_TOKENS, category, 3)
     small = ("--limit", 2, "--passages", 2, "--context-tokens", 400)
     assert headtrace("study", "focus", "--out", "out", "--model", tiny_folder, *small)[0] == 0
-    parts = ["heads", "reweight", "directions", "helmet"]
-    assert list(results(tmp_path))[-4:] == parts
+    parts = ["heads", "sparsity", "reweight", "directions", "control", "helmet", "alignment"]
+    assert list(results(tmp_path))[-7:] == parts
     assert {path.stem for path in (tmp_path / "out").glob("*.png")} == set(parts)
     assert len(results(tmp_path)["helmet"]["tasks"]) == 5
+    compare = ("study", "focus", "--out", "other", "--model", tiny_folder, *small, "--only", "alignment")
+    assert headtrace(*compare, "--against", "out")[0] == 0
+    assert "less that of" in (tmp_path / "other" / "report.html").read_text()
+    assert "no alignment part" in headtrace(*compare, "--against", "nowhere")[2]
     ask = (
         "ask",
         QUESTION,
@@ -104,6 +108,7 @@ def test_the_focus_study_writes_every_part_and_a_profile_that_ask_uses(
     )
     stored = tmp_path / "out" / "profile" / "profile.json"
     summary, answers = json.loads(stored.read_text()), set()
+    assert summary["directions"]["alpha_alone"] > 0
     for alpha in (0, 50):
         stored.write_text(json.dumps(summary | {"directions": summary["directions"] | {"alpha": alpha}}))
         answers.add(json.loads(headtrace(*ask, "--profile", stored.parent)[1])["answer"])

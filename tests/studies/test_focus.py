@@ -1,4 +1,7 @@
 import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,12 +9,16 @@ import torch
 from tiny import tiny_module, tiny_tokenizer
 
 from headtrace import InputError
-from headtrace.datasets.retrieval import has_answer, ndcg
-from headtrace.engine import Model, Record, ShiftQuery
+from headtrace.datasets.retrieval import has_answer
+from headtrace.engine import Job, Model, Prompt, Record, ShiftQuery
 from headtrace.studies import focus
-from headtrace.studies.focus.long_prompts import chain_ndcg, posed, rouge_l
-from headtrace.studies.focus.long_rows import CATEGORIES
-from headtrace.studies.focus.training import fit_directions
+from headtrace.studies.focus import contextual, gains
+from headtrace.studies.focus.bench import Bench
+from headtrace.studies.focus.helmet import task_contexts
+from headtrace.studies.focus.sections import report_of
+from headtrace.studies.focus.sharing import by_context, replies_by_setting
+from headtrace.studies.focus.training import choose_strength, fit_directions
+from headtrace.studies.report import earlier_results, write_report
 
 
 @pytest.fixture(scope="module")
@@ -51,61 +58,114 @@ def test_rows_are_apart_and_training_has_one_style(bench):
     assert {row.gold for row in bench.held_out} == {0, 1, 2}
 
 
-def test_metrics():
-    assert ndcg([1, 0], [0, 2]) == 1 and ndcg([0, 1], [0, 2]) == pytest.approx(1 / np.log2(3))
-    assert chain_ndcg([0, 0, 1], "Of 9: [ID: 3] > 3 > 77 > 1") == 1 and chain_ndcg([0, 1], "none") == 0
-    assert rouge_l(["x", "police killed the gunman"], "police kill a gunman today") == pytest.approx(2 / 3)
-    assert has_answer("It was the BEATLES!", ["The Beatles"]) and not has_answer("anything", ["the"])
+def gold_rows(path, numbers):
+    rows = (
+        {
+            "question": f"Who won race {at}?",
+            "answers": [f"Runner{at}x"],
+            "ctxs": [{"text": f"Runner{at}x won."}],
+        }
+        for at in numbers
+    )
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return path
 
 
-@pytest.mark.parametrize("category", CATEGORIES)
-def test_a_long_prompt_fills_its_length_and_keeps_its_answer(bench, category):
-    _, rows = bench.material.tasks[f"built-in {category}"]
-    case = posed(bench.model.tokenizer, category, rows, 1, 600)
-    assert 350 < len(case.prompt.ids) < 600 and case.score("zzz") == 0
-    if category in ("recall", "rag"):
-        assert case.score(case.prompt.text) == 1
+def test_questions_to_train_on_share_contexts_and_are_never_reported(bench, tmp_path):
+    reported, train = gold_rows(tmp_path / "a.jsonl", range(3)), gold_rows(tmp_path / "b.jsonl", range(10))
+    material = focus.load_material(reported, train=train)
+    rows = replace(bench, material=material).training
+    assert [row.question for row in rows] == [f"Who won race {at}?" for at in range(3, 9)]
+    assert len({row.documents for row in rows}) == 2
+    for row in rows:
+        assert [has_answer(passage.text, row.answers) for passage in row.documents] == list(row.grades)
+    with pytest.raises(InputError, match="No row to train on"):
+        focus.load_material(reported, train=reported)
+    with pytest.raises(InputError, match="a prompt takes 8"):
+        _ = replace(bench, material=material, passages=8).training
 
 
 @pytest.mark.parametrize(
-    ("row", "category", "answer"),
-    [
-        ({"context": '{"a": "b7",\n"c": "d8"}', "question": "c", "answer": "d8"}, "recall", "d8"),
-        ({"context": "x is 7.\ny is 8.", "query": "y", "outputs": ["8"]}, "recall", "8"),
-        ({"question": "q", "answers": ["b"], "ctxs": [{"title": "t", "text": "b"}]}, "rag", "b"),
-        ({"qid": 1, "query": "q", "ctxs": [{"id": 1, "text": "a", "label": 2}]}, "rerank", None),
-        ({"text": "hello", "label": 3}, "icl", "3"),
-        ({"context": "A tale.", "input": "Who?", "answer": ["Bo"], "options": ["Al", "Bo"]}, "long-qa", "B"),
-    ],
+    ("family", "rows"), [("llama", "answer"), ("llama", "all"), ("mistral", "answer"), ("lfm2", "answer")]
 )
-def test_helmets_row_formats(tmp_path, row, category, answer):
-    (tmp_path / "task").write_text(json.dumps([row]))
-    found, (read,) = focus.load_material([tmp_path / "task"]).tasks["task"]
-    assert (found, read.answers) == (category, (answer,) if answer else ())
+def test_a_shared_context_is_read_once_and_changes_no_reply(bench, monkeypatch, family, rows):
+    model = Model(tiny_module(family, eos_token_id=None), tiny_tokenizer())
+    own, first = focus.prepare(model, rows=rows), bench.held_out[0]
+    width = model.run([5], record=Record(outputs=True)).recording.outputs.shape[-1]
+    vectors = 300 * torch.randn(len(model.heads), width, generator=torch.Generator().manual_seed(0))
+    prompts = [own.prompt(replace(first, question=asked)) for asked in ("Who?", "And when was that?")]
+    settings = ([], [ShiftQuery(model.heads, vectors, rows=rows)])
+    jobs = [[Job(prompt, edits=edits) for edits in settings] for prompt in prompts]
+    runs = [[model.generate(job.prompt, 5, edits=job.edits) for job in row] for row in jobs]
+    prefills, prefill = [], model.prefill
+    monkeypatch.setattr(model, "prefill", lambda ids: prefills.append(ids) or prefill(ids))
+    said = replies_by_setting(own.passes, "", jobs, 5, one_line=False)
+    assert said == [[Prompt.from_ids(model.tokenizer, run.answer).text for run in row] for row in runs]
+    assert len(prefills) == (rows == "answer")
+    for logits, row in zip(by_context(own.passes, "", jobs, last_logits), runs, strict=True):
+        np.testing.assert_allclose(logits, [run.logits[0].numpy() for run in row], atol=1e-3)
+        assert not np.allclose(*logits, atol=1e-3)
 
 
-def test_other_rows_are_refused(tmp_path):
-    (tmp_path / "task").write_text('[{"title": "x"}]')
-    with pytest.raises(InputError, match="row 1 has title"):
-        focus.load_material([tmp_path / "task"])
+def last_logits(model, jobs, prefix):
+    return [run.logits[0].tolist() for run in model.run_batch(jobs, prefix=prefix)]
 
 
-def test_the_stand_in_data_is_read(shared_data):
-    names = [
-        "ruler/niah_multikey_3.jsonl",
-        "nq-20docs/nq-20docs.jsonl.gz",
-        "noveleval",
-        "trec/test.txt",
-        "banking77/test.csv",
-        "leval/quality.jsonl",
-    ]
-    tasks = focus.load_material([shared_data / name for name in names]).tasks
-    assert [category for category, _ in tasks.values()] == [
-        "recall",
-        "rag",
-        "rerank",
-        "icl",
-        "icl",
-        "long-qa",
-    ]
-    assert len(tasks["noveleval"][1]) == 21
+@pytest.mark.parametrize(
+    ("gained", "expected"), [(4, (2, 0.5, True)), (1, (4, 0.2, False))], ids=["clear", "by chance"]
+)
+def test_a_positive_strength_is_always_chosen(bench, monkeypatch, gained, expected):
+    right = np.zeros((7, 10))  # unedited, and then 4 and 2 heads at each alpha
+    right[4, :gained] = 1
+    monkeypatch.setattr(Bench, "accuracy", lambda *_: right)
+    best = choose_strength(bench, focus.Trained(bench.model.heads[:4], torch.zeros(4, 8)))
+    assert (best["heads"], best["alpha"], best["is_clear"]) == expected
+
+
+def test_sparsity_finds_a_planted_late_head(bench, monkeypatch):
+    heads = bench.model.heads
+    shares = np.full((len(bench.training), 4, len(heads)), 0.02)
+    shares[:, 0, :-1], shares[:, 0, -1] = 0.01, 0.5
+    monkeypatch.setattr(contextual, "_measured", lambda *_: (shares, []))
+    part = focus.sparsity(bench)
+    notable, late = (part["figures"][name] for name in ("notable", "late"))
+    assert part["contextual"][0] == str(heads[-1]) and sum(part["by_third"].values()) == len(heads) // 2
+    assert (notable["relevant"]["value"], notable["distractor"]["value"]) == (round(1 / len(heads), 4), 0)
+    assert late["relevant"]["value"] > 0.8 and late["distractor"]["value"] == pytest.approx(1 / 3, abs=1e-3)
+
+
+def test_gains_are_paired_between_heads_and_between_models(bench, monkeypatch):
+    def answering(gained):
+        right = np.zeros((5, 10))  # unedited, two alphas on contextual heads, and two on random ones
+        right[2, :gained], right[4, 0] = 1, 1
+        monkeypatch.setattr(Bench, "accuracy", lambda *_: right)
+
+    heads, vectors = bench.model.heads, torch.zeros(2, 8)
+    trained = focus.Trained(heads[:2], vectors), focus.Trained(heads[2:4], vectors)
+    monkeypatch.setattr(gains, "train_with_control", lambda _: trained)
+    monkeypatch.setattr(gains, "train_directions", lambda _: trained[0])
+    tasks = {"labels": bench.material.tasks["built-in icl"]}
+    small = replace(bench, material=replace(bench.material, tasks=tasks))
+    answering(6)
+    point = focus.control(small)["points"][1]
+    assert [point[key]["value"] for key in ("contextual", "random", "lead")] == [0.6, 0.1, 0.5]
+    base = json.loads(json.dumps(focus.alignment(small, 300, share=8)))
+    answering(2)
+    part = focus.alignment(small, 300, share=8, against=base)
+    assert [lead["value"] for lead in part["lead"]] == [0, 0.4]
+    *_, longest = lengths = part["models"][0]["sink"]
+    assert [own["tokens"] for own in lengths] == [75, 150, 300]
+    (cases,) = task_contexts(small, "labels", 300, 8, 8)
+    runs = [bench.model.run(case.prompt, record=Record(heads[:2])) for case in cases]
+    expected = np.mean([run.recording.patterns[:, -1, :2].sum(-1).mean() for run in runs])
+    assert longest["tasks"]["labels"]["value"] == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(InputError, match="asked other questions"):
+        focus.alignment(replace(small, limit=4), 300, against=base)
+
+
+def test_results_of_the_first_release_still_give_a_report(tmp_path):
+    shutil.copy(
+        Path(__file__).parents[1] / "samples" / "focus-study-format-1.json", tmp_path / "results.json"
+    )
+    sections = write_report(tmp_path, report_of(earlier_results(tmp_path))).sections()
+    assert list(sections) == ["heads", "reweight", "directions", "helmet"]

@@ -142,18 +142,34 @@ def focus(
             metavar="ROWS",
         ),
     ] = None,
+    train: Annotated[
+        list[Path] | None,
+        Option(
+            help="Other questions with a gold passage, to learn heads and directions on. Can be repeated.",
+            metavar="ROWS",
+        ),
+    ] = None,
     only: Annotated[
         list[str] | None,
-        Option(help="heads, reweight, directions or helmet. Can be repeated.", metavar="PART"),
+        Option(
+            help="heads, sparsity, reweight, directions, control, helmet or alignment. Can be repeated.",
+            metavar="PART",
+        ),
     ] = None,
     limit: Annotated[
         int, Option(min=2, help="Held-out questions. Sweeps and HELMET tasks get a quarter.", metavar="N")
     ] = 200,
     passages: Annotated[int, Option(min=2, help="For each question, with the gold one.")] = 6,
     context_tokens: Annotated[
-        int | None, Option(min=128, help="For helmet. 2048, or a smaller window.")
+        int | None, Option(min=128, help="For helmet and alignment. 2048, or a smaller window.")
     ] = None,
     task_rows: Annotated[int | None, Option(min=1, help="For each HELMET task.", metavar="N")] = None,
+    share: Annotated[
+        int, Option(min=1, help="Questions that one HELMET context is asked. More is faster.", metavar="N")
+    ] = 1,
+    against: Annotated[
+        Path | None, Option(help="Another model's study, for alignment to compare with.", metavar="DIR")
+    ] = None,
     rows: Annotated[
         Literal["answer", "all"], Option(help="Where edits act. all is the paper's, and slower.")
     ] = "answer",
@@ -165,14 +181,15 @@ def focus(
 ) -> None:
     """The heads that let a model be distracted, and how to turn them. An interrupted run resumes."""
     from headtrace.studies.focus import load_material, prepare
-    from headtrace.studies.focus.study import PARTS, run_study
+    from headtrace.studies.focus.study import PARTS, alignment_in, run_study
 
-    parts, material = _parts(only, PARTS), load_material(data or ())
+    parts, material = _parts(only, PARTS), load_material(data or (), train or ())
+    compared = against and alignment_in(against, parts)
     loaded = _model_for(out, model, device, dtype)
     with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
         bench = prepare(loaded, material, limit=limit, passages=passages, rows=rows, progress=progress)
         tokens = context_tokens or min(2048, loaded.window or 2048)
-        report = run_study(bench, out, parts, tokens, task_rows)
+        report = run_study(bench, out, parts, tokens, task_rows, share, compared)
     _show(out, report, parts)
 
 

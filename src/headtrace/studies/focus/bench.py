@@ -15,6 +15,7 @@ from headtrace.engine import Edit, Job, Model, Prompt
 from headtrace.errors import InputError
 from headtrace.jobs.runner import Progress, no_progress
 from headtrace.studies.focus.material import Material, load_material
+from headtrace.studies.focus.sharing import replies_by_setting
 from headtrace.studies.passes import Passes
 from headtrace.text.prompt_format import PromptFormat, document_span, title_span
 
@@ -44,12 +45,18 @@ class Bench:
     def validation(self) -> list[Retrieval]:
         """Development questions with their own distractors, for choosing alpha."""
         rows = self._distracted("dev")
-        rows = rows[: min(self.swept, len(rows) // 3 + 1)]
+        count = self.limit // 2 if self.material.training else min(self.swept, len(rows) // 3 + 1)
+        rows = rows[:count]
         return self._fitting(with_passages(rows, self.passages), self.limit)
 
     @cached_property
     def training(self) -> list[Retrieval]:
-        """The other development questions, among each other's gold passages: so style gives nothing away."""
+        """Questions among each other's gold passages, so that style gives nothing away.
+
+        They are the material's own for training, or else the development questions that choose nothing.
+        """
+        if self.material.training:
+            return self._fitting(_in_shared_contexts(self.material.training, self.passages), self.limit)
         rows, rng = self._split("dev"), random.Random(0)
         placed, validated = [], {row.question for row in self.validation}
         for at, row in enumerate([row for row in rows if row.question not in validated][: self.limit]):
@@ -74,8 +81,8 @@ class Bench:
         """[settings, rows]: whether the reply has an answer."""
         prompted = zip(map(self.prompt, rows), rows, strict=True)
         jobs = [[Job(prompt, edits=edits(prompt, row)) for edits in settings] for prompt, row in prompted]
-        answered = zip(rows, self.passes.variants(stage, jobs, NEW_TOKENS), strict=True)
-        right = [[has_answer(reply.text, row.answers) for reply in replies] for row, replies in answered]
+        answered = zip(rows, replies_by_setting(self.passes, stage, jobs, NEW_TOKENS), strict=True)
+        right = [[has_answer(reply, row.answers) for reply in replies] for row, replies in answered]
         return np.array(right, dtype=float).reshape(len(rows), len(settings)).T
 
     def replies(self, stage: str, rows: Sequence[Retrieval], gold: bool) -> list[Prompt]:
@@ -124,6 +131,27 @@ def prepare(
     if limit < 2 or passages < 2 or rows not in ("answer", "all"):
         raise InputError('Give a limit and passages of 2 or more, and rows "answer" or "all".')
     return Bench(model, material or load_material(), limit, passages, rows, Passes(model, progress))
+
+
+def _in_shared_contexts(rows: Sequence[Retrieval], size: int) -> list[Retrieval]:
+    """Each context is the gold passages of `size` questions, and is asked each of them."""
+
+    def answers(row: Retrieval, other: Retrieval) -> bool:
+        return has_answer(row.documents[row.gold].text, other.answers)
+
+    placed, group = list[Retrieval](), list[Retrieval]()
+    for row in rows:
+        if not any(answers(row, other) or answers(other, row) for other in group):
+            group.append(row)
+        if len(group) == size:
+            golds = tuple(own.documents[own.gold] for own in group)
+            for at, own in enumerate(group):
+                grades = tuple(int(place == at) for place in range(size))
+                placed.append(replace(own, documents=golds, grades=grades))
+            group = []
+    if not placed:
+        raise InputError(f"Too few questions to train on: a prompt takes {size}, with different answers.")
+    return placed
 
 
 def passage_span(prompt: Prompt, index: int) -> range:

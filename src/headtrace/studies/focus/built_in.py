@@ -2,6 +2,7 @@
 
 import random
 import uuid
+from dataclasses import replace
 from functools import cache
 from itertools import starmap
 
@@ -68,5 +69,6 @@ def built_in_tasks() -> dict[str, tuple[Category, list[LongRow]]]:
         answers, text = dict(MARK.findall(marked)), MARK.sub(r"\2", marked)
         labelled += [LongRow(asked.ask, (asked.kind,)) for asked in article.questions if asked.kind in kinds]
         read += [long_qa_row(asked.ask, (answers[asked.key],), text, False) for asked in article.questions]
-    rows = (recalled, passages, passages, labelled, rng.sample(read, len(read)))
+    ranked = [replace(row, metric="nDCG@10") for row in passages]
+    rows = (recalled, passages, ranked, labelled, rng.sample(read, len(read)))
     return {f"built-in {name}": (name, own) for name, own in zip(CATEGORIES, rows, strict=True)}

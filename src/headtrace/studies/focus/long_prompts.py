@@ -1,24 +1,22 @@
-"""HELMET's rows as prompts of a chosen length, each with the metric of its category."""
+"""HELMET's rows as prompts of a chosen length, each with its metric. Several rows can share one context."""
 
 import itertools
 import random
-import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from types import SimpleNamespace
+from functools import cached_property, partial
 from typing import Any
 
-from headtrace.datasets.retrieval import has_answer, ndcg
 from headtrace.errors import PromptTooLongError
 from headtrace.studies.asking import brief_prompt
 from headtrace.studies.focus.long_rows import Category, LongRow
+from headtrace.studies.focus.metrics import OF_ANSWERS, chain_ndcg, exact_match
 from headtrace.text.documents import Document
 from headtrace.text.prompt import Prompt
-from headtrace.text.words import find_words
 
-NEW_TOKENS: dict[Category, int] = {"recall": 100, "rag": 24, "rerank": 64, "icl": 4, "long-qa": 48}
+NEW_TOKENS: dict[Category, int] = {"recall": 100, "rag": 24, "rerank": 64, "icl": 6, "long-qa": 48}
 _FILLER_ROWS = 200
 _RANK = "Order the passages by how well they answer the query, best first, as in: 3 > 1 > 2.\nQuery: "
 
@@ -34,104 +32,144 @@ class Posed:
 
 def posed(tokenizer: Any, category: Category, rows: Sequence[LongRow], at: int, tokens: int) -> Posed:
     """Row `at`, with as much context as fits `tokens` with its reply. Other rows supply further filler."""
-    others = random.Random(at).sample([*rows[:at], *rows[at + 1 :]], len(rows) - 1)
-    poser = _Poser(tokenizer, rows[at], others, tokens - NEW_TOKENS[category], at)
-    if category == "icl":
-        return poser.demonstrations()
-    return poser.long_qa() if category == "long-qa" else poser.haystack(category)
+    return _Poser(tokenizer, category, rows, [at], tokens).cases()[0]
+
+
+def contexts(
+    tokenizer: Any,
+    category: Category,
+    rows: Sequence[LongRow],
+    chosen: Sequence[int],
+    tokens: int,
+    share: int,
+) -> list[list[Posed]]:
+    """The chosen rows, by context. One context is asked up to `share` questions.
+
+    Questions on long documents share only their own document, and a ranking shares nothing.
+    """
+    related = defaultdict[object, list[int]](list)
+    for at in chosen:
+        related[{"long-qa": rows[at].pieces, "rerank": at}.get(category)].append(at)
+    posers = []
+    for waiting in related.values():
+        while waiting:
+            poser = _Poser(tokenizer, category, rows, waiting[:share], tokens)
+            while len(poser.group) > 1 and poser.is_crowded():
+                poser = _Poser(tokenizer, category, rows, poser.group[:-1], tokens)
+            posers.append(poser)
+            waiting = waiting[len(poser.group) :]
+    return [poser.cases() for poser in posers]
 
 
 @dataclass(frozen=True)
 class _Poser:
     tokenizer: Any
-    row: LongRow
-    others: list[LongRow]
-    budget: int  # tokens
-    seed: int
+    category: Category
+    rows: Sequence[LongRow]
+    group: list[int]  # the rows that are asked
+    tokens: int
 
-    def demonstrations(self) -> Posed:
+    @cached_property
+    def asked(self) -> list[LongRow]:
+        return [self.rows[at] for at in self.group]
+
+    @cached_property
+    def others(self) -> list[LongRow]:
+        return self._shuffled([row for at, row in enumerate(self.rows) if at not in self.group])
+
+    @cached_property
+    def needed(self) -> list[tuple[str, int]]:
+        """The pieces that must stay, with their grades."""
+        best = (pair for row in self.asked for pair in _graded(row) if pair[1] == max(row.grades))
+        return list(dict.fromkeys(best))[: 1 if self.category == "rerank" else None]
+
+    def is_crowded(self) -> bool:
+        """Whether the questions' own pieces would leave under half of a haystack to distract from them."""
+        if self.category not in ("recall", "rag"):
+            return False
+        own = Prompt.build(self.tokenizer, "\n".join(piece for piece, _ in self.needed))
+        return 2 * len(own.ids) > self.tokens - NEW_TOKENS[self.category]
+
+    def cases(self) -> list[Posed]:
+        return {"icl": self._demonstrations, "long-qa": self._long_qa}.get(self.category, self._haystack)()
+
+    def _demonstrations(self) -> list[Posed]:
         # Labels are shuffled to integers, so that their names teach nothing.
-        names = self._shuffled(sorted({row.answers[0] for row in (self.row, *self.others)}))
-        # One of each label in turn, so that the row's own is among them.
-        counters = {name: itertools.count() for name in names}
+        names = self._shuffled(sorted({row.answers[0] for row in self.rows}))
+        # One of each label in turn, so that every question's own is among them.
+        counters, questions = (
+            {name: itertools.count() for name in names},
+            {row.question for row in self.asked},
+        )
         ranked = sorted(self.others, key=lambda row: next(counters[row.answers[0]]))
-        ranked = [row for row in ranked if row.question != self.row.question]
+        ranked = [row for row in ranked if row.question not in questions]
         shots = [f"{row.question}\nlabel: {names.index(row.answers[0])}" for row in ranked]
+        _, prompts = self._fitted(
+            lambda count: "\n\n".join(self._shuffled(shots[:count])), min(1, len(shots)), len(shots)
+        )
+        labels = ([str(names.index(row.answers[0]))] for row in self.asked)
+        return [
+            Posed(own, partial(exact_match, label), False) for own, label in zip(prompts, labels, strict=True)
+        ]
 
-        def build(count: int) -> Prompt:
-            return self._prompt("\n\n".join(self._shuffled(shots[:count])), "label:")
+    def _long_qa(self) -> list[Posed]:
+        pieces = self.asked[0].pieces
+        count, prompts = self._fitted(lambda count: " ".join(pieces[:count]), 1, len(pieces))
+        pairs = zip(prompts, self.asked, strict=True)
+        return [Posed(prompt, _scorer(row), count < len(pieces)) for prompt, row in pairs]
 
-        score = partial(_first_is, r"\d+", [str(names.index(self.row.answers[0]))])
-        return Posed(build(self._most(build, min(1, len(shots)), len(shots))), score, False)
-
-    def long_qa(self) -> Posed:
-        row = self.row
-
-        def build(count: int) -> Prompt:
-            return self._prompt(" ".join(row.pieces[:count]), "Answer: (" if row.is_choice else "Answer:")
-
-        count = self._most(build, 1, len(row.pieces))
-        metric: Callable[..., float] = partial(_first_is, r"\b[A-H]\b") if row.is_choice else rouge_l
-        return Posed(build(count), partial(metric, row.answers), count < len(row.pieces))
-
-    def haystack(self, category: Category) -> Posed:
-        row, ranks = self.row, category == "rerank"
-        # The best pieces come first, so that they are the last to be dropped.
-        graded = list(zip(row.pieces, row.grades, strict=True))
-        needed = [pair for pair in graded if pair[1] == max(row.grades)][: 1 if ranks else None]
-        spare = [pair for pair in graded if pair not in needed]
+    def _haystack(self) -> list[Posed]:
+        ranks = self.category == "rerank"
+        # The best pieces come first, so that they are the last to be dropped. Each row's follow in turn.
+        in_turn = itertools.chain(*itertools.zip_longest(*map(_graded, self.asked)))
+        spare = [pair for pair in in_turn if pair and pair not in self.needed]
+        pool = self.needed + (self._shuffled(spare) if ranks else spare)
+        own = {piece for piece, _ in pool}
+        answers = [answer for row in self.asked for answer in row.answers]
         filler = dict.fromkeys(piece for other in self.others[:_FILLER_ROWS] for piece in other.pieces)
-        pool = needed + (self._shuffled(spare) if ranks else spare)
-        unused = (piece for piece in filler if piece not in row.pieces)
-        pool += [(piece, 0) for piece in unused if not any(answer in piece for answer in row.answers)]
+        unused = (piece for piece in filler if piece not in own)
+        pool += [(piece, 0) for piece in unused if not any(answer in piece for answer in answers)]
 
-        def build(count: int) -> Prompt:
-            pieces = [piece for piece, _ in self._shuffled(pool[:count])]
-            if not ranks:
-                return self._prompt("\n".join(pieces))
-            numbered = "\n".join(f"[ID: {at}] {piece}" for at, piece in enumerate(pieces, 1))
-            return self._prompt(numbered, "Ranking:", _RANK)
+        def context(count: int) -> str:
+            pieces = enumerate((piece for piece, _ in self._shuffled(pool[:count])), 1)
+            return "\n".join(f"[ID: {at}] {piece}" if ranks else piece for at, piece in pieces)
 
-        count = self._most(build, len(needed), len(pool))
-        scores: dict[Category, Callable[[str], float]] = {
-            "recall": lambda reply: sum(has_answer(reply, [gold]) for gold in row.answers) / len(row.answers),
-            "rag": lambda reply: has_answer(reply, row.answers),
-            "rerank": partial(chain_ndcg, [grade for _, grade in self._shuffled(pool[:count])]),
-        }
-        return Posed(build(count), scores[category], count < len(graded))
+        count, prompts = self._fitted(context, len(self.needed), len(pool))
+        by_rank = partial(chain_ndcg, [grade for _, grade in self._shuffled(pool[:count])])
+        dropped = {piece for piece, _ in pool[count:]}
+        return [
+            Posed(prompt, by_rank if ranks else _scorer(row), not dropped.isdisjoint(row.pieces))
+            for prompt, row in zip(prompts, self.asked, strict=True)
+        ]
 
-    def _prompt(self, context: str, lead: str = "Answer:", instruction: str = "") -> Prompt:
-        return brief_prompt(self.tokenizer, instruction + self.row.question, [Document(context)], lead)
+    def _prompt(self, row: LongRow, context: str) -> Prompt:
+        lead = {"icl": "label:", "rerank": "Ranking:"}.get(self.category, "Answer:")
+        question = _RANK * (self.category == "rerank") + row.question
+        return brief_prompt(
+            self.tokenizer, question, [Document(context)], lead + " (" * (row.metric == "choice")
+        )
 
     def _shuffled(self, items: list[Any]) -> list[Any]:
-        return random.Random(self.seed).sample(items, len(items))
+        return random.Random(self.group[0]).sample(items, len(items))
 
-    def _most(self, build: Callable[[int], Prompt], least: int, most: int) -> int:
-        """The largest count of pieces whose prompt fits."""
-        counts = range(least, min(most, self.budget // 3) + 1)
-        if not (fitting := bisect_right(counts, self.budget, key=lambda count: len(build(count).ids))):
+    def _fitted(self, context: Callable[[int], str], least: int, most: int) -> tuple[int, list[Prompt]]:
+        """The largest count of pieces with which every prompt fits, and those prompts."""
+        longest = max(self.asked, key=lambda row: len(self._prompt(row, "").ids))
+        budget = self.tokens - NEW_TOKENS[self.category]
+        counts = range(least, min(most, budget // 3) + 1)
+        fitting = bisect_right(
+            counts, budget, key=lambda count: len(self._prompt(longest, context(count)).ids)
+        )
+        if not fitting:
             raise PromptTooLongError(
-                f"The row that asks {self.row.question[:60]!r} does not fit. Give more --context-tokens."
+                f"The row that asks {longest.question[:60]!r} does not fit. Give more --context-tokens."
             )
-        return counts[fitting - 1]
+        return counts[fitting - 1], [self._prompt(row, context(counts[fitting - 1])) for row in self.asked]
 
 
-def _first_is(pattern: str, answers: Sequence[str], reply: str) -> float:
-    match = re.search(pattern, reply)
-    return match is not None and match[0] in answers
+def _graded(row: LongRow) -> list[tuple[str, int]]:
+    return list(zip(row.pieces, row.grades, strict=True))
 
 
-def chain_ndcg(grades: Sequence[int], reply: str) -> float:
-    """Of the longest `id > id` chain. An id that is repeated or unknown is skipped."""
-    chains = re.findall(r"\d+(?:\s*>\s*\d+)*", re.sub(r"[\[\]]|ID:", "", reply))
-    named = dict.fromkeys(int(number) - 1 for number in re.findall(r"\d+", max(chains, key=len, default="")))
-    return ndcg([at for at in named if 0 <= at < len(grades)], grades)
-
-
-def rouge_l(references: Sequence[str], reply: str) -> float:
-    """F1 of the longest common subsequence of word stems, against the best reference."""
-    from rouge_score.rouge_scorer import RougeScorer
-
-    # Its own tokenizer drops every letter beyond ASCII.
-    stems = SimpleNamespace(tokenize=lambda text: [word.stem for word in find_words(text)])
-    return RougeScorer(["rougeL"], tokenizer=stems).score_multi(references, reply)["rougeL"].fmeasure
+def _scorer(row: LongRow) -> Callable[[str], float]:
+    return partial(OF_ANSWERS[row.metric], row.answers)

@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from headtrace.errors import InputError, ProfileError
-from headtrace.judge.profile import Directions
+from headtrace.judge.profile import Directions, Profile
 from headtrace.studies.focus.bench import Bench
-from headtrace.studies.focus.contextual import heads
+from headtrace.studies.focus.contextual import heads, sparsity
+from headtrace.studies.focus.gains import alignment, check_comparable, control
 from headtrace.studies.focus.helmet import check_length, helmet
 from headtrace.studies.focus.reweighting import reweight
 from headtrace.studies.focus.sections import report_of
@@ -19,41 +19,68 @@ from headtrace.studies.report import Report, earlier_results, setting_of, write_
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.training.finding import find_profile
 
-PARTS = ("heads", "reweight", "directions", "helmet")
+PARTS = ("heads", "sparsity", "reweight", "directions", "control", "helmet", "alignment")
 _log = logging.getLogger("headtrace")
 
 
 def run_study(
-    bench: Bench, folder: Path, only: Sequence[str], tokens: int, task_rows: int | None = None
+    bench: Bench,
+    folder: Path,
+    only: Sequence[str],
+    tokens: int,
+    task_rows: int | None = None,
+    share: int = 1,
+    against: dict[str, Any] | None = None,
 ) -> Report:
     """results.json is written after each part, since a whole run is long."""
-    if "helmet" in only:
+    if {"helmet", "alignment"} & set(only):
         check_length(bench, tokens)
-    sized_helmet = partial(helmet, tokens=tokens, task_rows=task_rows)
-    parts: list[Callable[[Bench], Any]] = [heads, reweight, directions, sized_helmet]
-    data = {"limit": bench.limit, "passages": bench.passages, "rows": bench.rows}
-    setting = setting_of("focus", bench.model, bench.material.questions, **data, notes=bench.material.notes)
+    check_comparable(bench, against)
+    parts: list[Callable[[Bench], Any]] = [heads, sparsity, reweight, directions, control]
+    parts.append(partial(helmet, tokens=tokens, task_rows=task_rows, share=share))
+    parts.append(partial(alignment, tokens=tokens, share=share, against=against))
+    material = bench.material
+    data = {"limit": bench.limit, "passages": bench.passages, "rows": bench.rows, "notes": material.notes}
+    if material.training:
+        data["training"] = len(material.training)
+    setting = setting_of("focus", bench.model, material.questions + material.training, **data)
     if "helmet" in only and earlier_results(folder).get("helmet", {}).get("tokens", tokens) != tokens:
         raise InputError(f"{folder} has HELMET results for another length. Give each length its own --out.")
     for name, part in zip(PARTS, parts, strict=True):
         if name in only:
             results = write_results(folder, setting, {name: part(bench)}, PARTS)
     if "directions" in only:
-        _store_directions(bench, results["directions"]["chosen"], folder / "profile")
+        _store_directions(bench, results["directions"]["best"], folder / "profile")
     return write_report(folder, report_of(results))
 
 
-def _store_directions(bench: Bench, chosen: dict[str, Any], folder: Path) -> None:
+def alignment_in(folder: Path, only: Sequence[str]) -> dict[str, Any]:
+    """The `alignment` part of another run, for the same part of this one to compare with."""
+    if "alignment" not in only:
+        raise InputError("--against is for the alignment part. Add it to --only.")
+    if not (part := earlier_results(folder).get("alignment") if folder.is_dir() else None):
+        raise InputError(f"{folder} has no alignment part. Run the other model with --only alignment first.")
+    return part
+
+
+def with_directions(bench: Bench, profile: Profile, best: dict[str, Any], joins_stress: bool) -> Profile:
+    """A copy of the profile, in which `focus="directions"` has the strength that `choose_strength` gave.
+
+    With `joins_stress`, `focus=True` applies them too.
+    """
+    trained, count, alpha = train_directions(bench), best["heads"], best["alpha"]
+    names, rows = list(map(str, trained.heads[:count])), len(bench.training)
+    stored = Directions(heads=names, alpha=alpha * joins_stress, rows=rows, alpha_alone=alpha)
+    arrays = profile.arrays | {"directions": trained.vectors[:count].numpy()}
+    return Profile(profile.summary.model_copy(update={"directions": stored}), arrays)
+
+
+def _store_directions(bench: Bench, best: dict[str, Any], folder: Path) -> None:
     """In a copy of the model's profile, so that a study never changes what `ask` does unasked."""
     try:
         profile = find_profile(bench.model, PromptFormat(bench.model.tokenizer))
     except ProfileError as error:
         _log.warning("The directions are not stored in a profile. %s", error)
         return
-    trained, count = train_directions(bench), chosen["heads"]
-    names = list(map(str, trained.heads[:count]))
-    stored = Directions(heads=names, alpha=chosen["alpha"], rows=len(bench.training))
-    summary = profile.summary.model_copy(update={"directions": stored})
-    arrays = profile.arrays | {"directions": trained.vectors[:count].numpy()}
-    replace(profile, summary=summary, arrays=arrays).save(folder)
-    _log.warning("To use the directions in ask, add: --focus --profile %s", folder)
+    with_directions(bench, profile, best, joins_stress=best["is_clear"]).save(folder)
+    _log.warning("To use the directions in ask, add: --focus-directions --profile %s", folder)

@@ -15,11 +15,12 @@ import torch
 from torch import Tensor
 
 from headtrace.datasets.retrieval import Retrieval, wrong_questions
-from headtrace.engine import Edit, Head, Job, Model, Record, ShiftQuery
+from headtrace.engine import Edit, Head, Job, Model, Prefix, Record, ShiftQuery
 from headtrace.engine.rows import Rows
 from headtrace.jobs.runner import Arrays, Runner
-from headtrace.studies.focus.bench import Bench, Setting
+from headtrace.studies.focus.bench import Bench, Setting, unedited
 from headtrace.studies.focus.contextual import SPANS, contextual_heads, passage_bounds, span_shares
+from headtrace.studies.focus.sharing import by_context
 from headtrace.studies.passes import job_key, stack
 from headtrace.studies.scores import difference, estimate, plain
 
@@ -38,6 +39,10 @@ class Trained:
         """Shift the queries of the first `count` heads by `alpha` times their directions."""
         return [ShiftQuery(self.heads[:count], self.vectors[:count], alpha, rows=rows)] if alpha else []
 
+    def setting(self, count: int, alpha: float, rows: Rows) -> Setting:
+        """The same edits, for every prompt."""
+        return lambda _, __: self.edits(count, alpha, rows)
+
     @property
     def counts(self) -> list[int]:
         """All the heads, and the better half."""
@@ -49,18 +54,26 @@ def train_directions(bench: Bench) -> Trained:
 
     The model runs once for each training row. A second call loads the first's work.
     """
+    return train_with_control(bench)[0]
+
+
+def train_with_control(bench: Bench) -> tuple[Trained, Trained]:
+    """Directions for the contextual heads, and for as many others at random. One pass serves both."""
     heads, rows = contextual_heads(bench), bench.training
-    jobs, bounds = _teacher_forced(bench, rows, Record(heads, keys=True))
+    rest = [head for head in bench.model.heads if head not in heads] or heads
+    others = tuple(random.Random(0).sample(rest, len(heads)))
+    jobs, bounds = _teacher_forced(bench, rows, Record(heads + others, keys=True))
     golds = [own[0] for own in bounds]
 
     def fit(_: object) -> list[Arrays]:
-        cached = bench.passes.each("Caching keys", jobs, _cached)
+        cached = by_context(bench.passes, "Caching keys", [[job] for job in jobs], _cached)
         vectors = fit_directions(cached, golds, partial(bench.passes.progress, "Training"))
         return [{"vectors": vectors.numpy()}]
 
     silent = Runner(bench.passes.runner.folder)
     (fitted,) = silent.run("", fit, [jobs], lambda jobs: list(map(job_key, jobs)), golds)
-    return Trained(heads, torch.tensor(fitted["vectors"]))
+    ours, control = torch.tensor(fitted["vectors"]).split(len(heads))
+    return Trained(heads, ours), Trained(others, control)
 
 
 @torch.inference_mode(False)
@@ -84,30 +97,39 @@ def fit_directions(
     return vectors.detach()
 
 
+def choose_strength(bench: Bench, trained: Trained) -> dict[str, Any]:
+    """The count of heads and the positive alpha that answer the validation rows best.
+
+    The best of several settings gains by chance too, so each is charged a standard error. `is_clear` says
+    whether it still wins.
+    """
+    grid = [(count, alpha) for alpha in _ALPHAS if alpha > 0 for count in trained.counts]
+    settings = [trained.setting(*point, bench.rows) for point in grid]
+    base, *right = bench.accuracy("Choosing alpha", bench.validation, [unedited, *settings])
+    gains = np.array(right) - base
+    margins = (gains.sum(1) - np.sqrt(np.abs(gains).sum(1))).round(6)
+    count, alpha = grid[best := int(margins.argmax())]
+    validated = difference(right[best], base)
+    return {"heads": count, "alpha": alpha, "is_clear": bool(margins[best] > 0), "validated": validated}
+
+
 def directions(bench: Bench) -> dict[str, Any]:
     """Train, choose the count and alpha on validation rows, and report on held-out ones.
 
+    `best` is the best positive alpha. `chosen` is the same, or alpha 0 where its gain was not clear.
     `attention` has the heads' mean share of each span by alpha, and the relevant passage's before the reply,
     under its own question (`asked`) and another row's (`control`). Those two, and `sweep`, which has
     accuracy by count and alpha, are on fewer rows.
     """
     trained, rows = train_directions(bench), bench.held_out
-    first = rows[: bench.swept]
-
-    def setting(count: int, alpha: float) -> Setting:
-        return lambda _, __: trained.edits(count, alpha, bench.rows)
-
+    first, best = rows[: bench.swept], choose_strength(bench, trained)
     grid = sorted(product(trained.counts, _ALPHAS), key=lambda point: (abs(point[1]), -point[1]))
     grid = [point for point in grid if point[1] or point == grid[0]]
-    settings, raising = [setting(*point) for point in grid], [point for point in grid if point[1] >= 0]
-    right = bench.accuracy("Choosing alpha", bench.validation, [setting(*point) for point in raising])
-    # The best of several settings gains by chance too, so it must win by a standard error, or alpha is 0.
-    gains = right - right[0]
-    count, alpha = raising[int((gains.sum(1) - np.sqrt(np.abs(gains).sum(1))).round(6).argmax())]
-    swept = bench.accuracy("Sweeping alpha", first, settings)
-    others = rows[bench.swept :] if alpha else []  # at 0 there is nothing to confirm
-    rest = bench.accuracy("With the chosen alpha", others, [settings[0], setting(count, alpha)])
-    base, ours = np.concatenate([swept[[0, grid.index((count, alpha))]], rest], 1)
+    settings = [trained.setting(*point, bench.rows) for point in grid]
+    swept, at = bench.accuracy("Sweeping alpha", first, settings), grid.index((best["heads"], best["alpha"]))
+    rest = bench.accuracy("With the chosen alpha", rows[bench.swept :], [settings[0], settings[at]])
+    base, ours = np.concatenate([swept[[0, at]], rest], 1)
+    (count, alpha), kept = (grid[at], ours) if best["is_clear"] else (grid[0], base)
     shares = _attention(bench, trained, rows, rows, True)
     asked = _attention(bench, trained, first, first, False)
     control = _attention(bench, trained, first, wrong_questions(rows)[: bench.swept], False)
@@ -119,9 +141,10 @@ def directions(bench: Bench) -> dict[str, Any]:
         "chosen": {
             "heads": count,
             "alpha": alpha,
-            "accuracy": estimate(ours),
-            "change": difference(ours, base),
+            "accuracy": estimate(kept),
+            "change": difference(kept, base),
         },
+        "best": best | {"accuracy": estimate(ours), "change": difference(ours, base)},
         "unedited": estimate(base),
         "sweep": [
             {"heads": count, "alpha": alpha, "accuracy": estimate(scores)}
@@ -153,8 +176,8 @@ def _teacher_forced(
     return jobs, list(map(passage_bounds, prompts, rows))
 
 
-def _cached(model: Model, job: Job) -> Arrays:
-    recording = model.run(job.prompt, job.answer, record=job.record).recording
+def _cached(model: Model, jobs: Sequence[Job], prefix: Prefix | None) -> Arrays:
+    recording = model.run_batch(jobs, prefix=prefix)[0].recording
     assert recording is not None
     return {"keys": recording.keys.half().numpy(), "logs": recording.patterns.log().half().numpy()}
 
@@ -164,15 +187,16 @@ def _attention(
 ) -> np.ndarray:
     """[rows, alphas, SPANS]. Without the reply, which gives the passage away, it is the last row alone."""
     jobs, bounds = _teacher_forced(bench, rows, Record(trained.heads), asked)
-    edits = trained.edits(len(trained.heads), 1.0, bench.rows)
-    shifted = [replace(job, answer=job.answer if with_reply else (), edits=edits) for job in jobs]
-    found = bench.passes.each("Following attention", shifted, _by_alpha, bounds, [_ALPHAS] * len(jobs))
-    return stack(found, "shares")
+    edits = [trained.edits(len(trained.heads), alpha, bench.rows) for alpha in _ALPHAS]
+    shifted = [
+        [replace(job, answer=job.answer if with_reply else (), edits=own) for own in edits] for job in jobs
+    ]
+    return stack(by_context(bench.passes, "Following attention", shifted, _by_alpha, bounds), "shares")
 
 
-def _by_alpha(model: Model, job: Job, bounds: Sequence[Sequence[int]], alphas: Sequence[float]) -> Arrays:
-    (shift,) = job.listed_edits
-    assert isinstance(shift, ShiftQuery)
-    runs = model.run_batch([replace(job, edits=[replace(shift, scale=alpha)]) for alpha in alphas])
+def _by_alpha(
+    model: Model, jobs: Sequence[Job], prefix: Prefix | None, bounds: Sequence[Sequence[int]]
+) -> Arrays:
+    runs = model.run_batch(jobs, prefix=prefix)
     shares = [span_shares(run.recording.patterns, bounds).mean(1) for run in runs if run.recording]
     return {"shares": np.stack(shares)}

@@ -1,0 +1,106 @@
+"""The `control` and `alignment` parts: which heads, and which models, gain from focus directions."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import chain, product
+from typing import Any
+
+import numpy as np
+
+from headtrace.engine import Head, Job, Model, Prefix, Record
+from headtrace.errors import InputError, PromptTooLongError
+from headtrace.studies.focus.bench import SINK, Bench, unedited
+from headtrace.studies.focus.helmet import check_length, task_contexts
+from headtrace.studies.focus.sharing import by_context
+from headtrace.studies.focus.training import train_directions, train_with_control
+from headtrace.studies.scores import difference, estimate
+
+_ALPHAS = (0.2, 0.5)  # fixed beforehand: the poster's, and a stronger one
+_SINK_ROWS = 8  # of each task; a share of attention varies far less than a score does
+
+
+def control(bench: Bench) -> dict[str, Any]:
+    """Accuracy with directions on the contextual heads, and with directions trained alike on random ones.
+
+    Each point has both changes from `unedited`, and the `lead` of the first, on the held-out rows.
+    """
+    base, (ours, random) = _right(bench)
+    return {
+        "random_heads": list(map(str, train_with_control(bench)[1].heads)),
+        "unedited": estimate(base),
+        "points": [
+            {
+                "alpha": alpha,
+                "contextual": difference(own, base),
+                "random": difference(other, base),
+                "lead": difference(own, other),
+            }
+            for alpha, own, other in zip(_ALPHAS, ours, random, strict=True)
+        ],
+    }
+
+
+def alignment(
+    bench: Bench, tokens: int = 2048, share: int = 1, against: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """What the model gains from its directions, and its contextual heads' attention on the sink.
+
+    The sink's share is taken at the prompt's last token, in each HELMET task, at a quarter, a half and all
+    of `tokens`. The poster reads a wide spread between tasks as poor alignment. `against` is this part's
+    result for another model, whose `lead` in gain is then given too.
+    """
+    check_length(bench, tokens)
+    check_comparable(bench, against)
+    base, (ours, _) = _right(bench)
+    heads = train_directions(bench).heads
+    measured = {
+        "model": bench.model.name,
+        "unedited": estimate(base),
+        "gains": [difference(own, base) for own in ours],
+        "sink": [_sink_by_task(bench, heads, tokens // part, share) for part in (4, 2, 1)],
+    }
+    changes = ours - base
+    part = {"alphas": _ALPHAS, "questions": _digest(bench), "changes": changes.astype(int).tolist()}
+    if against is None:
+        return part | {"models": [measured], "lead": None}
+    lead = list(map(difference, against["changes"], changes))
+    return part | {"models": [measured, against["models"][0]], "lead": lead}
+
+
+def check_comparable(bench: Bench, against: dict[str, Any] | None) -> None:
+    """Refuse another model's result that cannot be paired with this one's."""
+    if against is not None and against["questions"] != _digest(bench):
+        raise InputError(
+            f"{against['models'][0]['model']} was asked other questions. Run both models with the same "
+            "--data, --limit and --passages."
+        )
+
+
+def _digest(bench: Bench) -> str:
+    return hashlib.sha256(repr(bench.held_out).encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def _right(bench: Bench) -> tuple[np.ndarray, np.ndarray]:
+    """[rows] without an edit, and [contextual or random, alphas, rows]."""
+    points = product(train_with_control(bench), _ALPHAS)
+    settings = [trained.setting(len(trained.heads), alpha, bench.rows) for trained, alpha in points]
+    right = bench.accuracy("Comparing heads", bench.held_out, [unedited, *settings])
+    return right[0], right[1:].reshape(2, len(_ALPHAS), -1)
+
+
+def _sink_by_task(bench: Bench, heads: Sequence[Head], tokens: int, share: int) -> dict[str, Any]:
+    tasks, record = {}, Record(heads, rows="last")
+    for name in bench.material.tasks:
+        try:
+            cases = chain(*task_contexts(bench, name, tokens, min(_SINK_ROWS, bench.limit), share))
+        except PromptTooLongError:
+            continue  # the report counts the tasks at each length
+        jobs = [[Job(case.prompt, record=record)] for case in cases]
+        tasks[name] = estimate(by_context(bench.passes, f"The sink in {name}", jobs, _sink_share))
+    return {"tokens": tokens, "tasks": tasks}
+
+
+def _sink_share(model: Model, jobs: Sequence[Job], prefix: Prefix | None) -> float:
+    (run,) = model.run_batch(jobs, prefix=prefix)
+    assert run.recording is not None
+    return float(run.recording.patterns[..., :SINK].sum(-1).mean())
