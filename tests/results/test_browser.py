@@ -71,3 +71,21 @@ def test_choosing_a_claim_lights_its_own_evidence(visit):
     expect(page.locator(".ht-statement:visible")).to_have_count(5)
     page.set_viewport_size({"width": 320, "height": 640})
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
+
+
+@pytest.mark.parametrize("back", ["Enter", "Escape"])
+def test_one_key_goes_to_a_source_and_one_comes_back(visit, back):
+    for result, source in (
+        (samples.every_support(), ".ht-lit"),
+        (samples.from_json(samples.every_support()), ".ht-chosen .ht-where"),
+    ):
+        page = visit(result.to_html())
+        page.set_viewport_size({"width": 320, "height": 640})
+        for name in ("deck", "1. It has four lanes."):
+            control = page.get_by_role("button", name=name, exact=True)
+            control.press("Enter")
+            expect(page.locator(source).first).to_be_focused()
+            expect(page.locator(source).first).to_be_in_viewport()
+            page.keyboard.press(back)
+            expect(control).to_be_focused()
+            expect(control).to_be_in_viewport()

@@ -100,6 +100,14 @@ def test_a_conflict_is_beside_its_claim_and_is_no_source():
     assert samples.DECK not in page.text("ht-source")
 
 
+def test_a_document_that_only_contradicts_the_answer_is_not_called_unused():
+    result = samples.every_verdict()
+    for use in result.documents:
+        use.used = False
+    summaries = Parsed(fragment(result)).text("ht-summary")
+    assert (summaries.count("disagrees"), summaries.count("unused")) == (1, len(result.documents) - 1)
+
+
 def test_a_result_read_from_json_shows_its_quotes():
     page = Parsed(samples.from_json(samples.one_span()).to_html())
     assert page.text("blockquote") == samples.OPENED

@@ -2,13 +2,14 @@
 
 To show fragments in a page of your own, include `asset("result.css")` and `asset("result.js")` once, and
 dispatch the event `headtrace:added` on `document` after inserting one. Fragments hold no element ids, so
-any number can share a page.
+any number can share a page. One that has the `data-chosen` of an earlier fragment starts on the same choice.
 """
 
 import base64
 import hashlib
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -23,10 +24,13 @@ from headtrace.results.pieces import cut, cut_quote
 from headtrace.results.types import DocumentUse, Result, shown_documents
 
 
-def fragment(result: Result) -> Markup:
-    """Return the result's own markup. It reads in full with neither style nor script."""
+def fragment(result: Result, beneath: Sequence[Markup] = ()) -> Markup:
+    """Return the result's own markup, which reads in full with neither style nor script.
+
+    `beneath` has further markup for the card of each span.
+    """
     outline = Outline(result)
-    values = {"result": result, "outline": outline, "documents": _documents(outline)}
+    values = {"result": result, "outline": outline, "documents": _documents(outline), "beneath": beneath}
     return _render("result.html", **values, meanings=MEANINGS, support=support)
 
 
@@ -36,11 +40,14 @@ def page(result: Result) -> str:
 
 
 def shell(title: str, body: Markup, style: str = "", script: str = "", may_fetch: bool = False) -> str:
-    """A page around fragments, with more style and script. With `may_fetch`, it may call its own server."""
+    """A page around fragments, with more style and script.
+
+    With `may_fetch`, it may call its own server, and load scripts from there.
+    """
     style, script = asset("page.css") + asset("result.css") + style, asset("result.js") + script
     policy = (
-        f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; "
-        "base-uri 'none'; form-action 'none'" + "; connect-src 'self'; img-src data:" * may_fetch
+        f"default-src 'none'; base-uri 'none'; form-action 'none'; style-src '{_digest(style)}'; "
+        f"script-src '{_digest(script)}'" + " 'self'; connect-src 'self'; img-src data:" * may_fetch
     )
     parts = {"policy": policy, "style": style, "script": script, "fragment": body}
     return str(_render("page.html", title=title, **{name: Markup(part) for name, part in parts.items()}))
@@ -66,6 +73,7 @@ def asset(name: str) -> str:
 class _Piece:
     """A stretch of a document over which the highlighting never changes."""
 
+    start: int
     text: str
     sentences: list[str]  # labels of the sentences that it lies in
     opens: list[str]  # those of them that begin here
@@ -118,7 +126,8 @@ def _pieces(text: str, ranges: list[tuple[int, int, str | int]]) -> list[_Piece]
     for part, tags in cut(text, ranges):
         sentences = [tag for tag in tags if isinstance(tag, str)]
         opens = [label for label in sentences if not pieces or label not in pieces[-1].sentences]
-        pieces.append(_Piece(part, sentences, opens, [tag for tag in tags if isinstance(tag, int)]))
+        start = pieces[-1].start + len(pieces[-1].text) if pieces else 0
+        pieces.append(_Piece(start, part, sentences, opens, [tag for tag in tags if isinstance(tag, int)]))
     return pieces
 
 

@@ -9,7 +9,7 @@ from string import ascii_uppercase
 
 from headtrace.results.pieces import cut
 from headtrace.results.support import explained, has_support, judged_part
-from headtrace.results.types import Citation, Claim, Result, Source, Span, shown_documents
+from headtrace.results.types import Citation, Claim, DocumentUse, Result, Source, Span, shown_documents
 from headtrace.text.documents import Document
 
 MEANINGS: dict[Source, str] = {
@@ -94,6 +94,12 @@ class Outline:
         place = f"page {citation.page}" if citation.page else f"characters {citation.start}-{citation.end}"
         fall = "" if citation.fall is None else f"; without it, log-probability {-citation.fall:+.1f}"
         return f"{self.name(citation.document)}, {place}{fall}"
+
+    def use(self, document: DocumentUse) -> str:
+        """Say what a document did for the answer. One that contradicts it must not pass for idle."""
+        if any(index == document.index for index, _, _ in self._letters):
+            return "used, and disagrees" if document.used else "disagrees"
+        return "used" if document.used else "unused"
 
     def stress(self, document: int) -> str:
         """Say how `focus` treated a document, as in "stressed" or "stressed at 0.25", or return ""."""

@@ -1,70 +1,91 @@
 // Choosing a claim or a phrase lights its sentences. Python has cut the text: no offsets here.
 (() => {
+  const HINT = "Choose a marked phrase to see where it came from. Enter goes to its source, and Enter or Escape comes back.";
   const lists = (value, item) => value.split(" ").includes(item);
 
-  function makeButton(element, act) {
+  // `keys` has what each key does, where that is not the same as a click.
+  function makeButton(element, act, keys = {}) {
     element.setAttribute("role", "button");
     element.tabIndex = 0;
     element.addEventListener("click", act);
     element.addEventListener("keydown", (event) => {
-      if (event.key !== "Enter" && event.key !== " ") return;
+      const action = { Enter: act, " ": act, ...keys }[event.key];
+      if (!action) return;
       // A notebook has its own shortcuts on these keys.
       event.preventDefault();
       event.stopPropagation();
-      act();
+      action();
     });
   }
 
   function wire(root) {
-    const phrases = [...root.querySelectorAll("[data-phrase]")];
-    const cards = [...root.querySelectorAll(".ht-card")];
-    const claims = [...root.querySelectorAll(".ht-statement:has(.ht-where)")];
+    const all = (selector) => [...root.querySelectorAll(selector)];
+    const phrases = all("[data-phrase]");
+    const cards = all(".ht-card");
+    const claims = all(".ht-statement:has(.ht-where)");
     const pane = root.querySelector(".ht-documents");
-    const pieces = [...pane.querySelectorAll("[data-sentences]")];
+    const pieces = all("[data-sentences]");
     const restingClasses = pieces.map((piece) => piece.className);
-    const startOf = (place) => pieces.find((piece) => lists(piece.dataset.sentences, place.dataset.sentence));
+    const holds = (piece, place) => lists(piece.dataset.sentences, place.dataset.sentence);
+    const chosenControl = () => all("[data-key]").find((control) => control.dataset.key === root.dataset.chosen);
+    const cardOf = (control) => cards[control.dataset.phrase] ?? control.closest("[data-card]");
 
     // Scrolls the documents alone, so that the answer stays where the reader is.
     function reveal(piece) {
-      piece.closest("details").open = true;
       const top = piece.getBoundingClientRect().top - pane.getBoundingClientRect().top;
       pane.scrollTop += top - pane.clientHeight / 3;
     }
 
-    function choose(card) {
+    // Gives the start of the sentence that `shown` cites, if the documents' texts are here.
+    function light(card, shown = card.querySelector(".ht-where")) {
       const index = card.dataset.card;
-      const verdict = `ht-${card.dataset.verdict}`;
       const places = [...card.querySelectorAll(".ht-where")];
       phrases.forEach((phrase) => phrase.setAttribute("aria-pressed", phrase.dataset.phrase === index));
       [...cards, ...claims].forEach((other) => other.classList.toggle("ht-chosen", other === card));
       pieces.forEach((piece, position) => {
-        const place = places.find((place) => lists(piece.dataset.sentences, place.dataset.sentence));
+        const place = places.find((place) => holds(piece, place));
         piece.className = restingClasses[position];
+        if (piece.dataset.key) piece.tabIndex = place ? 0 : -1;
         if (!place) return;
-        piece.className = `ht-lit ${place.closest(".ht-conflict") ? "ht-disputes" : verdict}`;
+        piece.className = `ht-lit ht-${place.closest(".ht-conflict") ? "disputes" : card.dataset.verdict}`;
         piece.classList.toggle("ht-exact", lists(piece.dataset.words, index));
         piece.closest("details").open = true;
       });
-      const best = places.length && startOf(places[0]);
-      if (best) reveal(best);
+      const source = shown && pieces.find((piece) => holds(piece, shown));
+      if (source) reveal(source);
+      return source;
+    }
+
+    function choose(control) {
+      root.dataset.chosen = control.dataset.key;
+      return light(cardOf(control), control.matches(".ht-where") ? control : undefined);
+    }
+
+    // A result that was read from JSON has only the quote in the card to go to.
+    function visitSource(control) {
+      const source = choose(control) ?? cardOf(control).querySelector(".ht-where");
+      source?.focus();
     }
 
     root.classList.add("ht-live");
-    root.querySelector(".ht-hint")?.append("Choose a marked phrase to see where it came from.");
-    for (const phrase of phrases) makeButton(phrase, () => choose(cards[phrase.dataset.phrase]));
-    for (const claim of pieces.length ? claims : []) makeButton(claim.querySelector(".ht-said"), () => choose(claim));
-    for (const place of root.querySelectorAll(".ht-where")) {
-      const piece = startOf(place);
-      if (!piece) continue;
-      makeButton(place, () => {
-        choose(place.closest("[data-card]"));
-        reveal(piece);
-        piece.scrollIntoView({ block: "center" });
+    root.querySelector(".ht-hint")?.append(HINT);
+    for (const control of [...phrases, ...claims.map((claim) => claim.querySelector(".ht-said"))]) {
+      makeButton(control, () => choose(control), { Enter: () => visitSource(control) });
+    }
+    for (const place of pieces.length ? all(".ht-where") : []) makeButton(place, () => visitSource(place));
+    for (const source of all(pieces.length ? "[data-sentences][data-key]" : ".ht-where")) {
+      source.tabIndex = -1;
+      source.addEventListener("keydown", (event) => {
+        if (event.key !== "Enter" && event.key !== "Escape") return;
+        event.stopPropagation();
+        chosenControl()?.focus();
       });
     }
-    // Start on what the reader most needs to see.
+
+    // Unless the reader has chosen, start on what they most need to see.
     const first = claims.length ? claims : cards;
-    if (first.length) choose(first.find((card) => card.querySelector(".ht-conflict")) ?? first[0]);
+    if (chosenControl()) choose(chosenControl());
+    else if (first.length) light(first.find((card) => card.querySelector(".ht-conflict")) ?? first[0]);
   }
 
   const wireAll = () => document.querySelectorAll(".headtrace:not(.ht-live)").forEach(wire);
