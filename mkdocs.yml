@@ -23,6 +23,7 @@ nav:
       - Focus and reranking: focus.md
       - Audits: audit.md
       - Reading logs: logs.md
+      - The page: page.md
       - The server: server.md
       - Documents inside messages: messages.md
       - The proxy: proxy.md

@@ -27,18 +27,19 @@ from headtrace.server.refusals import GONE, Refusal, invalid, json_response, ref
 from headtrace.server.reports import Report, Reports
 from headtrace.server.rerank import rerank
 from headtrace.server.settings import GRACE_SECONDS, Settings
-from headtrace.server.wire import ChatRequest, PageRequest, RerankRequest, TraceRequest
+from headtrace.server.wire import ChatRequest, PageRequest, RerankRequest, TraceRequest, ViewRequest
 from headtrace.server.work import Channel, WorkQueue
 
 Body = TypeVar("Body", bound=BaseModel)
 Work = Callable[[Channel], None]
-_PAGE_HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff"}
+_PAGE_HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff", "Cache-Control": "no-cache"}
 
 
 def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
     """An ASGI application around one tracer. Without `settings.api_key`, serve it on loopback only."""
     settings = settings or Settings()
     queue, answerer = WorkQueue(settings.workers, settings.queue), Answerer(tracer, settings)
+    chores = WorkQueue(1, settings.queue)  # need no model, so they must not wait for an answer
     metrics, started = Metrics(lambda: queue.taken), int(time.time())
     reports = Reports(settings, metrics)
     proxy = Proxy(answerer, queue, reports) if settings.upstream is not None else None
@@ -47,6 +48,7 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
         queue.close()
+        chores.close()
         if proxy:
             await proxy.upstream.close()
 
@@ -60,7 +62,7 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
         message = f"There is no route {request.method} {request.url.path}."
         return Refusal(error.status_code, message, "no_route", headers=dict(error.headers or {})).response()
 
-    def post(path: str, plan: Callable[[bytes, Request], tuple[Work, bool]]) -> None:
+    def post(path: str, plan: Callable[[bytes, Request], tuple[Work, bool]], line: WorkQueue = queue) -> None:
         """`plan` gives the work for a body, and whether to stream what that sends."""
 
         async def route(request: Request) -> Response:
@@ -72,7 +74,7 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
 
             try:
                 work, streams = plan(await _body(request, settings.max_body_bytes), request)
-                events = queue.events(request, work)
+                events = line.events(request, work)
                 if streams:
                     # Until the first event, a failure can still have its own status.
                     stream = _stream(await anext(events), events, note)
@@ -122,11 +124,18 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
     for path in ("/rerank", "/v1/rerank", "/v2/rerank"):
         post(path, lambda content, _: (partial(rerank, answerer, _parsed(RerankRequest, content)), False))
     post("/page/answer", page_answer)
-    post("/page/document", page_document)
+    post("/page/document", page_document, chores)
+    post("/page/view", lambda content, _: (partial(page.view, _parsed(ViewRequest, content)), False), chores)
 
     @app.get("/")
     async def home() -> Response:
-        return HTMLResponse(page.home(tracer.model.name), headers=_PAGE_HEADERS)
+        return HTMLResponse(page.home(answerer), headers=_PAGE_HEADERS)
+
+    @app.get("/page/scripts/{name}")
+    async def script(name: str) -> Response:
+        if name not in page.scripts():
+            raise HTTPException(404)
+        return Response(page.scripts()[name], media_type="text/javascript", headers=_PAGE_HEADERS)
 
     @app.get("/health")
     async def health() -> Response:

@@ -1,5 +1,6 @@
 """Who may ask: checks on the Host, the Origin and the key, before any route."""
 
+import re
 import secrets
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from headtrace.server.refusals import Refusal
 from headtrace.server.settings import Settings, as_address, is_loopback
 
-_OPEN = ("/", "/health")  # they hold nothing of any request
+_OPEN = re.compile(r"/|/health|/page/scripts/\w+\.js")  # they hold nothing of any request
 
 
 class Guard:
@@ -30,7 +31,7 @@ class Guard:
             return Refusal(400, message, "bad_host")
         if (origin := headers.get("origin")) and origin.lower().partition("://")[2] != host:
             return Refusal(403, "Pages of other sites may not call this server.", "bad_origin")
-        if key and scope["path"].removeprefix(scope.get("root_path", "")) not in _OPEN:
+        if key and not _OPEN.fullmatch(scope["path"].removeprefix(scope.get("root_path", ""))):
             scheme, _, given = headers.get("authorization", "").partition(" ")
             token = given.strip().encode("latin-1")
             if scheme.lower() != "bearer" or not secrets.compare_digest(token, key.encode()):

@@ -1,35 +1,65 @@
-"""The page at `/`, and its two routes. All markup is made here, so the page never counts offsets."""
+"""The page at `/`, and its routes. All markup of results is made here, so the page never counts offsets."""
 
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
-from headtrace.files.documents import document_from
-from headtrace.results import Result
+from markupsafe import Markup
+
+from headtrace.errors import InputError
+from headtrace.files.documents import extract
+from headtrace.results import Result, printable, support
 from headtrace.results.html import filled, fragment, shell
 from headtrace.results.outline import Outline
+from headtrace.results.types import showing, shown_documents
+from headtrace.server import page_notes
 from headtrace.server.answering import Answerer
 from headtrace.server.attention_map import most_attended
-from headtrace.server.wire import PageRequest
+from headtrace.server.wire import PageRequest, ViewRequest
 from headtrace.server.work import Channel
+
+_ASSETS = files(__package__) / "assets"
+_MOST_REDRAWN = 200_000  # characters of documents; laying out more at each sentence would stall the browser
 
 
 @cache
 def _asset(name: str) -> str:
-    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+    return (_ASSETS / name).read_text(encoding="utf-8")
 
 
 @cache
-def home(model: str) -> str:
-    """The whole page, with its examples, style and script inside it."""
-    body = filled(_asset("app.html"), model=model, examples=tomllib.loads(_asset("examples.toml"))["example"])
-    return shell("Ask", body, _asset("app.css"), _asset("app.js"), may_fetch=True)
+def scripts() -> dict[str, str]:
+    """The page's ES modules, by their files' names."""
+    return {file.name: _asset(f"scripts/{file.name}") for file in (_ASSETS / "scripts").iterdir()}
+
+
+def home(answerer: Answerer) -> str:
+    """The page, with only the controls and the examples that this server can honour."""
+    pipeline, settings = answerer.tracer.pipeline, answerer.settings
+    is_proxy = settings.upstream is not None
+    controls = set() if is_proxy else pipeline.backend.controls
+    has_dial = "trust" in controls and pipeline.profile.summary.dial is not None
+    examples = tomllib.loads(_asset("examples.toml"))["example"]
+    body = filled(
+        _asset("app.html"),
+        model=answerer.tracer.model.name,
+        is_proxy=is_proxy,
+        has_dial=has_dial,
+        has_focus="focus" in controls,
+        limit=settings.max_body_bytes,
+        examples=[example for example in examples if has_dial or "dial" not in example],
+    )
+    return shell("Check an answer", body, _asset("app.css"), may_fetch=True)
 
 
 def document(content: bytes, name: str, channel: Channel) -> None:
-    """The text of a dropped file. `name` only says whether it is HTML."""
-    channel.send({"text": document_from(content, name).text})
+    """Send a dropped file as the command would read it."""
+    read, warnings = extract(content, name)
+    if not read.text.strip():
+        raise InputError(f"{name} is empty.")
+    channel.send({"text": read.text, "title": read.title, "pages": read.pages, "warnings": warnings})
 
 
 class _Growing:
@@ -47,18 +77,38 @@ class _Growing:
         self._channel.send({"tail": text[self._end :]})
 
     def judged(self, result: Result, end: int) -> None:
-        self._end = end
-        self._channel.send({"html": fragment(result), "tail": ""})
+        if sum(len(document.text) for document in shown_documents(result)) <= _MOST_REDRAWN:
+            self._end = end
+            self._channel.send({"html": fragment(result), "tail": ""})
 
 
 def answer(answerer: Answerer, body: PageRequest, count: Callable[[Result], None], channel: Channel) -> None:
-    """Send the markup of the model's answer as it grows, or that of the answer that was given."""
+    """Send the model's answer as it grows, or none of a given one, and last the whole view."""
     result, draft, _ = answerer.answer(body, 0, channel, _Growing(channel))
     count(result)
     summary, outline = answerer.tracer.pipeline.profile.summary, Outline(result)
     shift = outline.final.start  # the draft holds no reasoning
-    by_span = [
-        (span, most_attended(summary, draft, span.start - shift, span.end - shift)) for span in result.spans
+    looks = (most_attended(summary, draft, span.start - shift, span.end - shift) for span in result.spans)
+    tables = [
+        filled(_asset("heads.html"), span=span, looks=own, outline=outline)
+        for span, own in zip(result.spans, looks, strict=True)
     ]
-    maps = filled(_asset("heads.html"), by_span=by_span, outline=outline)
-    channel.send({"html": fragment(result) + maps, "tail": "", "cut": draft.is_cut_short})
+    notes = page_notes.on_steering(result, body.request(), body.unsteered)
+    channel.send(_view(result, notes, tables) | {"cut": draft.is_cut_short})
+
+
+def view(body: ViewRequest, channel: Channel) -> None:
+    """Send the view of a result that the proxy gave."""
+    notes = [page_notes.on_requiring(body.result)] if body.require_context else []
+    channel.send(_view(showing(body.result, body.documents), notes))
+
+
+def _view(result: Result, notes: Sequence[str], beneath: Sequence[Markup] = ()) -> dict[str, Any]:
+    """It holds the two files to save, so that saving works even when the server has gone."""
+    return {
+        "files": {"html": result.to_html(), "json": result.model_dump_json(indent=2)},
+        "answer": result.answer,
+        "brief": {"answer": printable(result.answer), "summary": support.summary(result)},
+        "notes": [printable(note) for note in (*notes, *page_notes.on_length(result))],
+        "html": fragment(result, beneath),
+    }

@@ -17,6 +17,7 @@ from pydantic import (
 
 from headtrace.errors import InputError
 from headtrace.request import Request
+from headtrace.results import Result
 from headtrace.text.conversation import Conversation, read_conversation, split_answer
 from headtrace.text.documents import Document, as_documents, check_text, page_offsets_in
 from headtrace.text.json_documents import ABOUT_KEYS, record_document
@@ -140,6 +141,7 @@ class PageRequest(ChatRequest):
     """With an `answer`, the page checks that, and the model writes none."""
 
     answer: str = ""
+    unsteered: str | None = None  # the answer that was given without the dial and focus
     top_k: None = None  # its map of heads counts whole documents
 
     def request(self, choice: int = 0) -> Request:
@@ -148,6 +150,14 @@ class PageRequest(ChatRequest):
         if not self.answer.strip():
             return asked
         return replace(asked, answer=check_text(self.answer, "The answer"), trust=None, require_context=False)
+
+
+class ViewRequest(_Body):
+    """The page has the result of an upstream's answer, and wants its markup."""
+
+    result: Result
+    documents: Documents
+    require_context: bool = False
 
 
 class TraceRequest(_Body):

@@ -1,0 +1,53 @@
+"""What the page says beside an answer: what each control did, and what the model did not read."""
+
+from headtrace.request import Request
+from headtrace.results import Result
+from headtrace.results.outline import Outline
+
+
+def on_steering(result: Result, request: Request, unsteered: str | None) -> list[str]:
+    """A line for each control that is on. `unsteered` is the answer without the dial and focus."""
+    written = result.draft if result.abstained and result.draft else result
+    notes = []
+    if request.focus:
+        notes.append(_on_focus(written.draft or written, Outline(result), unsteered))
+    if request.is_steered:
+        side = "the documents say" if request.trust == "context" else "the model remembers"
+        did = (
+            "The dial put in"
+            if written.draft
+            else "The dial changed nothing. It found no words to replace with"
+        )
+        notes.append(f"{did} what {side}.")
+    if request.require_context:
+        notes.append(on_requiring(result))
+    return notes
+
+
+def on_requiring(result: Result) -> str:
+    """What Require context did."""
+    if result.abstained:
+        return "Require context withheld the answer."
+    return "Require context changed nothing, because the documents support the answer."
+
+
+def on_length(result: Result) -> list[str]:
+    """A line if the documents were not read whole."""
+    if "documents" not in result.narrowed:
+        return []
+    return [
+        "The documents are longer than the model can read at once, so only the passages that match best were "
+        "read. A claim may be marked unsupported because its passage was not among them."
+    ]
+
+
+def _on_focus(focused: Result, outline: Outline, unsteered: str | None) -> str:
+    if not focused.stressed:
+        if len(focused.documents) < 2:
+            return "Focus changed nothing, because it needs several documents to choose from."
+        return "Focus changed nothing, because no document stood out from the others."
+    first = max(focused.stressed, key=lambda part: part.weight).document
+    others = sum(bool(outline.stress(use.index)) for use in focused.documents if use.index != first)
+    rest = f" most, and {others} more beside it" if others else ""
+    outcome = " That did not change the answer." if focused.answer == unsteered else ""
+    return f"Focus stressed {outline.name(first)}{rest}.{outcome}"
