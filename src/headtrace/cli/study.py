@@ -184,7 +184,7 @@ def focus(
     from headtrace.studies.focus.study import PARTS, alignment_in, run_study
 
     parts, material = _parts(only, PARTS), load_material(data or (), train or ())
-    compared = against and alignment_in(against, parts)
+    compared = alignment_in(against, parts) if against else None
     loaded = _model_for(out, model, device, dtype)
     with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
         bench = prepare(loaded, material, limit=limit, passages=passages, rows=rows, progress=progress)

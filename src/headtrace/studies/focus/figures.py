@@ -133,7 +133,7 @@ def draw_helmet(part: Part, figure: Figure) -> None:
 def draw_alignment(part: Part, figure: Figure) -> None:
     """Each model's gain from its directions, above its sink's share by task and length."""
     figure.set_size_inches(10, 6)
-    above, below = figure.subfigures(2, height_ratios=[2, 3])
+    above, below = figure.subfigures(2, squeeze=False, height_ratios=[2, 3])[:, 0]
     names = [printable(model["model"][-40:]) for model in part["models"]]
     gains = enumerate(part["alphas"])
     series = {f"alpha {alpha:g}": [model["gains"][at] for model in part["models"]] for at, alpha in gains}

@@ -73,7 +73,7 @@ def _reweight(part: Part) -> Section:
 
 
 def _directions(part: Part) -> Section:
-    chosen = part.get("best", part["chosen"])  # earlier releases stored no best
+    chosen = part.get("best") or part["chosen"]  # earlier releases stored no best
     unclear = "" if chosen.get("is_clear", True) else ", though not clearly over 0"
     text = (
         f"Trained on {part['trained_on']} questions among passages of one style. Validation chose "
