@@ -4,114 +4,32 @@ import csv
 import gzip
 import hashlib
 import json
-import sys
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pyarrow.parquet
 import pytest
+from audit.scripted_log import (
+    ADDED,
+    DOCUMENT,
+    DOUBTED,
+    HELLO,
+    ODD,
+    RIGHT,
+    SAMPLES,
+    SUFFIXES,
+    WRONG,
+    row,
+    write_log,
+    write_rows,
+)
 
 from headtrace.audit import read_audit
 from headtrace.audit.storage import write_table
-from headtrace.cli.main import main
 from headtrace.cli.options import TracerOptions
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import InputError, ModelError
-from headtrace.results import Citation, Claim, DocumentUse, Result, Span
-
-SAMPLES = Path(__file__).parents[1] / "samples"
-SUFFIXES = ["jsonl", "csv", "parquet"]
-DOCUMENT = "The bridge is 412 m long."
-VERDICTS = {
-    "Hello.": ("no_claim", 1.0),
-    "It spans 412 m.": ("supported", 0.95),
-    "It spans 650 m.": ("contradicted", 0.02),
-    "It is blue.": ("unsupported", 0.2),
-    "It is old.": ("unsupported", 0.6),
-    "=SUM(A1) <script>[red]\x1b[31m": ("unsupported", 0.1),
-}
-HELLO, RIGHT, WRONG, ADDED, DOUBTED, ODD = VERDICTS
-
-
-class ScriptedTracer:
-    """It takes each line of an answer as a claim, with its verdict from the table."""
-
-    model = SimpleNamespace(precision="float32")
-    profile = SimpleNamespace(summary=SimpleNamespace(model_dump_json=lambda: "{}"))
-
-    def __init__(self):
-        self.checker, self.judges, self.calls, self.options = "tiny-checker", True, [], None
-
-    @property
-    def pipeline(self):
-        return self
-
-    def respond_all(self, requests):
-        results = [self.trace(request.question, request.documents, request.answer) for request in requests]
-        return [
-            SimpleNamespace(result=result, draft=SimpleNamespace(is_cut_short=False)) for result in results
-        ]
-
-    def trace(self, question, documents, answer):
-        self.calls.append((question, [document.text for document in documents], answer))
-        quote = Citation(document=0, id=None, start=0, end=len(DOCUMENT), quote=DOCUMENT, score=1)
-        claims = [
-            Claim(
-                start=answer.index(text),
-                end=answer.index(text) + len(text),
-                text=text,
-                spans=[],
-                support=VERDICTS[text][0],
-                p_supported=VERDICTS[text][1],
-                citations=[quote] * (text == RIGHT),
-                conflicts=[quote] * (text == WRONG),
-            )
-            for text in answer.split("\n")
-        ]
-        risk = round(1 - min(claim.p_supported for claim in claims), 2)
-        uses = [DocumentUse(index=index, id=None, relevance=1, used=True) for index in range(len(documents))]
-        verdicts = {"claims": claims, "risk": risk, "checker": self.checker} if self.judges else {}
-        return Result(model="tiny", question=question, answer=answer, spans=[], documents=uses, **verdicts)
-
-
-@pytest.fixture
-def tracer(monkeypatch):
-    scripted = ScriptedTracer()
-
-    def load(options):
-        scripted.options = options
-        return scripted
-
-    monkeypatch.setattr(TracerOptions, "load", load)
-    return scripted
-
-
-@pytest.fixture
-def audit(tracer, monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "100")
-
-    def run(*more, out="out.jsonl", log="log.jsonl"):
-        command = ["headtrace", "audit", log, "--out", out, "--batch-size", 1, *more]
-        monkeypatch.setattr(sys, "argv", list(map(str, command)))
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        printed, errors = capsys.readouterr()
-        return exit_.value.code, " ".join(printed.split()), errors
-
-    return run
-
-
-def write_log(*answers):
-    """None stands for a line that is not JSON."""
-    rows = (
-        json.dumps({"id": f"row{place}", "question": "How long?", "documents": [DOCUMENT], "answer": answer})
-        if answer
-        else '{"question": oops}'
-        for place, answer in enumerate(answers, 1)
-    )
-    Path("log.jsonl").write_text("\n".join(rows))
+from headtrace.results import Span
 
 
 def test_the_summary_and_the_report_lead_with_the_riskiest_flagged_claims(audit):
@@ -122,21 +40,20 @@ def test_the_summary_and_the_report_lead_with_the_riskiest_flagged_claims(audit)
         "Answers with a contradicted claim 1 of 5 20.0% Claims contradicted or unsupported 4 of 6 66.7%"
     )
     assert (
-        f"0.98 row3: How long? contradicted: {WRONG} a document says: {DOCUMENT} and 1 more "
+        f"0.98 row3: How long? contradicted: {WRONG} document 1 says: {DOCUMENT} and 1 more "
         f"0.80 row4: How long? unsupported: {ADDED} "
         f"0.40 row2: How long? possibly unsupported: {DOUBTED} Where the words came from"
     ) in out
     page = Path("out.report.html").read_text(encoding="utf-8")
-    order = [">row3<", f"Contradicted:</b> <bdi>{WRONG}", ">row4<", ">row2<", "Answers from memory"]
-    assert sorted(order, key=page.index) == order and ">row1<" not in page
+    order = [">row3<", f"claim:</b> <bdi>{WRONG}", ">row4<", ">row2<", ">row1<", "Answers from memory"]
+    assert sorted(order, key=page.index) == order
 
 
-def test_the_report_keeps_the_riskiest_of_many_and_counts_the_rest(audit):
-    write_log(*[DOUBTED] * 30, WRONG)
-    audit()
-    page = Path("out.report.html").read_text(encoding="utf-8")
-    assert page.count('<details class="row"') == 25 and "has the other 6." in page
-    assert page.index(">row31<") < page.index(">row1<") and ">row25<" not in page
+def test_a_document_that_contradicts_an_answer_is_not_listed_as_never_used(audit):
+    write_rows([row("wrong", WRONG) | {"documents": [DOCUMENT, "Soup."]}])
+    assert "Documents never used 1 of 2" in audit()[1]
+    unused = Path("out.report.html").read_text(encoding="utf-8").split("<h2>Documents never used")[1]
+    assert "Soup." in unused and DOCUMENT not in unused
 
 
 def test_an_answer_from_memory_with_no_flagged_claim_is_in_the_second_layer(audit, tracer, monkeypatch):
@@ -147,7 +64,7 @@ def test_an_answer_from_memory_with_no_flagged_claim_is_in_the_second_layer(audi
     code, out, err = audit("--max-unsupported", 0, "--fail-above", 0.5)
     assert code == 3 and "100.0% of answers are from memory" in err and "contradicted" not in err
     assert out.endswith(f"Other answers from memory row1: How long? -> {RIGHT}") and "Worst" not in out
-    assert ">row1<" in Path("out.report.html").read_text(encoding="utf-8").split("Other answers")[1]
+    assert '<span class="tag">From memory' in Path("out.report.html").read_text(encoding="utf-8")
 
 
 def test_a_flagged_claim_stays_text(audit):
@@ -155,8 +72,8 @@ def test_a_flagged_claim_stays_text(audit):
     _, out, _ = audit(out="out.csv")
     assert r"<script>[red]\x1b[31m" in out and "\x1b" not in out
     assert "<script>[red]" not in Path("out.report.html").read_text(encoding="utf-8")
-    (row,) = table("out.csv")
-    assert row["flagged_claims"].startswith("'=SUM") and json.loads(row["claims"])[0]["text"] == ODD
+    (cells,) = table("out.csv")
+    assert cells["flagged_claims"].startswith("'=SUM") and json.loads(cells["claims"])[0]["text"] == ODD
 
 
 def table(name):
@@ -172,16 +89,16 @@ def test_records_carry_risk_checker_counts_and_claims(audit, suffix):
     audit(out=f"out.{suffix}")
     counts = {"supported": 0, "contradicted": 1, "unsupported": 2, "no_claim": 1}
     (record,) = read_audit(f"out.{suffix}")
-    assert (record.format_version, record.claim_counts, record.result.risk) == (2, counts, 0.98)
+    assert (record.format_version, record.claim_counts, record.result.risk) == (3, counts, 0.98)
     if suffix == "jsonl":
         line = json.loads(Path("out.jsonl").read_text())
         assert (line["claim_counts"], line["checker"], len(line["claims"])) == (counts, "tiny-checker", 4)
         return
-    (row,) = table(f"out.{suffix}")
-    assert {support: int(row[support]) for support in counts} == counts
-    assert (float(row["risk"]), row["checker"], row["conflicts"]) == (0.98, "tiny-checker", DOCUMENT)
-    assert row["flagged_claims"].split("\n") == [WRONG, ADDED, DOUBTED]
-    assert json.loads(row["claims"])[2] == {"text": WRONG, "support": "contradicted", "p_supported": 0.02}
+    (cells,) = table(f"out.{suffix}")
+    assert {support: int(cells[support]) for support in counts} == counts
+    assert (float(cells["risk"]), cells["checker"], cells["conflicts"]) == (0.98, "tiny-checker", DOCUMENT)
+    assert cells["flagged_claims"].split("\n") == [WRONG, ADDED, DOUBTED]
+    assert json.loads(cells["claims"])[2] == {"text": WRONG, "support": "contradicted", "p_supported": 0.02}
 
 
 def test_the_gate_fails_only_above_its_share(audit):
@@ -233,10 +150,12 @@ def test_format_1_opens_with_none_for_what_was_not_judged(suffix):
     assert failed.claim_counts is None
 
 
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("suffix", SUFFIXES)
-def test_format_2_opens(suffix):
-    traced, failed = read_audit(SAMPLES / f"audit-format-2.{suffix}")
-    assert (traced.format_version, traced.result.risk, traced.result.checker) == (2, 0.97, "tiny-checker")
+def test_formats_2_and_3_open(suffix, version):
+    traced, failed = read_audit(SAMPLES / f"audit-format-{version}.{suffix}")
+    assert (traced.format_version, bool(traced.row), bool(traced.files)) == (version, *[version == 3] * 2)
+    assert (traced.result.risk, traced.result.checker) == (0.97, "tiny-checker")
     assert traced.claim_counts == {"supported": 2, "contradicted": 1, "unsupported": 0, "no_claim": 0}
     claim = traced.result.claims()[2]
     assert traced.result.answer[claim.faults[0].start : claim.faults[0].end] == "500 metres"
@@ -244,7 +163,7 @@ def test_format_2_opens(suffix):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "later.jsonl").write_text('{"format_version": 3}\n')
+    (tmp_path / "later.jsonl").write_text('{"format_version": 4}\n')
     with pytest.raises(InputError, match="later release"):
         next(read_audit(tmp_path / "later.jsonl"))
 
@@ -270,8 +189,8 @@ def test_a_format_1_output_is_kept_and_its_rows_are_judged_anew(audit, names):
     old, out = {name: write_format_1(name) for name in names}, names[0].removesuffix(".partial")
     code, _, err = audit("--max-unsupported", 0.4, out=out)
     assert code == 3 and [(record.format_version, record.result.risk) for record in read_audit(out)] == [
-        (2, 0.98),
-        (2, 0.05),
+        (3, 0.98),
+        (3, 0.05),
     ]
     for name, content in old.items():
         kept = Path(name.replace("out.", "out.format-1."))

@@ -4,7 +4,7 @@ import os
 import threading
 from pathlib import Path
 
-from headtrace.audit.record import AuditRecord
+from headtrace.audit.record import SERVER_RUN, AuditRecord
 from headtrace.audit.storage import TABLES, is_torn
 from headtrace.errors import InputError
 from headtrace.results import Result
@@ -29,7 +29,7 @@ class LiveLog:
         result, error = (None, outcome) if isinstance(outcome, str) else (outcome, None)
         with self._lock:
             self._lines += 1
-            record = AuditRecord("serve", judge, reply_id, self._lines, result, error=error)
+            record = AuditRecord(SERVER_RUN, judge, reply_id, self._lines, result, error=error)
             self._append(f"{record.to_json()}\n".encode())
 
     def _go_on(self) -> None:

@@ -1,22 +1,23 @@
 """What an audit says of one row."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from headtrace.audit.support import claim_counts
 from headtrace.errors import InputError
 from headtrace.results import Result, Support
 
-FORMAT_VERSION = 2
-READABLE_VERSIONS = (1, FORMAT_VERSION)  # format 1 has no claims, risk or checker
+FORMAT_VERSION = 3
+READABLE_VERSIONS = (1, 2, FORMAT_VERSION)  # format 1 has no claims, risk or checker, and 2 no row or files
+SERVER_RUN = "serve"  # the `run` of the records that a server logs
 
 
 @dataclass(frozen=True)
 class AuditRecord:
     """It has a `result` or an `error`. In JSON, the result's fields stand beside the others."""
 
-    run: str  # a digest of the input and the settings
+    run: str  # a digest of the settings and, before format 3, of the whole log
     judge: str  # a digest of the profile and the precision, which show only once the model has loaded
     id: str | int  # the row's own or, without one, its place among the rows, from 1
     line: int  # in the input; for formats without lines, the row's number
@@ -24,6 +25,8 @@ class AuditRecord:
     generated: bool = False  # the row had no answer
     error: str | None = None
     format_version: int = FORMAT_VERSION  # of the file that it was read from
+    row: str = ""  # a digest of the row's question, documents, answer and id
+    files: dict[str, str] = field(default_factory=dict)  # digests of the models and the profile that judged
 
     @property
     def claim_counts(self) -> dict[Support, int] | None:
@@ -33,6 +36,8 @@ class AuditRecord:
     def to_json(self) -> str:
         """One line, in ASCII, so that no character of it can act on a terminal or end the line."""
         fields = {name: getattr(self, name) for name in ("format_version", "run", "judge", "id", "line")}
+        if self.format_version >= 3:
+            fields |= {"row": self.row, "files": self.files}
         if self.result is None:
             return json.dumps(fields | {"error": self.error})
         fields |= {"generated": self.generated, "claim_counts": self.claim_counts}
@@ -46,7 +51,8 @@ class AuditRecord:
             if (version := fields["format_version"]) in READABLE_VERSIONS:
                 result = None if "error" in fields else Result.model_validate(fields)
                 names = fields["run"], fields["judge"], fields["id"], fields["line"]
-                return cls(*names, result, fields.get("generated", False), fields.get("error"), version)
+                outcome = result, fields.get("generated", False), fields.get("error")
+                return cls(*names, *outcome, version, fields.get("row", ""), dict(fields.get("files", {})))
         except (ValueError, KeyError, TypeError, RecursionError):
             raise InputError(f"{name} is not an audit's result, or is damaged.") from None
         raise InputError(f"{name} has format {version}, which needs a later release of headtrace.")

@@ -10,7 +10,7 @@ from typing import Any
 
 from headtrace.answering.grounding import memory_share
 from headtrace.audit.record import READABLE_VERSIONS, AuditRecord
-from headtrace.audit.support import SUPPORTS, claim_counts, flagged_claims
+from headtrace.audit.support import SUPPORTS, claim_counts, conflicts_of, flagged_claims
 from headtrace.errors import InputError
 from headtrace.files.rows import stream_records
 from headtrace.files.writing import replacing
@@ -40,22 +40,41 @@ _COLUMNS: dict[str, str] = {
 
 def read_audit(path: str | os.PathLike[str]) -> Iterator[AuditRecord]:
     """The records of a file that `headtrace audit` wrote, in any of its three formats."""
-    path = Path(path)
+    for where, line in stored_lines(Path(path)):
+        try:
+            yield AuditRecord.from_json(line, where)
+        except InputError:
+            if not is_torn(line):
+                raise
+
+
+def stored_lines(path: Path, is_to_be_rewritten: bool = False) -> Iterator[tuple[str, bytes]]:
+    """Each record's place in the file, for messages, and its JSON."""
     try:
-        if path.suffix.lower() in TABLES:
-            for row in stream_records(path):
-                yield AuditRecord.from_json(row.fields.get("record", ""), path)
-        else:
+        if path.suffix.lower() not in TABLES:
             with path.open("rb") as file:
-                yield from (AuditRecord.from_json(line, path) for line in file if not is_torn(line))
+                yield from ((f"{path}, line {at}", line) for at, line in enumerate(file, 1) if line.strip())
+            return
+        for row in stream_records(path):
+            if not isinstance(line := row.fields.get("record"), str):
+                raise InputError(f"{row.where} is not an audit's result, or is damaged.")
+            if is_to_be_rewritten and (added := row.fields.keys() - _COLUMNS.keys()):
+                raise InputError(f"{path} has a column {min(added)!r} that an audit would not write again.")
+            yield row.where, f"{line}\n".encode(errors="backslashreplace")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
+def opens_a_record(line: bytes) -> bool:
+    """Whether it begins as a record does, however early it ends."""
+    text = line.rstrip(b"\r\n")
+    openings = (b'{"format_version": %d, "run": ' % version for version in READABLE_VERSIONS)
+    return bool(text) and any(text[: len(start)] == start[: len(text)] for start in openings)
+
+
 def is_torn(line: bytes) -> bool:
     """Whether it is the start of a record whose writer was killed."""
-    openings = (b'{"format_version": %d, "run": ' % version for version in READABLE_VERSIONS)
-    return not line.endswith(b"\n") and any(line[: len(start)] == start[: len(line)] for start in openings)
+    return not line.endswith(b"\n") and opens_a_record(line)
 
 
 def write_table(records: Iterable[AuditRecord], path: Path) -> None:
@@ -84,15 +103,13 @@ def _flat(record: AuditRecord) -> dict[str, Any]:
     if (result := record.result) is None:
         return row | {"error": printable(record.error or "")}
     claims = result.claims()
-    conflicts = [conflict for claim in claims for conflict in claim.conflicts]
-    conflicts += [conflict for span in result.spans for conflict in span.conflicts]
     return row | {
         "question": result.question,
         "answer": result.answer,
         **_support_cells(result),
         "memory_share": round(memory_share(result), 4),
         "from_memory": "\n".join(span.text for span in result.spans if span.source == "memory"),
-        "conflicts": "\n".join(dict.fromkeys(conflict.quote for conflict in conflicts)),
+        "conflicts": "\n".join(dict.fromkeys(conflict.quote for conflict in conflicts_of(result))),
         "cited": "\n".join(dict.fromkeys(cited.quote for claim in claims for cited in claim.citations)),
     }
 

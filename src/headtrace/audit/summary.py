@@ -5,21 +5,19 @@ import heapq
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from headtrace.answering.grounding import is_from_memory, memory_share
 from headtrace.audit.record import AuditRecord
-from headtrace.audit.support import claim_counts, flagged_claims
-from headtrace.errors import InputError
-from headtrace.files.rows import RawRow
-from headtrace.files.rows.columns import Columns, logged_row
+from headtrace.audit.support import claim_counts, conflicts_of, flagged_claims
 from headtrace.results import Result
-from headtrace.results.types import showing
+from headtrace.results.types import shown_documents
 from headtrace.text.documents import Document
 
-SHOWN = 25  # of the worst rows, the errors and the unused documents
+LISTED = 3  # of the worst rows and the errors, in the terminal
+_MOST_WASTED = 25  # documents
 _Ranked = list[tuple[tuple[float, int], AuditRecord]]  # a heap, by score and then by the earlier place
 
 
@@ -109,7 +107,7 @@ class Summary:
         """Count one record."""
         if (result := record.result) is None:
             self.failed += 1
-            self.errors += [record][: SHOWN - len(self.errors)]
+            self.errors += [record][: LISTED - len(self.errors)]
             return
         self.model, self.traced = result.model, self.traced + 1
         self.generated += record.generated
@@ -124,21 +122,19 @@ class Summary:
                 self.claims[support] += count
 
 
-def summarise(pairs: Iterable[tuple[AuditRecord, RawRow]], columns: Columns) -> Summary:
-    """Sum up each record with its row of the input, which has the documents' texts."""
+def summarise(records: Iterable[AuditRecord]) -> Summary:
+    """Sum up records whose results show their documents."""
     summary = Summary()
     riskiest: _Ranked = []
     remembered: _Ranked = []
     # An unnamed database lives on disk, and is deleted on closing.
     with closing(sqlite3.connect("")) as seen:
         seen.execute("CREATE TABLE seen (key BLOB PRIMARY KEY, name TEXT, times INT, used INT)")
-        for place, (record, row) in enumerate(pairs):
+        for place, record in enumerate(records):
             summary.add(record)
             if (result := record.result) is None:
                 continue
-            with suppress(InputError):
-                documents = logged_row(row.fields, columns).documents
-                _count_uses(seen, showing(result, documents), documents)
+            _count_uses(seen, result)
             if flagged_claims(result):
                 _rank(riskiest, result.risk or 0.0, place, record)
             elif is_from_memory(result):
@@ -147,7 +143,7 @@ def summarise(pairs: Iterable[tuple[AuditRecord, RawRow]], columns: Columns) -> 
             "SELECT count(*), count(*) FILTER (WHERE NOT used) FROM seen"
         ).fetchone()
         summary.most_wasted = seen.execute(
-            "SELECT name, times FROM seen WHERE NOT used ORDER BY times DESC, rowid LIMIT ?", [SHOWN]
+            "SELECT name, times FROM seen WHERE NOT used ORDER BY times DESC, rowid LIMIT ?", [_MOST_WASTED]
         ).fetchall()
     summary.worst = [record for _, record in sorted(riskiest, reverse=True)]
     summary.most_from_memory = [record for _, record in sorted(remembered, reverse=True)]
@@ -155,15 +151,18 @@ def summarise(pairs: Iterable[tuple[AuditRecord, RawRow]], columns: Columns) -> 
 
 
 def _rank(ranked: _Ranked, score: float, place: int, record: AuditRecord) -> None:
-    keep = heapq.heappush if len(ranked) < SHOWN else heapq.heappushpop
+    keep = heapq.heappush if len(ranked) < LISTED else heapq.heappushpop
     keep(ranked, ((score, -place), record))
 
 
-def _count_uses(seen: sqlite3.Connection, result: Result, documents: Iterable[Document]) -> None:
+def _count_uses(seen: sqlite3.Connection, result: Result) -> None:
+    """A document that contradicts the answer is no waste: it is the one that the answer should have used."""
+    disputing = {conflict.document for conflict in conflicts_of(result)}
+    uses = zip(shown_documents(result), result.documents, strict=False)
     seen.executemany(
         "INSERT INTO seen VALUES (?, ?, 1, ?) "
         "ON CONFLICT DO UPDATE SET times = times + 1, used = max(used, excluded.used)",
-        [(*_identity(text), use.used) for text, use in zip(documents, result.documents, strict=False)],
+        [(*_identity(text), use.used or use.index in disputing) for text, use in uses],
     )
 
 

@@ -2,10 +2,11 @@
 
 from typing import get_args
 
-from headtrace.results import Claim, Result, Support
+from headtrace.results import Citation, Claim, Result, Span, Support
 from headtrace.results.support import has_support
 
 SUPPORTS: tuple[Support, ...] = get_args(Support)
+_WORST_FIRST: tuple[Support, ...] = ("contradicted", "unsupported", "supported")
 
 
 def claim_counts(result: Result) -> dict[Support, int] | None:
@@ -14,6 +15,24 @@ def claim_counts(result: Result) -> dict[Support, int] | None:
         return None
     verdicts = [claim.support for claim in result.claims()]
     return {support: verdicts.count(support) for support in SUPPORTS}
+
+
+def verdict_of(result: Result) -> Support | None:
+    """Return the support of its worst claim, or None if its claims were not judged."""
+    if (counts := claim_counts(result)) is None:
+        return None
+    return next((support for support in _WORST_FIRST if counts[support]), "no_claim")
+
+
+def worst_claim(result: Result) -> Claim | None:
+    """Return the flagged claim that gives the answer its verdict, if there is one."""
+    return min(flagged_claims(result), key=lambda claim: claim.support != "contradicted", default=None)
+
+
+def conflicts_of(result: Result) -> list[Citation]:
+    """Return the sentences that contradict its claims, and then those that disagree with its spans."""
+    parts: list[Claim | Span] = [*(result.judged_claims or ()), *result.spans]
+    return [conflict for part in parts for conflict in part.conflicts]
 
 
 def flagged_claims(result: Result) -> list[Claim]:

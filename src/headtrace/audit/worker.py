@@ -2,16 +2,18 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from headtrace.audit.fingerprints import model_files, tracer_files
+from headtrace.audit.reading import fields_of, identified
 from headtrace.audit.record import AuditRecord
 from headtrace.errors import InputError, first_line
 from headtrace.files.rows import RawRow
-from headtrace.files.rows.columns import Columns, logged_row, row_id
+from headtrace.files.rows.columns import Columns, logged_row
 from headtrace.request import Request
 from headtrace.results import Result
 
@@ -40,13 +42,6 @@ def blocks_of(rows: Iterable[RawRow], most: int) -> Iterator[Block]:
         yield block
 
 
-def fields_of(row: RawRow) -> dict[str, object]:
-    """A row's fields. One that could not be read raises its fault."""
-    if row.fault:
-        raise InputError(f"It {row.fault}")
-    return row.fields
-
-
 @dataclass(frozen=True)
 class Worker:
     """Audits blocks of rows with one tracer, here or on a cluster."""
@@ -57,6 +52,7 @@ class Worker:
     max_new_tokens: int
     top_k: int | None
     verify: bool
+    identity: Mapping[str, object] = field(default_factory=dict)  # of the tracer
 
     def __call__(self, block: Block) -> list[tuple[int, str]]:
         """Each row's place, and its record as a line of JSON."""
@@ -79,6 +75,12 @@ class Worker:
     def _judge(self) -> str:
         return judge_digest(self.tracer)
 
+    @cached_property
+    def _files(self) -> Callable[[str | None], dict[str, str]]:
+        """A record's `files`, for the entailment model that checked it."""
+        shared = tracer_files(self.tracer, self.identity)
+        return cache(lambda checker: shared | (model_files("checker", checker) if checker else {}))
+
     def _request(self, raw: RawRow) -> Request:
         row = logged_row(fields_of(raw), self.columns)
         options: dict[str, Any] = {"top_k": self.top_k, "verify": self.verify}
@@ -92,13 +94,14 @@ class Worker:
         return [response.result for response in responses]
 
     def _record(self, place: int, raw: RawRow, result: Result | None) -> AuditRecord:
-        named = row_id(raw.fields, self.columns)
-        record = partial(AuditRecord, self.digest, self._judge, place if named is None else named, raw.number)
+        row = identified(place, raw, self.columns)
+        record = partial(AuditRecord, self.digest, self._judge, row.id, raw.number, row=row.digest)
         try:
             request = self._request(raw)
-            return record(result or self._results([request])[0], request.answer is None)
+            result = result or self._results([request])[0]
         except Exception as error:  # such as too little memory: one row must not stop every later run
             return record(error=f"{raw.unit.capitalize()} {raw.number}: {_cause(error)}")
+        return record(result, request.answer is None, files=self._files(result.checker))
 
 
 def _cause(error: Exception) -> str:

@@ -1,6 +1,7 @@
 """headtrace audit"""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,13 +19,13 @@ from headtrace.errors import InputError
 from headtrace.files.rows.columns import parse_columns
 from headtrace.files.traces import log_among
 from headtrace.results import Result, printable
+from headtrace.results.outline import Outline
 from headtrace.results.support import judged_part, tone, wording
 
 if TYPE_CHECKING:
     from headtrace.audit.summary import Figure, Summary
 
-_BAD_ROWS, _OVER_LIMIT = 1, 3  # exit codes
-_LISTED = 3
+BAD_ROWS, OVER_LIMIT = 1, 3  # exit codes
 _LONGEST_QUOTE = 240  # characters; the report has the rest
 
 
@@ -78,22 +79,14 @@ def audit(
 ) -> None:
     """Check logged answers, and report those that their documents do not back. An interrupted run resumes."""
     from headtrace.audit.job import Audit
-    from headtrace.audit.report import report_page
-    from headtrace.audit.storage import read_audit
-    from headtrace.audit.summary import summarise
-    from headtrace.files.writing import write_whole
+    from headtrace.audit.report import check_report_path, write_report
 
-    for flag, share in (("--max-unsupported", max_unsupported), ("--fail-above", fail_above)):
-        if share is not None and not 0 <= share <= 1:
-            raise InputError(f"{flag} is {share:g}. Give a share from 0 to 1, such as 0.2 for 20%.")
+    check_share("--max-unsupported", max_unsupported)
+    check_share("--fail-above", fail_above)
     rows = log_among(logs)
     cluster = cluster_of(ray, workers)
     page = report or out.parent / f"{out.stem}.report.html"
-    is_input = page.exists() and rows.exists() and page.samefile(rows)
-    if page.suffix.lower() not in (".html", ".htm") or is_input:
-        raise InputError(
-            f"Cannot write the report as {page}. Give a name that ends in .html, and is not the input."
-        )
+    check_report_path(page)
     tracer = options.TracerOptions(
         model=model,
         device=device,
@@ -112,9 +105,7 @@ def audit(
         rows, out, tracer.load, tracer.identity(), columns, max_new_tokens, top_k, verify, limit, batch_size
     )
     with progress_display() as progress:
-        job.run(progress, cluster, restart)
-    summary = summarise(zip(read_audit(out), job.raw_rows(), strict=False), columns)
-    write_whole(page, report_page(summary, rows.name).encode())
+        summary = job.run(progress, cluster, restart, partial(write_report, name=rows.name, path=page))
     _show(summary)
     complain("Results", str(out))
     complain("Report", str(page))
@@ -124,9 +115,15 @@ def audit(
     for failure in failures:
         complain("Failed", failure)
     if failures:
-        raise typer.Exit(_OVER_LIMIT)
+        raise typer.Exit(OVER_LIMIT)
     if summary.failed or (max_unsupported is not None and summary.unjudged):
-        raise typer.Exit(_BAD_ROWS)
+        raise typer.Exit(BAD_ROWS)
+
+
+def check_share(flag: str, share: float | None) -> None:
+    """Refuse a limit that is not a share, such as a percentage."""
+    if share is not None and not 0 <= share <= 1:
+        raise InputError(f"{flag} is {share:g}. Give a share from 0 to 1, such as 0.2 for 20%.")
 
 
 def _failures(summary: "Summary", max_unsupported: float | None, fail_above: float | None) -> Iterator[str]:
@@ -144,29 +141,29 @@ def _show(summary: "Summary") -> None:
     console = Console(highlight=False)
     console.print(_figures(summary.support_figures()))
     for note in summary.checker_notes():
-        console.print(_line(note, "dim"))
+        console.print(one_line(note, "dim"))
     if summary.worst:
         console.print(Text("\nWorst answers, by risk", "bold"))
         answers = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
         answers.add_column(no_wrap=True)
         answers.add_column(overflow="fold")
-        for record in summary.worst[:_LISTED]:
+        for record in summary.worst:
             if result := record.result:
-                answers.add_row(f"{result.risk or 0:.2f}", _quoted(f"{record.id}:", result.question))
+                answers.add_row(f"{result.risk or 0:.2f}", quoted(f"{record.id}:", result.question))
                 answers.add_row("", _worst_claim(result))
         console.print(answers)
     console.print(Text("\nWhere the words came from", "bold"))
     console.print(_figures(summary.origin_figures()))
     if summary.most_from_memory:
         console.print(Text("\nOther answers from memory", "bold"))
-    for record in summary.most_from_memory[:_LISTED]:
+    for record in summary.most_from_memory:
         if result := record.result:
-            sample = _quoted(f"{record.id}:", f"{result.question} -> {judged_part(result).answer}")
+            sample = quoted(f"{record.id}:", f"{result.question} -> {judged_part(result).answer}")
             console.print(Text("  ") + sample, no_wrap=True, overflow="ellipsis")
     if summary.errors:
         console.print(Text("\nBad rows", "bold"))
-    for record in summary.errors[:_LISTED]:
-        console.print(Text("  ") + _line(record.error or ""), overflow="fold")
+    for record in summary.errors:
+        console.print(Text("  ") + one_line(record.error or ""), overflow="fold")
 
 
 def _figures(figures: "list[Figure]") -> Table:
@@ -185,18 +182,21 @@ def _worst_claim(result: Result) -> Text:
 
     claim, *others = flagged_claims(result)
     colour = "red" if tone([claim]) == "contradicted" else "yellow"
-    lines = [_quoted(f"{wording(claim)}:", claim.text, colour)]
-    lines += [_quoted("a document says:", conflict.quote, "dim") for conflict in claim.conflicts[:1]]
+    lines = [quoted(f"{wording(claim)}:", claim.text, colour)]
+    for conflict in claim.conflicts[:1]:
+        lines.append(quoted(f"{Outline(result).name(conflict.document)} says:", conflict.quote, "dim"))
     if others:
         lines.append(Text(f"and {len(others):,} more", "dim"))
     return Text("\n").join(lines)
 
 
-def _quoted(label: str, text: str, style: str = "bold") -> Text:
-    quote = Text.assemble(_line(label, style), " ", _line(text))
+def quoted(label: str, text: str, style: str = "bold") -> Text:
+    """A label, and the start of a user's text."""
+    quote = Text.assemble(one_line(label, style), " ", one_line(text))
     quote.truncate(_LONGEST_QUOTE, overflow="ellipsis")
     return quote
 
 
-def _line(text: str, style: str = "") -> Text:
+def one_line(text: str, style: str = "") -> Text:
+    """A user's text, which cannot act on the terminal."""
     return Text(printable(" ".join(text.split())), style)

@@ -12,6 +12,7 @@ from headtrace.cli.ask import ask, rerank
 from headtrace.cli.audit import audit
 from headtrace.cli.calibrate import calibrate
 from headtrace.cli.cluster import RayCommand
+from headtrace.cli.compare import compare
 from headtrace.cli.console import complain, show_warnings
 from headtrace.cli.evaluate import evaluate
 from headtrace.cli.heads import heads
@@ -25,6 +26,7 @@ app = typer.Typer(
 app.command("ask")(ask)
 app.command("rerank")(rerank)
 app.command("audit", cls=RayCommand)(audit)
+app.command("compare")(compare)
 app.command("serve")(serve)
 app.command("calibrate", cls=RayCommand)(calibrate)
 app.command("eval")(evaluate)

@@ -12,7 +12,7 @@ from headtrace.backends.llamacpp.checking import check_reading
 from headtrace.backends.llamacpp.file import GgufFile
 from headtrace.backends.llamacpp.lens import Lens
 from headtrace.backends.llamacpp.library import last_failure, llama
-from headtrace.backends.llamacpp.ollama import find_in_ollama
+from headtrace.backends.llamacpp.ollama import Stored, find_in_ollama
 from headtrace.backends.llamacpp.tokenizer import GgufTokenizer
 from headtrace.errors import ModelError
 from headtrace.heads import Head
@@ -29,15 +29,20 @@ def is_gguf(name: str | os.PathLike[str]) -> bool:
     return name.startswith(_OLLAMA) or (name.lower().endswith(".gguf") and not Path(name).is_dir())
 
 
+def gguf_file(name: str) -> Stored:
+    """The file that such a name stands for."""
+    if name.startswith(_OLLAMA):
+        return find_in_ollama(name.removeprefix(_OLLAMA))
+    return Stored(Path(name).expanduser(), False)
+
+
 class GgufModel:
     """A `LanguageModel`, from `FILE.gguf` or `ollama:NAME`."""
 
     def __init__(self, name: str, on_cpu: bool = False) -> None:
         self.name = name
-        path, is_chat = (
-            find_in_ollama(name.removeprefix(_OLLAMA)) if name.startswith(_OLLAMA) else (name, False)
-        )
-        if not (path := Path(path).expanduser()).is_file():
+        path, is_chat = gguf_file(name)
+        if not path.is_file():
             raise ModelError(f"There is no file {path}. Give the path of a GGUF file that is on this disk.")
         self.file = file = GgufFile(path)
         self._check_settings(is_chat)

@@ -1,0 +1,196 @@
+"""Pair the rows of two audits, and tell whether support got worse."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, get_args
+
+from pydantic import BaseModel
+
+from headtrace.audit.record import SERVER_RUN, AuditRecord
+from headtrace.audit.storage import read_audit
+from headtrace.audit.support import verdict_of, worst_claim
+from headtrace.errors import InputError
+from headtrace.results import Support
+from headtrace.results.support import judged_part
+from headtrace.stats import Score, paired_change
+
+Direction = Literal["worse", "better", "other"]
+_SEVERITY = Counter[Support | None]({"contradicted": 2, "unsupported": 1})
+_FILES = {"model": "the model's weights or tokenizer", "checker": "the checker's weights or tokenizer"}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Outcome:
+    """What one audit says of a row. A bad row has no question, answer or verdict."""
+
+    id: str | int
+    line: int
+    question: str | None = None
+    answer: str | None = None
+    verdict: Support | None = None  # that of its worst claim
+    risk: float | None = None
+    claim: str | None = None  # that claim, if it is flagged
+    error: str | None = None
+
+
+class Change(BaseModel):
+    """A row whose verdict differs. "other" is between supported and no_claim."""
+
+    direction: Direction
+    old: Outcome
+    new: Outcome
+
+
+class Unpaired(BaseModel):
+    """The rows that are left out of the figures."""
+
+    only_in_old: list[Outcome]
+    only_in_new: list[Outcome]
+    not_judged_in_old: list[Outcome]
+    not_judged_in_new: list[Outcome]
+
+
+class Comparison(BaseModel):
+    """The JSON of `headtrace compare`."""
+
+    verdict: Literal["worse", "better", "no_clear_change"]
+    pairs: int
+    paired_by_question: int  # of those, the ones whose ids differ
+    old_flagged: int  # paired answers with a contradicted or unsupported claim
+    new_flagged: int
+    change: Score  # in the share of such answers
+    changed: list[Change]  # the worse first, each kind by how far the risk moved
+    unpaired: Unpaired
+    warnings: list[str]
+    gaps: list[str]  # why a regression may be hidden
+
+
+@dataclass
+class _Side:
+    judged: list[Outcome] = field(default_factory=list)
+    unjudged: list[Outcome] = field(default_factory=list)
+    settings: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+
+def compare_audits(old_path: Path, new_path: Path) -> Comparison:
+    """Compare the answers that both audits judged. Raise `InputError` if there are none."""
+    old, new = _read(old_path), _read(new_path)
+    by_id, only_old, only_new = _paired(old.judged, new.judged, lambda row: (str(row.id), _question(row)))
+    # A question alone pairs rows whose ids are made anew for each run, unless it is asked more than once.
+    asked = Counter(map(_question, old.judged)) | Counter(map(_question, new.judged))
+    by_question, only_old, only_new = _paired(
+        only_old, only_new, lambda row: _question(row) if asked[_question(row)] == 1 else row
+    )
+    pairs = by_id + by_question
+    was, now = ([_SEVERITY[pair[side].verdict] > 0 for pair in pairs] for side in (0, 1))
+    if (change := paired_change(now, was)) is None:
+        raise InputError(
+            f"No row of {old_path} can be paired with one of {new_path}. Audit the same questions in both, "
+            "with the same ids where a question is repeated."
+        )
+    _, only_new, _ = _paired(only_new, old.unjudged, lambda row: str(row.id))
+    lost, only_old, _ = _paired(only_old, new.unjudged, lambda row: str(row.id))
+    gaps = [f"{len(lost):,} of the rows judged in {old_path} could not be judged in {new_path}."] * bool(lost)
+    if 2 * len(pairs) < len(old.judged):
+        gaps.append(f"Only {len(pairs):,} of the {len(old.judged):,} answers in {old_path} were paired.")
+    return Comparison(
+        verdict="worse" if change.low > 0 else "better" if change.high < 0 else "no_clear_change",
+        pairs=len(pairs),
+        paired_by_question=len(by_question),
+        old_flagged=sum(was),
+        new_flagged=sum(now),
+        change=change,
+        changed=sorted((_change(*pair) for pair in pairs if pair[0].verdict != pair[1].verdict), key=_order),
+        unpaired=Unpaired(
+            only_in_old=only_old,
+            only_in_new=only_new,
+            not_judged_in_old=old.unjudged,
+            not_judged_in_new=new.unjudged,
+        ),
+        warnings=list(_warnings(old, new)),
+        gaps=gaps,
+    )
+
+
+def _read(path: Path) -> _Side:
+    side = _Side()
+    for record in read_audit(path):
+        if record.format_version == 1:
+            raise InputError(
+                f"{path} has format 1, in which claims were not judged, so it has no support to compare. "
+                "Audit its log again."
+            )
+        outcome = _outcome(record)
+        (side.judged if outcome.verdict else side.unjudged).append(outcome)
+        for name, value in _settings(record):
+            side.settings[name].add(value)
+    if not side.judged:
+        raise InputError(f"{path} has no answer that was judged. Give the results of headtrace audit.")
+    return side
+
+
+def _outcome(record: AuditRecord) -> Outcome:
+    if (result := record.result) is None:
+        return Outcome(record.id, record.line, error=record.error)
+    worst = worst_claim(result)
+    verdict = verdict_of(result), result.risk, worst.text if worst else None
+    return Outcome(record.id, record.line, result.question, judged_part(result).answer, *verdict)
+
+
+def _settings(record: AuditRecord) -> Iterator[tuple[str, str]]:
+    if record.result is None:
+        return
+    yield "model", record.result.model
+    yield "checker", record.result.checker or "heads alone"
+    yield "the profile or the precision", record.judge
+    if record.format_version >= 3 and record.run != SERVER_RUN:
+        yield "options", record.run
+    for key, digest in record.files.items():
+        if (role := key.partition(":")[0]) in _FILES:
+            yield _FILES[role], digest
+
+
+def _warnings(old: _Side, new: _Side) -> Iterator[str]:
+    values = {name: (own, new.settings[name]) for name, own in old.settings.items() if name in new.settings}
+    differing = {name: pair for name, pair in values.items() if pair[0] != pair[1]}
+    named = [
+        f"the {name} ({' against '.join(' and '.join(sorted(own)) for own in differing[name])})"
+        for name in ("model", "checker")
+        if name in differing
+    ]
+    unnamed = [name for name in differing if name != "options"]
+    if differing:
+        causes = named or unnamed or ["options such as --template, --system, --dtype or --top-k"]
+        yield (
+            f"The audits were judged by different settings: {', and '.join(causes)}. A change may come from "
+            "that, and not from the answers. Audit both logs with the same command."
+        )
+    elif "options" not in values:
+        yield "Format 2 and a server's log do not record options such as --top-k, so those were not compared."
+
+
+def _question(row: Outcome) -> str:
+    return " ".join((row.question or "").casefold().split())
+
+
+def _paired(
+    old: list[Outcome], new: list[Outcome], key: Callable[[Outcome], Hashable]
+) -> tuple[list[tuple[Outcome, Outcome]], list[Outcome], list[Outcome]]:
+    """The pairs with the same key, and what is left of each side. Rows that share a key pair in order."""
+    waiting = defaultdict[Hashable, list[Outcome]](list)
+    for row in reversed(new):
+        waiting[key(row)].append(row)
+    pairs = [(row, partners.pop()) for row in old if (partners := waiting.get(key(row)))]
+    taken = {row for pair in pairs for row in pair}
+    return pairs, [row for row in old if row not in taken], [row for row in new if row not in taken]
+
+
+def _change(old: Outcome, new: Outcome) -> Change:
+    rise = _SEVERITY[new.verdict] - _SEVERITY[old.verdict]
+    return Change(direction="worse" if rise > 0 else "better" if rise < 0 else "other", old=old, new=new)
+
+
+def _order(change: Change) -> tuple[int, float]:
+    return get_args(Direction).index(change.direction), -abs((change.new.risk or 0) - (change.old.risk or 0))

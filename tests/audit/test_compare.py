@@ -1,0 +1,94 @@
+"""headtrace compare"""
+
+import json
+
+import pytest
+from audit.scripted_log import ADDED, BAD, HELLO, ODD, RIGHT, SAMPLES, WRONG, row, write_rows
+
+from headtrace.stats import paired_change
+
+
+@pytest.fixture
+def compare(audit, headtrace):
+    def run(old, new, *flags, new_flags=()):
+        for name, rows, more in (("old.jsonl", old, ()), ("new.csv", new, new_flags)):
+            write_rows(rows)
+            audit("--restart", *more, out=name)
+        return headtrace("compare", "old.jsonl", "new.csv", *flags)
+
+    return run
+
+
+def rows_of(*answers):
+    return [row(f"row{place}", answer, f"Question {place}?") for place, answer in enumerate(answers, 1)]
+
+
+def test_a_clear_rise_fails_and_lists_its_rows(compare, headtrace):
+    old, new = rows_of(*[RIGHT] * 18, ADDED, RIGHT), rows_of(*[WRONG] * 8, *[RIGHT] * 11, HELLO)
+    code, out, err = compare(old, new[::-1])
+    assert code == 3 and out.startswith("Support got worse.") and "Warning" not in err
+    assert "Old 5.0% (1) New 40.0% (8) Change +35.0 points (95% interval" in out
+    assert f"got worse: 8 row1: Question 1? was supported: {RIGHT} now contradicted: {WRONG}" in out
+    assert "got better: 1 row19:" in out and "Other changes: 1 row20:" in out
+    code, out, _ = headtrace("compare", "new.csv", "old.jsonl", "--json")
+    found = json.loads(out)
+    expected = paired_change([0] * 18 + [1, 0], [1] * 8 + [0] * 12)
+    assert (code, found["verdict"], found["change"]) == (0, "better", expected.model_dump())
+    assert [change["direction"] for change in found["changed"]] == ["worse", *["better"] * 8, "other"]
+    assert found["changed"][0]["new"]["claim"] == ADDED
+
+
+def test_one_row_is_no_clear_change_unless_a_limit_is_given(compare, headtrace):
+    code, out, _ = compare(rows_of(*[RIGHT] * 10), rows_of(ODD, *[RIGHT] * 9))
+    assert code == 0 and out.startswith("No clear change") and r"<script>[red]\x1b[31m" in out
+    codes = [headtrace("compare", "old.jsonl", "new.csv", "--max-increase", most)[0] for most in (0, 0.1, 10)]
+    assert codes == [3, 0, 2]
+
+
+def test_rows_without_lasting_ids_are_paired_by_their_question(compare):
+    old, new = ([own | {"id": None} for own in rows_of(RIGHT, WRONG, ADDED)] for _ in range(2))
+    found = json.loads(compare(old, new[1:] + new[:1], "--json")[1])
+    assert (found["pairs"], found["paired_by_question"], found["changed"]) == (3, 3, [])
+    code, _, err = compare([row("a"), row("b")], [row("c"), row("d")])
+    assert code == 2 and "can be paired" in err
+
+
+def test_duplicate_ids_pair_in_order(compare):
+    found = json.loads(compare([row(1), row(1, WRONG), row(1)], [row("1"), row("1", WRONG)], "--json")[1])
+    assert (found["pairs"], found["changed"], found["unpaired"]["only_in_old"][0]["line"]) == (2, [], 3)
+
+
+def test_it_says_what_could_not_be_paired(compare):
+    rows = rows_of(*[RIGHT] * 6)
+    code, out, _ = compare([*rows[:5], BAD], [rows[0] | {"question": "Another?"}, *rows[1:], BAD])
+    assert code == 0 and out.endswith(
+        "1 only in old: row1 2 only in new: row1, row6 1 not judged in old: 6 1 not judged in new: 7"
+    )
+    code, _, err = compare(rows, [*rows[:5], rows[5] | {"question": ""}])
+    assert code == 1 and "could not be judged in new.csv" in err
+    code, _, err = compare(rows, rows[:2])
+    assert code == 1 and "Only 2 of the 6" in err
+
+
+def test_it_warns_of_other_settings(compare, tracer, audit, headtrace):
+    code, _, err = compare(rows_of(RIGHT), rows_of(RIGHT), new_flags=["--top-k", 1])
+    assert code == 0 and "different settings: options" in err
+    tracer.checker = None
+    audit("--no-check", out="heads.jsonl")
+    assert (
+        "the checker (tiny-checker against heads alone)"
+        in headtrace("compare", "old.jsonl", "heads.jsonl")[2]
+    )
+
+
+def test_earlier_formats_are_compared_where_they_have_verdicts(headtrace):
+    new = SAMPLES / "audit-format-3.parquet"
+    code, out, err = headtrace("compare", SAMPLES / "audit-format-2.csv", new)
+    assert code == 0 and "among 1 paired" in out and "not compared" in err and "different" not in err
+    for old, message in (
+        ("audit-format-1.jsonl", "format 1"),
+        ("claims.jsonl", "not an audit's"),
+        ("no", "Cannot read"),
+    ):
+        code, _, err = headtrace("compare", SAMPLES / old, new)
+        assert code == 2 and message in err
