@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 from headtrace.errors import InputError, PromptTooLongError
 
+FEWER_DOCUMENTS = "Read only the best passages with top_k (--top-k), or give fewer or shorter documents"
+
 
 class Chosen(NamedTuple):
     """A generated token. Log-probabilities are the model's own, before temperature and penalties."""
@@ -43,7 +45,7 @@ def check_room(model: _Windowed, prompt: int, max_new_tokens: int) -> None:
 def check_fit(model: _Windowed, prompt: int, answer: int) -> None:
     """Refuse a prompt and an answer of these lengths if they pass the window."""
     if model.window is not None and prompt + answer > model.window:
-        fix = "Give fewer or shorter documents" + (", or a shorter answer" if prompt < model.window else "")
+        fix = FEWER_DOCUMENTS + (", or a shorter answer" if prompt < model.window else "")
         raise PromptTooLongError(
             f"The prompt has {prompt} tokens and the answer takes up to {answer}: {prompt + answer} in "
             f"all, but the window of {model.name} holds {model.window}. {fix}."

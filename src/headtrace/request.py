@@ -10,6 +10,7 @@ from headtrace.text.documents import Document, DocumentLike, as_documents, check
 from headtrace.text.stress import Focus, Stressed, stressed_by_user
 
 Trust = Literal["context", "memory"]
+TopK = int | Literal["auto"] | None
 # What only a generator can do, each with the value that asks for nothing.
 GENERATION_CONTROLS = {"trust": None, "focus": (), "temperature": 0, "top_p": 1, "seed": None, "stop": ()}
 GENERATION_CONTROLS |= {"frequency_penalty": 0, "presence_penalty": 0, "logprobs": None}
@@ -38,7 +39,7 @@ class Request:
     trust: Trust | None = None
     strength: float = 1.0
     focus: tuple[Stressed, ...] | Literal[True, "directions"] = ()  # True lets the heads choose
-    top_k: int | None = None
+    top_k: TopK = None
     require_context: bool = False
     verify: bool = False
     check: bool = True
@@ -59,8 +60,10 @@ class Request:
         for text in request.stop:
             check_text(text, "A stop string")
         top_k = request.top_k
-        if top_k is not None and (isinstance(top_k, bool) or not isinstance(top_k, int) or top_k < 1):
-            raise InputError(f"top_k is {top_k!r}. Give a whole number, 1 or more.")
+        if top_k not in (None, "auto") and (
+            isinstance(top_k, bool) or not isinstance(top_k, int) or top_k < 1
+        ):
+            raise InputError(f'top_k is {top_k!r}. Give a whole number, 1 or more, or "auto".')
         _check_trust(request.trust, request.strength)
         if request.logprobs is not None and request.is_steered:
             raise InputError("logprobs cannot go with trust, which puts in words of its own. Leave one out.")

@@ -8,7 +8,7 @@ import torch
 from tiny import save_checker, tiny_checker, tiny_checker_module, tiny_checker_tokenizer
 
 from headtrace.backends.encoders import Encoder
-from headtrace.backends.passage_scorers import PassageScorer
+from headtrace.backends.passage_scorers import PassageScorer, _loaded
 from headtrace.errors import ModelError
 
 QUESTION, TEXTS = "Who built it?", ["Ada built the bridge in 1987.", "", "It rains.", "It rains."]
@@ -74,8 +74,9 @@ def test_an_embedding_model_is_pooled_and_prompted_as_it_says(tmp_path, name, po
 def test_a_text_is_embedded_once(tmp_path, read):
     scorer = embedder(tmp_path, {"pooling_mode": "mean"})
     first = scorer.scores(QUESTION, TEXTS)
+    _loaded.cache_clear()  # as in a new process
     assert np.array_equal(scorer.scores(QUESTION, [*TEXTS, "New."])[:-1], first)
-    assert list(map(len, read)) == [3, 1, 1, 1]
+    assert list(map(len, read)) == [1, 3, 1, 1]
 
 
 @pytest.mark.parametrize("kind", ["cross-encoder", "embedder"])
@@ -86,8 +87,8 @@ def test_a_long_text_is_read_whole_in_windows(tmp_path, read, kind):
         scorer = PassageScorer(save_checker(tmp_path, labels=("score",), window=50))
     text = "It rains on the bridge. " * 30 + "Q#7"
     assert scorer.scores(QUESTION, [text, "Short."]).shape == (2,)
-    windows = [tiny_checker_tokenizer().decode(ids) for ids in read[0][:-1]]
-    assert max(map(len, read[0])) <= 48 and "Q#7" in windows[-1]
+    windows = [tiny_checker_tokenizer().decode(ids) for ids in read[-1][:-1]]
+    assert max(map(len, read[-1])) <= 48 and "Q#7" in windows[-1]
     assert all(window.startswith(("[CLS]a: ", f"[CLS]{QUESTION}")) for window in windows)
 
 

@@ -202,3 +202,13 @@ def test_eval_of_reranking_focus_and_long_answers(headtrace, tiny_folder, tmp_pa
     # Random weights give no figure any meaning, so only the plain baseline's is checked: it finds the year.
     assert found["Unsupported, by word: AUC"]["words the documents lack"] == 1
     assert "headtrace" in found["Unsupported, by answer: AUC"]
+
+
+def test_a_folder_larger_than_the_window_just_works(headtrace, tiny_folder, tmp_path):
+    (tmp_path / "talk.log").write_text("so we stirred the soup and " * 900)
+    asked = ("ask", QUESTION, "--doc", ".", "--answer", "In 1987.", "--model", tiny_folder, "--json")
+    code, out, err = headtrace(*asked)
+    assert code == 0 and json.loads(out)["narrowed"] == ["documents"] and "--top-k" in err
+    code, out, err = headtrace(*asked, "--top-k", "1")
+    assert [use["id"] for use in json.loads(out)["documents"] if use["relevance"]] == ["bridge.txt"]
+    assert "--top-k" not in err

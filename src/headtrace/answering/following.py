@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from headtrace.answering.given import FinalAnswer
-from headtrace.answering.narrowing import ClaimByClaim, count_tokens, fits
+from headtrace.answering.narrowing import ClaimByClaim
 from headtrace.answering.pipeline import Judged, Pipeline, Response, Task
 from headtrace.answering.retrieval import ChosenPassages
+from headtrace.answering.room import count_tokens, fits
 from headtrace.backends.seams import Written
 from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation

@@ -9,38 +9,22 @@ import numpy as np
 
 from headtrace.answering.given import FinalAnswer
 from headtrace.answering.pipeline import Pipeline
-from headtrace.answering.retrieval import ChosenPassages, passage_ranges
+from headtrace.answering.retrieval import ChosenPassages
+from headtrace.answering.room import count_tokens, fits
 from headtrace.answering.verification import verified
-from headtrace.backends.backend import Backend
 from headtrace.judge.judging import Judge
 from headtrace.judge.support.weights import CHECKED, UNCHECKED
 from headtrace.request import Request
 from headtrace.results import DocumentUse, Result
 from headtrace.results.types import Narrowed
 from headtrace.text.claims import find_statements
-from headtrace.text.documents import Document, Place
+from headtrace.text.excerpts import Excerpt, passage_ranges
 from headtrace.text.reasoning import Split
 from headtrace.text.search import bm25_scorer
 from headtrace.text.words import guess_language
 
 _PASS_TOKENS = 2048  # every claim costs a pass of its own, so it does not fill a large window
 _LONGEST_TOKEN = 30  # characters, on average; past this a text is too long without being tokenised
-
-
-def fits(backend: Backend, request: Request, answer: str, limit: int) -> bool:
-    """Whether the request's prompt and this answer have at most `limit` tokens."""
-    texts = [request.system or "", request.question, answer, *(text for _, text in request.history)]
-    texts += [document.text for document in request.documents]
-    if sum(map(len, texts)) > _LONGEST_TOKEN * limit:
-        return False
-    prompt_format = backend.in_chat(request.system, request.history).prompt_format
-    prompt = prompt_format.prompt(request.question, request.documents)
-    return len(prompt.ids) + len(prompt_format.answer(prompt, answer).ids) <= limit
-
-
-def count_tokens(backend: Backend, text: str) -> int:
-    """Of a text on its own."""
-    return len(backend.model.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
 
 class ClaimByClaim:
@@ -104,19 +88,19 @@ class ClaimByClaim:
         self.narrowed.add("documents")
         # The question has a say, since a false claim may share few words with what refutes it.
         scores = np.array(self._scores(claim)) + np.array(self._scores(asked.question)) / 2
-        chosen, places = ChosenPassages(replace(asked, documents=()), asked.documents, []), list[Place]()
+        chosen, places = ChosenPassages(replace(asked, documents=()), asked.documents, []), list[Excerpt]()
         for at in np.argsort(-scores, kind="stable"):
-            places = sorted([*places, self._places[at]])
-            request = replace(asked, documents=tuple(map(self._passage, places)))
+            places = sorted([*places, self._places[at].with_header(asked.documents)])
+            request = replace(asked, documents=tuple(place.cut_from(asked.documents) for place in places))
             if chosen.places and not fits(self._backend, request, excerpt, self._limit):
                 break
             chosen = ChosenPassages(request, asked.documents, places)
         return chosen
 
     @cached_property
-    def _places(self) -> list[Place]:
+    def _places(self) -> list[Excerpt]:
         return [
-            Place(at, *piece)
+            Excerpt(at, *piece)
             for at, document in enumerate(self._asked.documents)
             for start, end in passage_ranges(document.text)
             for piece in self._pieces(document.text, start, end)
@@ -124,12 +108,8 @@ class ClaimByClaim:
 
     @cached_property
     def _scores(self) -> Callable[[str], list[float]]:
-        texts = [f"{passage.title or ''}\n{passage.text}" for passage in map(self._passage, self._places)]
-        return bm25_scorer(texts, guess_language(self._asked.question))
-
-    def _passage(self, place: Place) -> Document:
-        document = self._asked.documents[place.document]
-        return replace(document, text=document.text[place.start : place.end], pages=())
+        texts = [place.searched_text(self._asked.documents) for place in self._places]
+        return bm25_scorer(texts, guess_language(self._asked.question), pairs=True)
 
     def _is_short(self, text: str) -> bool:
         return len(text) <= _LONGEST_TOKEN * self._share and count_tokens(self._backend, text) <= self._share

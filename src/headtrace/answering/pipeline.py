@@ -13,10 +13,11 @@ from headtrace.answering.draft import Draft
 from headtrace.answering.given import FinalAnswer
 from headtrace.answering.grounding import is_ungrounded, withheld
 from headtrace.answering.retrieval import ChosenPassages
+from headtrace.answering.room import refuse_far_too_long
 from headtrace.answering.verification import verified
 from headtrace.backends.backend import Backend
 from headtrace.backends.profiles import dial_of
-from headtrace.backends.seams import Generator, Observer, Written
+from headtrace.backends.seams import Generator, Observer, Scorer, Written
 from headtrace.decoding import check_room
 from headtrace.errors import InputError
 from headtrace.jobs.scheduler import Scheduler, company, reserve
@@ -57,6 +58,7 @@ class Pipeline:
     profile: Profile
     checkers: CheckerSource | None = None
     generator: Callable[[Request], Generator] | None = None  # by default the backend writes
+    retriever: Scorer | None = None  # by default BM25 chooses passages
 
     def respond(self, request: Request) -> Response:
         """Answer one request."""
@@ -68,6 +70,7 @@ class Pipeline:
         jobs: dict[Task, Callable[[], Response]] = {task: task.run for task in tasks}
         for task in tasks:
             if (request := task.session.request).answer is not None:
+                refuse_far_too_long(self.backend, request)
                 given[request.system, request.history].append(task)
         # Given answers are read at once, so that whatever their prompts begin with is read only once.
         for batch in (batch for batch in given.values() if len(batch) > 1):
@@ -84,8 +87,8 @@ class Task:
 
     def __init__(self, pipeline: Pipeline, request: Request) -> None:
         self._given, self._generator = FinalAnswer.of(request), pipeline.generator
-        self._passages = ChosenPassages.of(self._given.request)
         backend, profile = pipeline.backend.in_chat(request.system, request.history), pipeline.profile
+        self._passages = ChosenPassages.of(self._given.request, backend, pipeline.retriever)
         self.session = backend.session(self._passages.request)
         if self._generator is None:
             _check_controls(request, backend.controls, backend.engine)
@@ -106,6 +109,7 @@ class Task:
         Only the response comes if the answer is given, or if the dial or `require_context` may replace it.
         """
         session, request = self.session, self.session.request
+        refuse_far_too_long(session.backend, request)
         if company():  # or else a given answer's prompt would be tokenised for this alone
             reserve(len(session.prompt.ids) + request.max_new_tokens, session.interrupt)
         if request.answer is not None:

@@ -1,20 +1,21 @@
-"""For documents larger than the window: read only the passages that BM25 ranks first."""
+"""For documents larger than the window: a request on some of their passages, and the way back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
+from headtrace.answering.choosing import chosen_excerpts
+from headtrace.backends.backend import Backend
+from headtrace.backends.seams import Scorer
 from headtrace.errors import InputError
 from headtrace.request import Request
 from headtrace.results import Citation, Claim, DocumentUse, Result, Span, StressedText, Words
 from headtrace.results.types import showing
-from headtrace.text.documents import Document, Place
-from headtrace.text.search import bm25_scores
-from headtrace.text.sentences import split_sentences
+from headtrace.text.documents import Document
+from headtrace.text.excerpts import Excerpt
 from headtrace.text.stress import Stressed
 
 _Part = TypeVar("_Part", Span, Claim)
-_PASSAGE = 700  # characters; a longer sentence is still kept whole
 
 
 @dataclass(frozen=True)
@@ -23,25 +24,18 @@ class ChosenPassages:
 
     request: Request
     originals: tuple[Document, ...]
-    places: list[Place] | None = None  # of the passages; None where the documents are read whole
+    places: list[Excerpt] | None = None  # of the passages; None where the documents are read whole
 
     @classmethod
-    def of(cls, request: Request) -> Self:
-        """The `top_k` best for the question and any given answer, in the documents' order."""
+    def of(cls, request: Request, backend: Backend | None = None, retriever: Scorer | None = None) -> Self:
+        """Those that the request's `top_k` asks for, in the documents' order."""
         documents = request.documents
-        if request.top_k is None:
+        if (chosen := chosen_excerpts(request, backend, retriever)) is None:
             return cls(request, documents)
-        places, passages = [], []
-        for at, document in enumerate(documents):
-            for start, end in passage_ranges(document.text):
-                places.append(Place(at, start, end))
-                passages.append(replace(document, text=document.text[start:end], pages=()))
-        texts = [f"{passage.title or ''}\n{passage.text}" for passage in passages]
-        scores = bm25_scores(f"{request.question}\n{request.answer or ''}", texts)
-        best = sorted(sorted(range(len(places)), key=lambda at: -scores[at])[: request.top_k])
-        chosen = [places[at] for at in best]
         focus = _narrowed(request.focus, chosen) if isinstance(request.focus, tuple) else request.focus
-        narrowed = replace(request, documents=tuple(passages[at] for at in best), focus=focus)
+        narrowed = replace(
+            request, documents=tuple(place.cut_from(documents) for place in chosen), focus=focus
+        )
         return cls(narrowed, documents, chosen)
 
     def restored(self, result: Result) -> Result:
@@ -64,6 +58,7 @@ class ChosenPassages:
             "judged_claims": claims,
             "documents": documents,
             "stressed": list(map(self._moved_stress, result.stressed)),
+            "narrowed": ["documents"] if self.request.top_k == "auto" else result.narrowed,
             "draft": result.draft and self.restored(result.draft),
         }
         return showing(result.model_copy(update=changed), self.originals)
@@ -74,38 +69,31 @@ class ChosenPassages:
 
     def _moved(self, citation: Citation) -> Citation:
         assert self.places is not None
-        at, shift, _ = self.places[citation.document]
-        start, end = citation.start + shift, citation.end + shift
-        words = citation.words and Words(start=citation.words.start + shift, end=citation.words.end + shift)
-        moved = {"document": at, "start": start, "end": end, "words": words}
-        return citation.model_copy(update=moved | {"page": self.originals[at].page_at(start)})
+        place = self.places[citation.document]
+        whole, (start, end) = self.originals[place.document], place.in_whole(citation.start, citation.end)
+        words = None
+        if citation.words:
+            first, last = place.in_whole(citation.words.start, citation.words.end)
+            words = Words(start=first, end=last) if start <= first else None
+        moved = {"document": place.document, "start": start, "end": end, "quote": whole.text[start:end]}
+        return citation.model_copy(update=moved | {"words": words, "page": whole.page_at(start)})
 
     def _moved_stress(self, part: StressedText) -> StressedText:
         assert self.places is not None
-        at, shift, _ = self.places[part.document]
-        return StressedText(document=at, start=part.start + shift, end=part.end + shift, weight=part.weight)
+        place = self.places[part.document]
+        start, end = place.in_whole(part.start, part.end)
+        return StressedText(document=place.document, start=start, end=end, weight=part.weight)
 
 
-def _narrowed(parts: Sequence[Stressed], places: Sequence[Place]) -> tuple[Stressed, ...]:
+def _narrowed(parts: Sequence[Stressed], places: Sequence[Excerpt]) -> tuple[Stressed, ...]:
     """What is stressed in the documents, as parts of the passages."""
     inside = tuple(
-        Stressed(number, max(part.start, start) - start, min(part.end, end) - start, part.weight)
-        for number, (at, start, end) in enumerate(places)
+        Stressed(number, max(part.start, place.start) + shift, min(part.end, place.end) + shift, part.weight)
+        for number, place in enumerate(places)
+        for shift in [place.lead - place.start]
         for part in parts
-        if part.document == at and part.start < end and start < part.end
+        if part.document == place.document and part.start < place.end and place.start < part.end
     )
     if parts and not inside:
         raise InputError("Nothing that focus names is among the retrieved passages. Raise top_k.")
     return inside
-
-
-def passage_ranges(text: str) -> Iterator[tuple[int, int]]:
-    """Runs of whole sentences, each about a paragraph long."""
-    passage = None
-    for start, end in split_sentences(text):
-        if passage and end - passage[0] > _PASSAGE:
-            yield passage
-            passage = None
-        passage = (passage[0] if passage else start, end)
-    if passage:
-        yield passage

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from headtrace.answering.pipeline import Pipeline, Response, Task, warn_of_limit
-from headtrace.backends.engines import as_model, backend_for, checkers_for, load_parts
+from headtrace.backends.engines import as_model, backend_for, checkers_for, load_parts, passage_scorer_for
 from headtrace.backends.seams import Written
 from headtrace.defaults import CACHE_TOKENS, DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.errors import InputError, PromptTooLongError
-from headtrace.request import Request, Trust
+from headtrace.request import Request, TopK, Trust
 from headtrace.results import Claim, RankedDocument, Result
 from headtrace.text.documents import Document, DocumentLike, as_documents
 from headtrace.text.prompt_format import PromptFormat
@@ -42,6 +42,8 @@ class Tracer:
         calibrate: Where no profile fits, make one now and keep it. False raises `ProfileError` instead.
         drafting: Read quotations ahead in half precision and on quantised weights too. That is faster, but
             rounds otherwise, and so may change a token. In float32 it is always done, and changes none.
+        retriever: An embedding model or a cross-encoder, as a hub name or a folder, that chooses passages for
+            `top_k` in place of BM25. It is loaded on first use, and passages' embeddings are kept on disk.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Tracer:
         check: bool = True,
         calibrate: bool = True,
         drafting: bool = False,
+        retriever: str | os.PathLike[str] | None = None,
     ) -> None:
         prompt_format = PromptFormat(tokenizer, system, template)
         self.model: Any = as_model(model, tokenizer)
@@ -64,12 +67,15 @@ class Tracer:
         if not isinstance(checker, str | os.PathLike | None):
             raise InputError(f"checker is {checker!r}. Give a model's name or folder, or use check=False.")
         checkers = checkers_for(self.model, os.fspath(checker or DEFAULT_CHECKER)) if check else None
+        if not isinstance(retriever, str | os.PathLike | None):
+            raise InputError(f"retriever is {retriever!r}. Give a model's name or folder.")
+        scorer = passage_scorer_for(self.model, os.fspath(retriever)) if retriever else None
         if calibrate and profile is None:
             found = found_or_calibrated(self.model, prompt_format, checkers)
         else:
             found = find_profile(self.model, prompt_format, None if profile is None else Path(profile))
         # For headtrace's own server and audit. It is no part of the released interface.
-        self.pipeline = Pipeline(backend.for_profile(found), found, checkers)
+        self.pipeline = Pipeline(backend.for_profile(found), found, checkers, retriever=scorer)
 
     @classmethod
     def from_pretrained(
@@ -86,6 +92,7 @@ class Tracer:
         check: bool = True,
         calibrate: bool = True,
         drafting: bool = False,
+        retriever: str | os.PathLike[str] | None = None,
         device_map: str | dict[str, Any] | None = None,
         quantize: Any = None,
     ) -> Self:
@@ -105,6 +112,7 @@ class Tracer:
             check=check,
             calibrate=calibrate,
             drafting=drafting,
+            retriever=retriever,
         )
 
     def ask(
@@ -120,7 +128,7 @@ class Tracer:
         temperature: float = 0.0,
         top_p: float = 1.0,
         seed: int | None = None,
-        top_k: int | None = None,
+        top_k: TopK = None,
         verify: bool = False,
         check: bool = True,
     ) -> Result:
@@ -136,7 +144,8 @@ class Tracer:
             focus: What to stress: indices or ids of documents, `(document, start, end)` spans of them, or a
                 float for each, such as a retriever's scores. True lets the heads choose. "directions" chooses
                 nothing, and shifts the heads' queries by the profile's trained focus directions.
-            top_k: Cut the documents into passages, and read only this many, chosen by BM25.
+            top_k: Cut the documents into passages, and read only this many. "auto" reads the documents whole
+                if the window holds them, and otherwise a few passages, with a warning.
             verify: Give each citation a `fall`: what its span loses in log-probability without it.
             check: False judges claims by heads alone, without the entailment model.
         """
@@ -165,7 +174,7 @@ class Tracer:
         documents: Iterable[DocumentLike],
         answer: str,
         *,
-        top_k: int | None = None,
+        top_k: TopK = None,
         verify: bool = False,
         check: bool = True,
     ) -> Result:

@@ -5,8 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from hashlib import sha256
+from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,11 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 from transformers.utils import cached_file
 
 from headtrace.backends.encoders import LONGEST_INPUT, Encoder, loading, placed_beside
+from headtrace.backends.stored_embeddings import stored_embeddings
 from headtrace.errors import ModelError
 from headtrace.jobs.batching import in_chunks
 
 _AT_ONCE = 512  # texts whose tokens are held together
-_REMEMBERED = 50_000  # embedded texts, beside those of the last call
 _POOLINGS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "cls": lambda states, mask: states[:, 0],
     "max": lambda states, mask: states.masked_fill(mask[..., None] == 0, -torch.inf).amax(1),
@@ -37,6 +36,11 @@ class PassageScorer:
 
     name: str  # on the hub, or a folder
     beside: Any = None  # a transformers model, or None to run on the CPU
+
+    @property
+    def is_cross_encoder(self) -> bool:
+        with _lock:
+            return isinstance(_loaded(self.name, *placed_beside(self.beside)), _CrossEncoder)
 
     def scores(self, question: str, texts: Sequence[str]) -> np.ndarray:
         """Higher is better: a cross-encoder's logits, or the similarity of embeddings.
@@ -87,7 +91,7 @@ class _Embedder:
     """It follows the files in which sentence-transformers describes a model."""
 
     def __init__(self, name: str, device: torch.device, dtype: torch.dtype) -> None:
-        self._pool = _POOLINGS[_pooling(name)]
+        self._pool = _POOLINGS[pooling := _pooling(name)]
         longest = _settings(name, "sentence_bert_config.json").get("max_seq_length") or LONGEST_INPUT
         self._encoder = Encoder(AutoModel, name, device, dtype, min(longest, LONGEST_INPUT))
         general = _settings(name, "config_sentence_transformers.json")
@@ -98,22 +102,14 @@ class _Embedder:
             prompts = {"query": "query: ", "passage": "passage: "}
         self._query_prefix = prompts.get("query", "")
         self._passage_prefix = prompts.get("document") or prompts.get("passage", "")
-        self._recent: dict[bytes, np.ndarray] = {}
+        self._identity = [*self._encoder.identity, pooling, longest, self._is_cosine, self._passage_prefix]
 
     def scores(self, question: str, texts: Sequence[str]) -> list[float]:
-        keys = [sha256(text.encode()).digest() for text in texts]
-        new = list(
-            {key: text for key, text in zip(keys, texts, strict=True) if key not in self._recent}.items()
-        )
-        for chunk in in_chunks(len(new), _AT_ONCE):
-            vectors = self._embedded([new[at][1] for at in chunk], self._passage_prefix)
-            self._recent.update(zip((new[at][0] for at in chunk), vectors, strict=True))
-        for key in keys:
-            self._recent[key] = self._recent.pop(key)
-        for key in list(islice(self._recent, max(len(self._recent) - len(keys) - _REMEMBERED, 0))):
-            del self._recent[key]
         (asked,) = self._embedded([question], self._query_prefix)
-        return [(self._recent[key] @ asked.T).max() for key in keys]
+        embed = partial(self._embedded, prefix=self._passage_prefix)
+        chunks = (texts[start : start + _AT_ONCE] for start in range(0, len(texts), _AT_ONCE))
+        found = (vectors for chunk in chunks for vectors in stored_embeddings(self._identity, chunk, embed))
+        return [(vectors.reshape(-1, asked.shape[1]) @ asked.T).max() for vectors in found]
 
     def _embedded(self, texts: Sequence[str], prefix: str) -> list[np.ndarray]:
         """For each text, [its windows, the embedding's size]."""

@@ -64,5 +64,9 @@ class Generation(Generator, Observer, Protocol):
 class Scorer(Protocol):
     """A model that tells how well passages answer a question."""
 
+    @property
+    def is_cross_encoder(self) -> bool:
+        """Whether it reads each text anew for each question."""
+
     def scores(self, question: str, texts: Sequence[str]) -> np.ndarray:
         """One score for each text. Higher is better."""

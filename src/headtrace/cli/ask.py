@@ -16,7 +16,7 @@ from headtrace.results import printable
 
 _Documents = Annotated[
     list[Path] | None,
-    Option(help="Text, Markdown, HTML or PDF files, or folders of them.", metavar="PATH..."),
+    Option(help="Text, HTML, PDF, Office or EPUB files, or folders of them.", metavar="PATH..."),
 ]
 # An option takes one value, so the further paths of `--doc *.md` arrive as arguments.
 _MoreDocuments = Annotated[list[Path] | None, Argument(hidden=True, metavar="")]
@@ -45,6 +45,7 @@ def ask(
         bool, Option("--focus-directions", help="Shift the heads by the profile's trained focus directions.")
     ] = False,
     top_k: options.TopK = None,
+    retriever: options.Retriever = None,
     verify: options.Verify = False,
     checker: options.Checker = DEFAULT_CHECKER,
     check: options.Check = True,
@@ -95,6 +96,7 @@ def ask(
         device_map=device_map,
         quantize=quantize,
         drafting=drafting,
+        retriever=retriever,
     ).load()
     if answer is None:
         result = tracer.ask(
@@ -108,11 +110,11 @@ def ask(
             temperature=temperature,
             top_p=top_p,
             seed=seed,
-            top_k=top_k,
+            top_k=top_k or "auto",
             verify=verify,
         )
     else:
-        result = tracer.trace(question, documents, answer, top_k=top_k, verify=verify)
+        result = tracer.trace(question, documents, answer, top_k=top_k or "auto", verify=verify)
     if as_json:
         options.print_json(result)
     else:

@@ -54,10 +54,11 @@ Column = Annotated[
     ),
 ]
 TopK = Annotated[
-    int | None,
-    Option(
-        min=1, help="Cut documents into passages, and read only the K that BM25 ranks first.", metavar="K"
-    ),
+    int | None, Option(min=1, help="Cut documents into passages, and read only the best K.", metavar="K")
+]
+Retriever = Annotated[
+    str | None,
+    Option(help="An embedding model or a cross-encoder that chooses passages, not BM25.", metavar="NAME"),
 ]
 Verify = Annotated[bool, Option("--verify", help="Remove each cited sentence, and report the effect.")]
 Checker = Annotated[
@@ -89,6 +90,7 @@ class TracerOptions:
     device_map: str | None = None
     quantize: str | None = None
     drafting: bool = False
+    retriever: str | None = None
 
     def identity(self) -> dict[str, object]:
         """All that can change a result, as far as it is known before the model loads."""

@@ -10,6 +10,7 @@ from typing import Any
 import httpx
 
 from headtrace.errors import HeadtraceError, InputError, PromptTooLongError
+from headtrace.request import TopK
 from headtrace.results import Claim, RankedDocument, Result
 from headtrace.results.types import showing
 from headtrace.text.documents import Document, DocumentLike, as_documents
@@ -67,7 +68,7 @@ class RemoteTracer:
         documents: Iterable[DocumentLike],
         answer: str,
         *,
-        top_k: int | None = None,
+        top_k: TopK = None,
         verify: bool = False,
         check: bool = True,
     ) -> Result:

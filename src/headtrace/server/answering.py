@@ -49,11 +49,11 @@ class Answerer:
             texts += [document.text, document.title or ""]
         if (size := sum(map(len, texts))) > _LONGEST_TOKEN * most:
             raise PromptTooLongError(
-                f"It has {size:,} characters, and the limit is {most:,} tokens. Send less."
+                f"It has {size:,} characters, and the limit is {most:,} tokens. Send less, or set top_k."
             )
         if (length := len(session.prompt.ids)) > most:
             raise PromptTooLongError(
-                f"It has {length:,} tokens, and the limit is {most:,}. Send fewer or shorter documents."
+                f"It has {length:,} tokens, and the limit is {most:,}. Send less, or set top_k."
             )
         if len(session.backend.prompt_format.answer(session.prompt, answer).ids) > limits.max_new_tokens:
             raise InputError(

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from headtrace.errors import InputError
-from headtrace.request import Request
+from headtrace.request import Request, TopK
 from headtrace.results import Result
 from headtrace.text.conversation import Conversation, read_conversation, split_answer
 from headtrace.text.documents import Document, as_documents, check_text, page_offsets_in
@@ -167,7 +167,7 @@ class TraceRequest(_Body):
     documents: Documents = None
     answer: str | None = None
     messages: Messages | None = None
-    top_k: int | None = None
+    top_k: TopK = None
     verify: bool = False
     check: bool = True
 

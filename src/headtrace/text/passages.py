@@ -9,7 +9,7 @@ import regex
 from headtrace.text.broken_words import mend_words
 from headtrace.text.json_fields import find_json
 from headtrace.text.plain_words import Passage, Structure, plain_text
-from headtrace.text.sentences import split_sentences
+from headtrace.text.sentences import LONGEST_SENTENCE, citable_sentences, pieces
 from headtrace.text.setting_lines import find_settings
 from headtrace.text.table_rows import find_tables
 
@@ -20,8 +20,6 @@ _LINE = regex.compile(r"(?m)^[ \t]*+\S.*")
 _HEADING = regex.compile(r" {0,3}#{1,6}[ \t]+(.+)|\*\*([^*]+)(?<![.:!])\*\*\s*$")
 _UNDERLINE = regex.compile(r"\n(?:={3,}|-{3,})[ \t]*\r?(?:\n|\Z)")
 _ITEM = regex.compile(r"[ \t]*+(?:[-*+•]|\d{1,3}[.)]|\(?[a-z]\))[ \t]")
-_LONGEST_PASSAGE = 2000  # characters; even a licence's sentences are shorter
-_PIECE = regex.compile(r"(?s)\S(?:.{0,600}\S(?!\S)|\S{0,600})")
 _LONGEST_LEAD = 160  # anything longer would crowd out the evidence
 
 
@@ -41,21 +39,21 @@ def _find_passages(text: str) -> tuple[Passage, ...]:
         prose = _FENCE.sub(lambda fence: " " * len(fence[0]), prose)
     passages += [
         Passage(start, end, plain_text(text[start:end], text) or text[start:end])
-        for start, end in split_sentences(prose)
+        for start, end in citable_sentences(prose)
     ]
     led = _with_leads(text, sorted(passages, key=lambda passage: passage.start))
     return tuple(piece for passage in led for piece in _pieces(text, passage))
 
 
 def _pieces(text: str, passage: Passage) -> Iterator[Passage]:
-    """A transcript with no full stops, or a huge list, in parts among which the heads can choose."""
-    if passage.end - passage.start <= _LONGEST_PASSAGE:
+    """A huge row or list, in parts among which the heads can choose."""
+    if passage.end - passage.start <= LONGEST_SENTENCE:
         yield passage
         return
     # A row or field is worded with its name first.
     lead = passage.lead if passage.kind == "sentence" else passage.text[:_LONGEST_LEAD].partition(":")[0]
-    for piece in _PIECE.finditer(text, passage.start, passage.end):
-        yield Passage(*piece.span(), plain_text(piece[0]) or piece[0], lead, passage.kind)
+    for start, end in pieces(text, passage.start, passage.end):
+        yield Passage(start, end, plain_text(text[start:end]) or text[start:end], lead, passage.kind)
 
 
 def _blank(text: str, structures: list[Structure]) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from headtrace.text.claims import Statement, find_statements
 from headtrace.text.documents import Document
 from headtrace.text.phrases import Phrase, find_phrases
-from headtrace.text.sentences import split_sentences
+from headtrace.text.sentences import citable_sentences
 from headtrace.text.words import Word, find_words
 
 DOCUMENT_SETS_KEPT = 8  # with their indices: one for each request of a server's batch
@@ -70,7 +70,7 @@ def sentences_of(documents: tuple[Document, ...]) -> tuple[Sentence, ...]:
     """Kept, since a stream asks again at each of its sentences."""
     sentences = []
     for index, document in enumerate(documents):
-        for number, (start, end) in enumerate(split_sentences(document.text)):
+        for number, (start, end) in enumerate(citable_sentences(document.text)):
             title = find_words(document.title) if document.title and number == 0 else ()
             sentences.append(Sentence(index, start, end, find_words(document.text, start, end), title))
     return tuple(sentences)

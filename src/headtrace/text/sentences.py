@@ -21,6 +21,15 @@ _AFTER_QUOTE = regex.compile(r"""(?<=\p{Ll}[.!?]["”]\s+)(?=\p{Lu})""")
 # Past this length, a "sentence" is probably a list, a log, or text after a stray quotation mark.
 _LONGEST = 600
 _LONGEST_KEPT = 20_000  # characters
+# sentencex's time grows with the square of a Chinese text's length. Near a window's end it lacks context.
+_WINDOW, _UNSURE = 3000, 600
+_RUN_ON, LONGEST_SENTENCE = 500, 2000  # characters; even a licence's sentences are shorter than the second
+_PUNCTUATED = regex.compile(r"""(?s)\|.*|(?=.*[,，、]).*[.!?;:。！？；\]}]["”')）」]*""")  # or a table's row
+# A piece ends with the text, a clause or a word, or at least not within a number or before an accent.
+_PIECE = regex.compile(
+    r"(?s)\S(?:.{0,300}\Z|.{150,300}(?:[,;](?=\s)|[，、；])|.{100,300}\S(?=\s)"
+    r"|.{100,300}\S(?![\p{M}\p{N}A-Za-z])|\S{0,300})"
+)
 _PLAIN_BREAK = regex.compile(r"(?<=[\r\n]|\p{Ll}{2}[.!?] (?=\p{Lu}))")
 _FIELD = regex.compile(r"[\w-]+: ")  # a line such as "port: 80"
 _HAS_WORD = regex.compile(r"[\p{L}\p{N}]")
@@ -46,6 +55,21 @@ def split_sentences(text: str) -> list[Offsets]:
     return list(_remembered(text)) if len(text) <= _LONGEST_KEPT else _split(text)
 
 
+def citable_sentences(text: str) -> Iterator[Offsets]:
+    """The same for a document, where a transcript or other text with no full stops comes in pieces."""
+    for start, end in split_sentences(text):
+        size = end - start
+        if size > LONGEST_SENTENCE or (size > _RUN_ON and not _PUNCTUATED.fullmatch(text, start, end)):
+            yield from pieces(text, start, end)
+        else:
+            yield start, end
+
+
+def pieces(text: str, start: int, end: int) -> Iterator[Offsets]:
+    """A trimmed range in parts that are each about as long as a long sentence."""
+    return (piece.span() for piece in _PIECE.finditer(text, start, end) if _HAS_WORD.search(piece[0]))
+
+
 @lru_cache(maxsize=512)  # a document is cut into sentences, and again into passages
 def _remembered(text: str) -> list[Offsets]:
     return _split(text)
@@ -57,7 +81,7 @@ def _split(text: str) -> list[Offsets]:
     for start, end in _blocks(text):
         # Every space becomes one plain space, so that offsets hold and wrapped lines read as prose.
         block = _ODD_SPACE.sub(" ", text[start:end])
-        cuts = {found["start_index"] for found in sentencex.get_sentence_boundaries(language, block)}
+        cuts = set(_sentence_starts(block, language))
         cuts |= {match.start() for match in _AFTER_QUOTE.finditer(block)}
         cuts = _after_citations(text[start:end], cuts)
         cuts = {cut for cut in cuts if not _carries_on(block, cut)} | {0, len(block)}
@@ -70,6 +94,16 @@ def _split(text: str) -> list[Offsets]:
             if _HAS_WORD.search(piece):
                 sentences.append((start + high - len(piece.lstrip()), start + low + len(piece.rstrip())))
     return sentences
+
+
+def _sentence_starts(block: str, language: str) -> Iterator[int]:
+    start = sure = 0
+    while sure < len(block):
+        found = sentencex.get_sentence_boundaries(language, block[start : start + _WINDOW])
+        sure = start + _WINDOW - _UNSURE if start + _WINDOW < len(block) else len(block)
+        cuts = [start + sentence["start_index"] for sentence in found]
+        yield from (cuts := [cut for cut in cuts if start < cut <= sure])
+        start = max(cuts, default=sure - _UNSURE)
 
 
 def _after_citations(block: str, cuts: set[int]) -> set[int]:

@@ -20,6 +20,8 @@ _WORD = regex.compile(rf"[[{_UNSPACED}]&&[\p{{L}}\p{{N}}]]\p{{M}}*|{_SPACED_WORD
 _IS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
 _LETTERS = regex.compile(r"\p{L}+")
 _IS_CYRILLIC = regex.compile(r"\p{Cyrillic}")
+_ACCENT, _BARE_POINT, _DIGIT = map(regex.compile, (r"[\u0300-\u036f]", r"^(-?)\.", r"\d"))
+_IN_NUMBER = regex.compile(r"(?<=[1-9]\d*),(?=\d{3})|(?<=\d)(?:st|nd|rd|th)$")
 _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
 _NUMBERS = {word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())}
 _STOP_LISTS = tomllib.loads(Path(__file__).with_name("stop_words.toml").read_text(encoding="utf-8"))
@@ -61,13 +63,19 @@ def stems_of(text: str) -> list[str]:
     return [_forms(word)[-1] for word in _WORD.findall(text)]
 
 
+def content_stems(text: str, language: str) -> list[str]:
+    """The same without the language's function words."""
+    skipped = stop_words(language)
+    return [stem for _, form, stem in map(_forms, _WORD.findall(text)) if form not in skipped]
+
+
 @lru_cache(maxsize=2**16)
 def _forms(word: str) -> tuple[str, str, str]:
     """A `Word`'s text, form and stem."""
-    form = regex.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", word.casefold()))
-    form = regex.sub(r"^(-?)\.", r"\g<1>0.", form.replace("−", "-"))
-    form = regex.sub(r"(?<=[1-9]\d*),(?=\d{3})|(?<=\d)(?:st|nd|rd|th)$", "", _NUMBERS.get(form, form))
-    if regex.search(r"\d", form):  # numbers and codes match whole or not at all
+    form = _ACCENT.sub("", unicodedata.normalize("NFKD", word.casefold()))
+    form = _BARE_POINT.sub(r"\g<1>0.", form.replace("−", "-"))
+    form = _IN_NUMBER.sub("", _NUMBERS.get(form, form))
+    if _DIGIT.search(form):  # numbers and codes match whole or not at all
         return word, form, form
     # By script, not by language: a short answer's cannot be told, and a word must stem alike everywhere.
     return word, form, Stemmer("russian" if _IS_CYRILLIC.match(form) else "english", 0).stemWord(form)
