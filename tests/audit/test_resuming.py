@@ -186,6 +186,19 @@ def test_a_table_with_rows_deleted_and_sorted_is_mended(audit, tracer, name):
     assert audit(out=name)[0] == 0 and list(read_audit(name)) == whole and asked(tracer) == [1]
 
 
+def test_results_that_are_replaced_during_a_run_pass_no_gate(audit, tracer):
+    def replace_results(traced):
+        if traced == 3:
+            Path("saved.jsonl").write_bytes(OUT.read_bytes())
+            Path("saved.jsonl").replace(OUT)
+
+    write_rows(ROWS)
+    tracer.on_trace = replace_results
+    code, _, err = audit("--max-unsupported", 1)
+    assert code == 2 and "lost records" in err
+    assert audit()[0] == 0 and len(list(read_audit(OUT))) == len(ROWS)
+
+
 def test_what_a_user_added_to_the_results_is_never_lost(audit):
     write_rows(ROWS[:2])
     audit(), audit(out="out.csv")
@@ -364,7 +377,7 @@ def test_format_2_is_resumed_mended_and_extended(audit, tracer, suffix):
     store(old)
     whole = out.read_bytes()
     code, _, err = audit(out=out)
-    assert code == 0 and "format 2" in err and out.read_bytes() == whole
+    assert code == 0 and "no digest of the model" in err and out.read_bytes() == whole
     write_rows([ROWS[0] | {"answer": ADDED}, *ROWS[1:3]])
     assert audit(out=out)[0] == 2
     store([old[2], old[0]])

@@ -117,8 +117,8 @@ class Earlier:
         doubt = (
             f" Whether its {absent[0]} has changed cannot be told, since that is not here." if absent else ""
         )
-        if self.has_old_format:
-            doubt = " It has format 2, which cannot tell whether the model has changed. If so, add --restart."
+        if not self.files:  # as in format 2
+            doubt = " It has no digest of the model's files. If those have changed, add --restart."
         logging.getLogger("headtrace").warning("%s already has every row.%s", self.output.path, doubt)
 
 

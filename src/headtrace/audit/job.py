@@ -73,8 +73,8 @@ class Audit:
                 f"{self.rows} is not a file. An audit reads its rows again, so save them in one."
             )
         self._check_columns()
-        output = Output(self.out, self.rows)
         try:
+            output = Output(self.out, self.rows)
             with output.locked():
                 complete = partial(self._complete, output, progress, cluster)
                 try:
@@ -91,8 +91,10 @@ class Audit:
 
     def _records(self, output: Output, total: int, progress: Progress) -> Iterator[AuditRecord]:
         """This pass also shows whether the log still has the rows with which the run began."""
-        log = Rereading(self.rows, self.columns)
-        for record in islice(read_audit(output.path), total):
+        log, stored = Rereading(self.rows, self.columns), read_audit(output.path)
+        for _ in range(total):
+            if (record := next(stored, None)) is None:
+                raise InputError(f"{output.path} lost records during the audit. Run it again to mend that.")
             row = log.next_row(record.row)
             if record.result:
                 showing(record.result, row.documents)

@@ -29,8 +29,8 @@ class LogChangedError(InputError):
 
     def __init__(self, log: Path, sign: str) -> None:
         super().__init__(
-            f"The log changed while it was audited: {sign}. Put {log} back and run the audit again to go on, "
-            "or add --restart to audit it as it is now."
+            f"The log changed while it was audited: {sign}. If {log} has only grown, or you put it back, the "
+            "same command goes on from here. Otherwise add --restart."
         )
 
 

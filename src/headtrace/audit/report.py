@@ -34,7 +34,7 @@ def check_report_path(path: Path) -> Path:
     real = real_path(path)
     if any(name.suffix.lower() not in (".html", ".htm") for name in (path, real)):
         raise InputError(f"Cannot write the report as {real}. Give a name that ends in .html.")
-    if real.exists() and not _is_replaceable(real):
+    if os.path.lexists(real) and not _is_replaceable(real):
         raise InputError(
             f"{path} exists and is not an audit's report, so it is left as it is. Give another --report."
         )
