@@ -14,20 +14,19 @@ class WordIndex:
 
     def __init__(self, documents: tuple[Document, ...]) -> None:
         self.holders: dict[str, list[int]] = defaultdict(list)  # by stem: the sentences whose text has it
-        self._numbers: dict[str, int] = {}
-        entries = []
-        for at, sentence in enumerate(sentences_of(documents)):
+        sentences = sentences_of(documents)
+        for at, sentence in enumerate(sentences):
             for stem in {word.stem for word in sentence.words}:
                 self.holders[stem].append(at)
-            for is_title, words in enumerate((sentence.words, sentence.title)):
-                numbers = [self._numbers.setdefault(word.stem, len(self._numbers)) for word in words]
-                entries += [
-                    (word.start, word.end, number, at, sentence.document, is_title)
-                    for word, number in zip(words, numbers, strict=True)
-                ]
-        columns = np.array(entries, int).reshape(-1, 6).T
-        self.starts, self.ends, self.stems, self.sentences, self.documents = columns[:5]
-        self.is_title = columns[5].astype(bool)
+        parts = [part for sentence in sentences for part in (sentence.words, sentence.title)]
+        words = [word for part in parts for word in part]
+        self._numbers = {stem: at for at, stem in enumerate({word.stem for word in words})}
+        self.starts = np.array([word.start for word in words], int)
+        self.ends = np.array([word.end for word in words], int)
+        self.stems = np.array([self._numbers[word.stem] for word in words], int)
+        part_of = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+        self.sentences, self.is_title = part_of // 2, part_of % 2 == 1
+        self.documents = np.array([sentence.document for sentence in sentences], int)[self.sentences]
 
     def number_of(self, stem: str) -> int:
         """What stands for it in `stems`, or -1 if no word has it."""

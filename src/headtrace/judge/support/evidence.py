@@ -37,14 +37,16 @@ class PassageIndex:
         self.documents = documents
         self.owners: list[int] = []  # the document of each passage
         self.passages: list[Passage] = []
-        self._holders: dict[str, list[int]] = defaultdict(list)  # by stem, or by pair of stems
+        self._holders: dict[str, list[int]] = defaultdict(list)  # by stem
+        self._stemmed: list[str] = []  # each passage's stems, with spaces around them
         self._leads: dict[str, list[int]] = defaultdict(list)
         lengths = []
         for number, document in enumerate(documents):
             title = set(stems_of(document.title or ""))
             for passage in find_passages(document.text):
                 stems = stems_of(passage.text)
-                for term in {*stems, *pairs_of(stems)}:
+                self._stemmed.append(f" {' '.join(stems)} ")
+                for term in set(stems):
                     self._holders[term].append(len(self.passages))
                 for term in title.union(stems_of(passage.lead)):
                     self._leads[term].append(len(self.passages))
@@ -64,7 +66,7 @@ class PassageIndex:
         held = np.zeros((len(terms), len(self.passages)))
         for row, term in enumerate(terms):
             held[row, self._leads.get(term, [])] = 0.5
-            held[row, self._holders.get(term, [])] = 1
+            held[row, self._holders_of(term)] = 1
         return held
 
     def share(self, terms: Sequence[str]) -> np.ndarray:
@@ -73,7 +75,7 @@ class PassageIndex:
 
     def weights(self, terms: Sequence[str]) -> np.ndarray:
         """They sum to 1. A term that many passages share says less about any one of them."""
-        weights = np.array([max(1, len(self._holders.get(term, ()))) ** -0.5 for term in terms])
+        weights = np.array([max(1, len(self._holders_of(term))) ** -0.5 for term in terms])
         return weights / max(weights.sum(), 1e-9)
 
     def pooling(self, places: np.ndarray) -> csr_array:
@@ -100,6 +102,13 @@ class PassageIndex:
             parts += (self.documents[self.owners[at]].title or "", passage.lead, passage.text)
         said = [part for part in dict.fromkeys(part.strip() for part in parts) if part]
         return " ".join(part + "." * bool(_HAS_WORD.match(part[-1])) for part in said)
+
+    def _holders_of(self, term: str) -> list[int]:
+        """An answer asks for few pairs, and indexing them all would be most of the work."""
+        if " " in term and term not in self._holders:
+            rarer = min((self._holders.get(stem, []) for stem in term.split(" ")), key=len)
+            return [at for at in rarer if f" {term} " in self._stemmed[at]]
+        return self._holders.get(term, [])
 
     def _leans(self, at: int) -> bool:
         is_prose = at > 0 and self.owners[at - 1] == self.owners[at] and self.passages[at].kind == "sentence"
