@@ -2,13 +2,13 @@
 
 python benchmarks/retrieval.py XQUAD_FILE [RETRIEVER ...] [--questions N]
 
-Each of XQuAD's articles is one document, and every question is put to all of them.
+Each of XQuAD's articles is one document, and every question is put to all of them. A question counts as
+reworded if its passage has at most half of its content words.
 """
 
 import argparse
 import json
 import random
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from headtrace.answering.choosing import ranked
 from headtrace.backends.engines import passage_scorer_for
 from headtrace.stats import measure
 from headtrace.text.excerpts import passage_ranges
+from headtrace.text.words import content_stems
 
 
 def passages_and_questions(path: Path) -> tuple[list[str], list[tuple[str, int, int]]]:
@@ -36,24 +37,29 @@ def passages_and_questions(path: Path) -> tuple[list[str], list[tuple[str, int, 
     return passages, questions
 
 
+def shared_words(question: str, passage: str) -> float:
+    """The share of the question's content words that the passage has."""
+    asked = set(content_stems(question, "en"))
+    return len(asked.intersection(content_stems(passage, "en"))) / max(len(asked), 1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("retrievers", nargs="*")
-    parser.add_argument("--questions", type=int, default=200)
+    parser.add_argument("--questions", type=int, default=300)
     arguments = parser.parse_args()
     passages, questions = passages_and_questions(arguments.file)
     questions = random.Random(0).sample(questions, arguments.questions)
     print(f"{len(questions)} questions on {len(passages)} passages")
+    shared = np.array([shared_words(text, passages[gold]) for text, _, gold in questions])
+    articles, is_reworded = np.array([article for _, article, _ in questions]), shared <= 0.5
     for name in [None, *arguments.retrievers]:
-        retriever, start = name and passage_scorer_for(None, name), time.process_time()
+        retriever = name and passage_scorer_for(None, name)
         ranks = np.array([ranked([text], passages, retriever).index(gold) for text, _, gold in questions])
-        shares = [
-            measure(np.mean, [article for _, article, _ in questions], ranks < count) for count in (1, 8)
-        ]
-        print(
-            f"{name or 'BM25'}: first {shares[0]}, among 8 {shares[1]}, {time.process_time() - start:.0f} s"
-        )
+        for label, rows in (("all", slice(None)), ("reworded", is_reworded)):
+            first, among = (measure(np.mean, articles[rows], ranks[rows] < count) for count in (1, 8))
+            print(f"{name or 'BM25'}, {label} ({first.rows}): first {first}, among the first 8 {among}")
 
 
 if __name__ == "__main__":

@@ -5,9 +5,9 @@ import pytest
 from tiny import BRIDGE, QUESTION, SOUP, save_checker
 
 from headtrace import PromptTooLongError, Tracer
-from headtrace.answering import room
 from headtrace.answering.choosing import ranked
 from headtrace.answering.pipeline import Task
+from headtrace.backends import room
 from headtrace.request import Request
 
 FILLER = f"{SOUP} " * 300
@@ -25,7 +25,7 @@ def test_auto_reads_whole_what_fits(tiny_tracer, caplog):
 
 def test_auto_leaves_room_for_the_answer(tiny_tracer, caplog):
     result = tiny_tracer.ask(QUESTION, [FILLER, FILLER + BRIDGE], 2, top_k="auto", check=False)
-    assert result.narrowed == ["documents"] and "only their best passages" in caplog.text
+    assert result.narrowed == ["documents"] and "only the documents' best passages" in caplog.text
     few, fewer = (read(tiny_tracer, [FILLER + SAID], top_k="auto", max_new_tokens=most) for most in (9, 3500))
     assert 3 <= len(few) <= 8 and len(fewer) < 3 and SAID in few[-1] and SAID in fewer[-1]
 
@@ -43,6 +43,7 @@ def test_without_top_k_the_error_names_it_and_little_is_tokenised(tiny_tracer, m
     for call in (
         lambda: tiny_tracer.ask(QUESTION, [FILLER * copies]),
         lambda: tiny_tracer.trace(QUESTION, [FILLER * copies], SAID),
+        lambda: tiny_tracer.rerank(QUESTION, [FILLER * copies]),
         lambda: tiny_tracer.pipeline.respond_all(requests),
     ):
         with pytest.raises(PromptTooLongError, match="characters.*top_k" if copies > 1 else "tokens.*top_k"):
@@ -60,6 +61,18 @@ def test_a_table_s_row_is_cited_by_its_own_offsets(tiny_tracer):
         QUESTION, [text], 1, focus=[(0, len(text) - 7, len(text) - 3)], top_k=2
     ).stressed
     assert [text[part.start : part.end] for part in stressed] == ["1987"]
+
+
+def test_a_document_that_passes_the_window_is_ranked_by_its_best_passages(tiny_tracer, caplog):
+    order = tiny_tracer.rerank(QUESTION, [SOUP, {"text": FILLER + SAID, "id": "long"}], top_k="auto")
+    assert {own.id for own in order} == {None, "long"} and "(1) are ranked by their best" in caplog.text
+    short = tiny_tracer.rerank(QUESTION, [SOUP, f"{'It rains, and so on, ' * 40}all day.\n\n{SAID}"], top_k=1)
+    assert short == tiny_tracer.rerank(QUESTION, [SOUP, SAID])
+
+
+def test_the_terminal_counts_the_many_documents_that_were_not_read(tiny_tracer):
+    shown = str(tiny_tracer.trace(QUESTION, [*[SOUP] * 50, BRIDGE], SAID, top_k=1, check=False))
+    assert "50 more" in shown and shown.count("unused") <= 2
 
 
 class ByLength:

@@ -5,15 +5,17 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from operator import is_not
 
 import numpy as np
 
-from headtrace.answering.room import count_tokens, fits
 from headtrace.backends.backend import Backend
+from headtrace.backends.room import count_tokens, fits
 from headtrace.backends.seams import Scorer
 from headtrace.decoding import check_room
 from headtrace.errors import InputError
 from headtrace.request import Request
+from headtrace.text.documents import Document
 from headtrace.text.excerpts import Excerpt, passage_ranges
 from headtrace.text.search import bm25_scorer
 from headtrace.text.sentences import split_sentences
@@ -44,13 +46,25 @@ def chosen_excerpts(
     is_hopeless = not fits(backend, replace(request, documents=()), answer, room)  # and refused later
     if is_hopeless or fits(backend, request, answer, room):
         return None
-    chosen = _as_many_as_fit(request, backend, retriever, room)
-    logging.getLogger("headtrace").warning(
-        "The documents do not fit the window of %d tokens, so only their best passages are read: %d. "
-        "Set that number with top_k (--top-k).",
-        backend.model.window, len(chosen),
-    )  # fmt: skip
-    return chosen
+    return _as_many_as_fit(request, backend, retriever, room)
+
+
+def shortened(request: Request, backend: Backend, retriever: Scorer | None) -> tuple[Document, ...]:
+    """For ranking: each document as its own `top_k` best passages, which are chosen for it alone."""
+    documents = list(request.documents)
+    for at, whole in enumerate(documents):
+        if chosen := chosen_excerpts(replace(request, documents=(whole,)), backend, retriever):
+            text = "\n\n".join(excerpt.cut_from([whole]).text for excerpt in chosen)
+            documents[at] = replace(whole, text=text, pages=())
+    if request.top_k == "auto" and (count := sum(map(is_not, documents, request.documents))):
+        warn_of_choice(backend, f"documents that pass it ({count}) are ranked by their best passages")
+    return tuple(documents)
+
+
+def warn_of_choice(backend: Backend, outcome: str) -> None:
+    """Say that top_k="auto" has left something unread."""
+    message = "The window holds %d tokens, so %s. Set how many with top_k (--top-k)."
+    logging.getLogger("headtrace").warning(message, backend.model.window, outcome)
 
 
 def _as_many_as_fit(request: Request, backend: Backend, retriever: Scorer | None, room: int) -> list[Excerpt]:

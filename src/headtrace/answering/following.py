@@ -7,7 +7,7 @@ from headtrace.answering.given import FinalAnswer
 from headtrace.answering.narrowing import ClaimByClaim
 from headtrace.answering.pipeline import Judged, Pipeline, Response, Task
 from headtrace.answering.retrieval import ChosenPassages
-from headtrace.answering.room import count_tokens, fits
+from headtrace.backends.room import count_tokens, fits
 from headtrace.backends.seams import Written
 from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation

@@ -10,8 +10,8 @@ import numpy as np
 from headtrace.answering.given import FinalAnswer
 from headtrace.answering.pipeline import Pipeline
 from headtrace.answering.retrieval import ChosenPassages
-from headtrace.answering.room import count_tokens, fits
 from headtrace.answering.verification import verified
+from headtrace.backends.room import count_tokens, fits
 from headtrace.judge.judging import Judge
 from headtrace.judge.support.weights import CHECKED, UNCHECKED
 from headtrace.request import Request

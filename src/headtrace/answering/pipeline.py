@@ -13,10 +13,10 @@ from headtrace.answering.draft import Draft
 from headtrace.answering.given import FinalAnswer
 from headtrace.answering.grounding import is_ungrounded, withheld
 from headtrace.answering.retrieval import ChosenPassages
-from headtrace.answering.room import refuse_far_too_long
 from headtrace.answering.verification import verified
 from headtrace.backends.backend import Backend
 from headtrace.backends.profiles import dial_of
+from headtrace.backends.room import refuse_far_too_long
 from headtrace.backends.seams import Generator, Observer, Scorer, Written
 from headtrace.decoding import check_room
 from headtrace.errors import InputError
@@ -70,7 +70,6 @@ class Pipeline:
         jobs: dict[Task, Callable[[], Response]] = {task: task.run for task in tasks}
         for task in tasks:
             if (request := task.session.request).answer is not None:
-                refuse_far_too_long(self.backend, request)
                 given[request.system, request.history].append(task)
         # Given answers are read at once, so that whatever their prompts begin with is read only once.
         for batch in (batch for batch in given.values() if len(batch) > 1):
@@ -109,7 +108,7 @@ class Task:
         Only the response comes if the answer is given, or if the dial or `require_context` may replace it.
         """
         session, request = self.session, self.session.request
-        refuse_far_too_long(session.backend, request)
+        refuse_far_too_long(session.backend, session.sample(request.answer or ""))
         if company():  # or else a given answer's prompt would be tokenised for this alone
             reserve(len(session.prompt.ids) + request.max_new_tokens, session.interrupt)
         if request.answer is not None:

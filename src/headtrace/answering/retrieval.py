@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
-from headtrace.answering.choosing import chosen_excerpts
+from headtrace.answering.choosing import chosen_excerpts, warn_of_choice
 from headtrace.backends.backend import Backend
 from headtrace.backends.seams import Scorer
 from headtrace.errors import InputError
@@ -32,6 +32,8 @@ class ChosenPassages:
         documents = request.documents
         if (chosen := chosen_excerpts(request, backend, retriever)) is None:
             return cls(request, documents)
+        if backend and request.top_k == "auto":
+            warn_of_choice(backend, f"only the documents' best passages ({len(chosen)}) are read")
         focus = _narrowed(request.focus, chosen) if isinstance(request.focus, tuple) else request.focus
         narrowed = replace(
             request, documents=tuple(place.cut_from(documents) for place in chosen), focus=focus

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from headtrace.answering.choosing import shortened
 from headtrace.answering.pipeline import Pipeline, Response, Task, warn_of_limit
 from headtrace.backends.engines import as_model, backend_for, checkers_for, load_parts, passage_scorer_for
 from headtrace.backends.seams import Written
@@ -13,7 +14,7 @@ from headtrace.defaults import CACHE_TOKENS, DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.errors import InputError, PromptTooLongError
 from headtrace.request import Request, TopK, Trust
 from headtrace.results import Claim, RankedDocument, Result
-from headtrace.text.documents import Document, DocumentLike, as_documents
+from headtrace.text.documents import Document, DocumentLike
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.stress import Focus
 from headtrace.training.finding import find_profile
@@ -186,12 +187,16 @@ class Tracer:
         request = Request.checked(question, documents, answer=answer, top_k=top_k, verify=verify, check=check)
         return self.pipeline.respond(request).result
 
-    def rerank(self, question: str, documents: Iterable[DocumentLike]) -> list[RankedDocument]:
+    def rerank(
+        self, question: str, documents: Iterable[DocumentLike], *, top_k: TopK = None
+    ) -> list[RankedDocument]:
         """All documents, best first, with the `relevance` of `ask` and `trace`.
 
         It takes one pass. Documents that together pass the window are scored in groups that fit.
+        `top_k` reads only that many passages of each, and "auto" a few of any that passes the window.
         """
-        given = as_documents(documents)
+        request = Request.checked(question, documents, answer="", top_k=top_k)
+        given = shortened(request, self.pipeline.backend, self.pipeline.retriever)
         scores = self._relevances(question, given)
         order = sorted(range(len(given)), key=lambda at: -scores[at])
         return [RankedDocument(index=at, id=given[at].id, relevance=scores[at]) for at in order]

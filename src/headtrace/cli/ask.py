@@ -131,6 +131,9 @@ def rerank(
     question: Annotated[str, Argument(help="The question.")],
     more_documents: _MoreDocuments = None,
     doc: _Documents = None,
+    top_k: Annotated[
+        int | None, Option(min=1, help="Read only the K best passages of each document.", metavar="K")
+    ] = None,
     as_json: options.AsJson = False,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
@@ -154,7 +157,7 @@ def rerank(
         device_map=device_map,
         quantize=quantize,
     ).load()
-    ranked = tracer.rerank(question, documents)
+    ranked = tracer.rerank(question, documents, top_k=top_k or "auto")
     if as_json:
         options.print_json(RootModel(ranked))
     for document in () if as_json else ranked:

@@ -48,7 +48,7 @@ def _shapes(shapes: Iterable[Any]) -> Iterator[str]:
         if hasattr(shape, "shapes"):  # a group
             yield from _shapes(shape.shapes)
         elif getattr(shape, "has_table", False):
-            yield table_text(_rows(shape.table))
+            yield table_text(_rows(shape.element))
         elif getattr(shape, "has_chart", False):
             yield from _chart(shape.chart)
         else:
@@ -78,7 +78,7 @@ def _run(run: Any) -> str:
 
 def _rows(table: Any) -> list[list[str]]:
     rows: list[list[str]] = []
-    for element in (row._tr for row in table.rows):  # noqa: SLF001 (cells are found by index, which is slow)
+    for element in table.iter("{*}tr"):  # python-pptx would seek each row from the first one
         row: list[str] = []
         for at, cell in enumerate(element.tc_lst):
             merged = rows[-1][at] if cell.vMerge else row[-1] if cell.hMerge else ""

@@ -22,6 +22,7 @@ _TONES: dict[Support, str] = {
     "unsupported": "bold yellow",
     "no_claim": "bold",
 }
+_MOST_DOCUMENTS = 20
 _CONFLICT = "red"
 _EXACT = "bold underline"
 _FAULT = "bold underline red"
@@ -215,11 +216,16 @@ def _finding(phrases: list[Phrase]) -> _Row:
 def _documents(outline: Outline) -> Iterator[_Row]:
     result = outline.result
     yield _heading("Documents", "relevance" if result.documents else "none given")
-    for use in result.documents:
+    # Of a large folder, list only the files whose passages were read.
+    is_long = len(result.documents) > _MOST_DOCUMENTS
+    listed = [use for use in result.documents if use.relevance or use.used or not is_long]
+    for use in listed:
         style = "" if use.used else "dim"
         lead = f"  {use.relevance:.2f}  {'used' if use.used else 'unused':6}  "
         name, stress = _one_line(outline.name(use.index)), outline.stress(use.index)
         yield Text(lead, style), Text(f"{name} ({stress})" if stress else name, style)
+    if rest := len(result.documents) - len(listed):
+        yield Text("  0.00  unused  ", "dim"), Text(f"{rest:,} more", "dim")
 
 
 def _judge(outline: Outline) -> Iterator[_Row]:

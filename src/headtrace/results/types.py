@@ -127,7 +127,7 @@ class Result(BaseModel):
     checker: str | None = None  # the entailment model, or None where only heads judged
     # What the model thought first. It is never judged. A given answer still holds it, and offsets count it.
     reasoning: str | None = None
-    # What the proxy's observer could not read whole. It is in the JSON only where there is any.
+    # What the observer could not read whole. It is in the JSON only where there is any.
     narrowed: list[Narrowed] = Field(default=[], exclude_if=lambda narrowed: not narrowed)
     # What `focus` stressed. It is in the JSON only where there is any.
     stressed: list[StressedText] = Field(default=[], exclude_if=lambda stressed: not stressed)

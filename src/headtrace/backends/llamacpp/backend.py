@@ -12,6 +12,7 @@ from headtrace.backends.llamacpp.model import GgufModel
 from headtrace.backends.llamacpp.prefixes import Prefixes
 from headtrace.backends.llamacpp.run import Run, Watch
 from headtrace.backends.llamacpp.session import LlamaSession, greedy
+from headtrace.backends.room import refuse_far_too_long
 from headtrace.backends.seams import Continuation
 from headtrace.decoding import check_cache_tokens
 from headtrace.judge.observation import Observation
@@ -45,6 +46,7 @@ class LlamaBackend(Backend):
         """Neighbours that share their documents have them read once."""
         recent = Prefixes(self.model.window or 0) if len(samples) > 1 else None
         for sample in samples:
+            refuse_far_too_long(self, sample)
             session = LlamaSession(self, Request(sample.question, sample.documents), recent=recent)
             yield LlamaObserver(session, closed_book=closed_book).observe(sample.answer)
 

@@ -12,6 +12,7 @@ from headtrace.backends.backend import Backend
 from headtrace.backends.local.identity import identify
 from headtrace.backends.local.observing import observation_of, record_for
 from headtrace.backends.local.session import LocalSession
+from headtrace.backends.room import refuse_far_too_long
 from headtrace.backends.seams import Continuation
 from headtrace.decoding import check_fit
 from headtrace.engine import Job, Model, Prefix, Prompt, Record
@@ -68,6 +69,8 @@ class LocalBackend(Backend):
         self, samples: Sequence[Sample], prefix: Prefix | None = None, closed_book: bool = True
     ) -> Iterator[Observation]:
         """Read given answers. What their prompts have in common is read once, or is `prefix`."""
+        for sample in samples:
+            refuse_far_too_long(self, sample)
         prompts = [self.prompt_format.prompt(sample.question, sample.documents) for sample in samples]
         answers = list(map(self.prompt_format.answer, prompts, (sample.answer for sample in samples)))
         jobs = []

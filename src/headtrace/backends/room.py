@@ -4,6 +4,7 @@ from headtrace.backends.backend import Backend
 from headtrace.decoding import FEWER_DOCUMENTS
 from headtrace.errors import PromptTooLongError
 from headtrace.request import Request
+from headtrace.text.sample import Sample
 
 _LONG_TOKEN = 6  # characters; below this many for each token allowed, the whole is tokenised at once
 _STEP = 20_000  # characters
@@ -18,16 +19,17 @@ def count_tokens(backend: Backend, text: str) -> int:
 
 def fits(backend: Backend, request: Request, answer: str, limit: int) -> bool:
     """Whether the request's prompt and this answer have at most `limit` tokens."""
-    if _is_far_over(backend, _texts(request, answer), limit):
+    backend = backend.in_chat(request.system, request.history)
+    if _is_far_over(backend, _texts(backend, Sample(request.question, request.documents, answer)), limit):
         return False
-    prompt_format = backend.in_chat(request.system, request.history).prompt_format
+    prompt_format = backend.prompt_format
     prompt = prompt_format.prompt(request.question, request.documents)
     return len(prompt.ids) + len(prompt_format.answer(prompt, answer).ids) <= limit
 
 
-def refuse_far_too_long(backend: Backend, request: Request) -> None:
+def refuse_far_too_long(backend: Backend, sample: Sample) -> None:
     """Tokenising 15 MB would take half a minute and gigabytes, only to find that it passes the window."""
-    model, texts = backend.model, _texts(request, request.answer or "")
+    model, texts = backend.model, _texts(backend, sample)
     if (
         model.window
         and (size := sum(map(len, texts))) > _COUNTED
@@ -39,9 +41,10 @@ def refuse_far_too_long(backend: Backend, request: Request) -> None:
         )
 
 
-def _texts(request: Request, answer: str) -> list[str]:
-    texts = [request.system or "", request.question, answer, *(text for _, text in request.history)]
-    return texts + [text for own in request.documents for text in (own.title or "", own.text)]
+def _texts(backend: Backend, sample: Sample) -> list[str]:
+    chat = backend.prompt_format
+    texts = [chat.system or "", sample.question, sample.answer, *(text for _, text in chat.history)]
+    return texts + [text for own in sample.documents for text in (own.title or "", own.text)]
 
 
 def _is_far_over(backend: Backend, texts: list[str], limit: int) -> bool:
