@@ -24,7 +24,7 @@ async function send(path, body, signal) {
   const response = await fetch(path, { method: content ? "POST" : "GET", headers, body: content, signal }).catch(() => fail(UNREACHABLE));
   if (response.ok) return response;
   const { error } = (await response.json().catch(() => null)) ?? {};
-  if (response.status === 401 && error?.message?.includes("Authorization: Bearer KEY")) {
+  if (response.headers.get("WWW-Authenticate") === "Bearer") {
     byId("lock").hidden = false;
     byId("key").focus();
     fail("This server needs its API key. Enter it in the form, and try again.");
