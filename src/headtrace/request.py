@@ -40,6 +40,7 @@ class Request:
     strength: float = 1.0
     focus: tuple[Stressed, ...] | Literal[True, "directions"] = ()  # True lets the heads choose
     top_k: TopK = None
+    most_tokens: int | None = None  # a server's limit, which top_k="auto" keeps to as it does to the window
     require_context: bool = False
     verify: bool = False
     check: bool = True

@@ -137,6 +137,16 @@ def test_a_pdf_is_cited_by_its_name_and_page_until_other_text_replaces_it(page):
     expect(source).to_contain_text("<i>Notes</i>, characters 0-")
 
 
+def test_documents_past_the_limit_are_read_in_passages_and_the_result_says_so(page, tiny_tracer):
+    with serving(tiny_tracer, max_prompt_tokens=700) as url:
+        page.goto(url)
+        drop(page, soup_txt=f"{SOUP}\n\n".encode() * 60, bridge_txt=BRIDGE.encode())
+        check(page, OPENED)
+        expect(page.locator(".ht-narrowed")).to_contain_text("only the passages that match best")
+        expect(page.locator(".ht-where").first).to_contain_text("bridge.txt, characters 0-")
+        assert set(page.locator(".looks td .help").all_text_contents()) <= {"soup.txt", "bridge.txt"}
+
+
 def test_windows_line_ends_give_the_commands_offsets(page, tiny_tracer, tmp_path):
     (path := tmp_path / "notes.txt").write_bytes(f"\ufeffCafé 🙂.\r\n\r\n{SOUP}\r\n{BRIDGE}\r\n".encode())
     page.set_input_files("#files", path)
@@ -145,6 +155,18 @@ def test_windows_line_ends_give_the_commands_offsets(page, tiny_tracer, tmp_path
     expected = tiny_tracer.trace(QUESTION, read_documents(path), OPENED).claims()[0].citations[0]
     cited = json.loads(saved(page, "Save as JSON"))["claims"][0]["citations"][0]
     assert (cited["id"], cited["start"], cited["end"]) == ("notes.txt", expected.start, expected.end)
+
+
+def test_a_long_file_shows_only_its_start_and_is_sent_whole(page):
+    text = f"{SOUP}\n" * 3000
+    page.set_input_files("#files", {"name": "long.txt", "mimeType": "", "buffer": text.encode()})
+    expect(page.locator(".document .about")).to_contain_text("only the start")
+    page.reload()
+    expect(page.get_by_label("long.txt")).not_to_be_editable()
+    page.route("**/page/answer", lambda route: route.abort())
+    with page.expect_request("**/page/answer") as sent:
+        ask(page)
+    assert sent.value.post_data_json["documents"][0]["text"] == text
 
 
 def test_each_bad_file_has_its_own_message_which_clears(page):

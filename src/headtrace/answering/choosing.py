@@ -37,7 +37,7 @@ def chosen_excerpts(
         return sorted(islice(_best_first(request, (), retriever), min(request.top_k, sys.maxsize)))
     if backend is None:
         raise InputError('top_k cannot be "auto", since the upstream\'s window is unknown. Give a number.')
-    if (room := backend.model.window) is None:
+    if (room := _window(request, backend)) is None:
         return None
     if request.answer is None:
         check_room(backend.model, 0, request.max_new_tokens)
@@ -57,14 +57,18 @@ def shortened(request: Request, backend: Backend, retriever: Scorer | None) -> t
             text = "\n\n".join(excerpt.cut_from([whole]).text for excerpt in chosen)
             documents[at] = replace(whole, text=text, pages=())
     if request.top_k == "auto" and (count := sum(map(is_not, documents, request.documents))):
-        warn_of_choice(backend, f"documents that pass it ({count}) are ranked by their best passages")
+        warn_of_choice(request, backend, f"documents that pass it ({count}) are ranked by their best passages")
     return tuple(documents)
 
 
-def warn_of_choice(backend: Backend, outcome: str) -> None:
+def warn_of_choice(request: Request, backend: Backend, outcome: str) -> None:
     """Say that top_k="auto" has left something unread."""
     message = "The window holds %d tokens, so %s. Set how many with top_k (--top-k)."
-    logging.getLogger("headtrace").warning(message, backend.model.window, outcome)
+    logging.getLogger("headtrace").warning(message, _window(request, backend), outcome)
+
+
+def _window(request: Request, backend: Backend) -> int | None:
+    return min(filter(None, (backend.model.window, request.most_tokens)), default=None)
 
 
 def _as_many_as_fit(request: Request, backend: Backend, retriever: Scorer | None, room: int) -> list[Excerpt]:

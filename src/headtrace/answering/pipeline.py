@@ -27,6 +27,7 @@ from headtrace.judge.observation import Observation
 from headtrace.judge.profile import Profile
 from headtrace.request import Request
 from headtrace.results import Result, StressedText
+from headtrace.text.excerpts import Excerpt
 from headtrace.text.growing import certain_part, closed_end
 
 
@@ -43,6 +44,7 @@ class Response(NamedTuple):
     result: Result
     draft: Draft
     reasoning_tokens: int = 0  # those generated beside the answer's own
+    places: Sequence[Excerpt] | None = None  # of the draft's documents in the caller's, if they are passages
 
     @property
     def tokens(self) -> int:
@@ -144,7 +146,8 @@ class Task:
             result = result.model_copy(update={"draft": first.result(judge).model_copy(update=writing)})
         if request.require_context and is_ungrounded(result):
             result = withheld(result)
-        return Response(self._given.restored(self._passages.restored(result)), last, spent)
+        restored = self._given.restored(self._passages.restored(result))
+        return Response(restored, last, spent, self._passages.places)
 
     def _writers(self) -> tuple[Generator, Observer]:
         session, request = self.session, self.session.request

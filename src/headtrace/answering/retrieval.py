@@ -33,7 +33,7 @@ class ChosenPassages:
         if (chosen := chosen_excerpts(request, backend, retriever)) is None:
             return cls(request, documents)
         if backend and request.top_k == "auto":
-            warn_of_choice(backend, f"only the documents' best passages ({len(chosen)}) are read")
+            warn_of_choice(request, backend, f"only the documents' best passages ({len(chosen)}) are read")
         focus = _narrowed(request.focus, chosen) if isinstance(request.focus, tuple) else request.focus
         narrowed = replace(
             request, documents=tuple(place.cut_from(documents) for place in chosen), focus=focus

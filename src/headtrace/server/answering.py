@@ -41,7 +41,8 @@ class Answerer:
 
     def admit(self, request: Request, in_parts: bool = False) -> Task:
         """Refuse what is too long. With `top_k`, only the chosen passages count."""
-        limits, window, task = self.settings, self.tracer.model.window, Task(self.tracer.pipeline, request)
+        limits, window = self.settings, self.tracer.model.window
+        task = Task(self.tracer.pipeline, replace(request, most_tokens=limits.max_prompt_tokens))
         most = min(limits.max_prompt_tokens, window) if window and not in_parts else limits.max_prompt_tokens
         session, answer = task.session, task.session.request.answer or ""  # without its reasoning
         texts = [request.system or "", request.question, answer, *(text for _, text in request.history)]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from headtrace.answering.draft import Draft
+from headtrace.answering.pipeline import Response
 from headtrace.judge.profile import Summary
 from headtrace.text.prompt_format import document_span
 
@@ -22,8 +22,9 @@ class AttendedWord:
     on_documents: float  # on all their words
 
 
-def most_attended(summary: Summary, draft: Draft, first: int, last: int) -> list[AttendedWord]:
+def most_attended(summary: Summary, response: Response, first: int, last: int) -> list[AttendedWord]:
     """One for each of the profile's best retrieval heads, for the draft's characters `first:last`."""
+    draft, passages = response.draft, response.places
     prompt, sample = draft.observation.prompt, draft.features.sample
     places = [(sentence, at) for sentence in sample.sentences for at in range(len(sentence.words))]
     columns = []
@@ -41,5 +42,6 @@ def most_attended(summary: Summary, draft: Draft, first: int, last: int) -> list
         text, words = sample.documents[sentence.document].text, sentence.words
         start, end = words[max(at - _AROUND, 0)].start, words[min(at + _AROUND, len(words) - 1)].end
         around = text[start : words[at].start], words[at].text, text[words[at].end : end]
-        found.append(AttendedWord(head, sentence.document, *around, max(weights), min(sum(weights), 1)))
+        document = passages[sentence.document].document if passages else sentence.document
+        found.append(AttendedWord(head, document, *around, max(weights), min(sum(weights), 1)))
     return found

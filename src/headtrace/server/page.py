@@ -84,17 +84,15 @@ class _Growing:
 
 def answer(answerer: Answerer, body: PageRequest, count: Callable[[Result], None], channel: Channel) -> None:
     """Send the model's answer as it grows, or none of a given one, and last the whole view."""
-    result, draft, _ = answerer.answer(body, 0, channel, _Growing(channel))
-    count(result)
+    response = answerer.answer(body, 0, channel, _Growing(channel))
+    count(result := response.result)
     summary, outline = answerer.tracer.pipeline.profile.summary, Outline(result)
-    shift = outline.final.start  # the draft holds no reasoning
-    looks = (most_attended(summary, draft, span.start - shift, span.end - shift) for span in result.spans)
-    tables = [
-        filled(_asset("heads.html"), span=span, looks=own, outline=outline)
-        for span, own in zip(result.spans, looks, strict=True)
-    ]
+    shift, tables = outline.final.start, []  # the draft holds no reasoning
+    for span in result.spans:
+        looks = most_attended(summary, response, span.start - shift, span.end - shift)
+        tables.append(filled(_asset("heads.html"), span=span, looks=looks, outline=outline))
     notes = page_notes.on_steering(result, body.request(), body.unsteered)
-    channel.send(_view(result, notes, tables) | {"cut": draft.is_cut_short})
+    channel.send(_view(result, notes, tables) | {"cut": response.draft.is_cut_short})
 
 
 def view(body: ViewRequest, channel: Channel) -> None:
@@ -109,6 +107,6 @@ def _view(result: Result, notes: Sequence[str], beneath: Sequence[Markup] = ()) 
         "files": {"html": result.to_html(), "json": result.model_dump_json(indent=2)},
         "answer": result.answer,
         "brief": {"answer": printable(result.answer), "summary": support.summary(result)},
-        "notes": [printable(note) for note in (*notes, *page_notes.on_length(result))],
+        "notes": list(map(printable, notes)),
         "html": fragment(result, beneath),
     }

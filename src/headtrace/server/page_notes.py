@@ -1,4 +1,4 @@
-"""What the page says beside an answer: what each control did, and what the model did not read."""
+"""What the page says that each steering control did."""
 
 from headtrace.request import Request
 from headtrace.results import Result
@@ -29,16 +29,6 @@ def on_requiring(result: Result) -> str:
     if result.abstained:
         return "Require context withheld the answer."
     return "Require context changed nothing, because the documents support the answer."
-
-
-def on_length(result: Result) -> list[str]:
-    """A line if the documents were not read whole."""
-    if "documents" not in result.narrowed:
-        return []
-    return [
-        "The documents are longer than the model can read at once, so only the passages that match best were "
-        "read. A claim may be marked unsupported because its passage was not among them."
-    ]
 
 
 def _on_focus(focused: Result, outline: Outline, unsteered: str | None) -> str:

@@ -142,7 +142,7 @@ class PageRequest(ChatRequest):
 
     answer: str = ""
     unsteered: str | None = None  # the answer that was given without the dial and focus
-    top_k: None = None  # its map of heads counts whole documents
+    top_k: Literal["auto"] = "auto"
 
     def request(self, choice: int = 0) -> Request:
         """The chat's request, with the answer if one is given."""

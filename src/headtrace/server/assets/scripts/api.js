@@ -11,11 +11,11 @@ function fail(message) {
 
 // `body` is a file, a value to send as JSON, or nothing for a GET.
 async function send(path, body, signal) {
-  const content = body instanceof Blob ? body : body && new Blob([JSON.stringify(body)]);
-  const limit = Number(app.dataset.limit);
-  if (content?.size > limit) {
+  const content = body instanceof File ? body : JSON.stringify(body);
+  const [size, limit] = [new Blob([content]).size, Number(app.dataset.limit)];
+  if (size > limit) {
     fail(
-      `${body instanceof File ? body.name : "The text"} has ${mebibytes(content.size)}, and this server takes ` +
+      `${body instanceof File ? body.name : "The text"} has ${mebibytes(size)}, and this server takes ` +
         `${mebibytes(limit)} at most. Send less, or start the server with a higher --max-body-mib.`,
     );
   }

@@ -1,6 +1,7 @@
 // The list of documents. Each is {name, text, file}, where `file` is what the server read from a file, if any.
 import { byId, fromTemplate } from "./dom.js";
 
+const [LONGEST_EDITABLE, PREVIEW] = [200_000, 2_000]; // characters; a browser takes seconds to lay out a longer box
 const list = byId("documents");
 const entries = new WeakMap(); // by row
 const changed = () => list.dispatchEvent(new Event("input", { bubbles: true }));
@@ -36,7 +37,8 @@ function addRow({ name = "", file = null, text = file?.text ?? "" }) {
   const entry = { name, text, file };
   const [nameBox, box] = [row.querySelector(".name"), row.querySelector("textarea")];
   entries.set(row, entry);
-  box.value = text;
+  box.readOnly = isAsRead(entry) && text.length > LONGEST_EDITABLE;
+  box.value = box.readOnly ? `${text.slice(0, PREVIEW)}…` : text;
 
   let replacesAll = false;
   box.addEventListener("beforeinput", () => (replacesAll = box.selectionEnd - box.selectionStart === box.value.length));
@@ -73,15 +75,19 @@ function edit(entry, typed, replacesAll) {
 
 function describe(row) {
   const entry = entries.get(row);
-  const number = `Document ${[...list.children].indexOf(row) + 1}`;
-  const pages = entry.file?.pages.length;
-  const about = isAsRead(entry) ? `${pages} ${pages === 1 ? "page" : "pages"}` : "Edited, so it is no longer cited by page.";
-  Object.assign(row.querySelector(".number"), { textContent: number, id: number.replace(" ", "-") });
-  for (const control of row.querySelectorAll(".name, button")) control.setAttribute("aria-describedby", number.replace(" ", "-"));
-  if (row.querySelector(".name").value !== entry.name) row.querySelector(".name").value = entry.name;
-  row.querySelector("textarea").ariaLabel = entry.name ? `${number}: ${entry.name}` : number;
-  row.querySelector(".about").textContent = pages ? about : "";
-  row.querySelector(".warning").textContent = entry.file?.warnings.join(" ") ?? "";
+  const [label, nameBox, remove, box, about, warning] = row.querySelectorAll("b, input, button, textarea, p");
+  label.textContent = `Document ${[...list.children].indexOf(row) + 1}`;
+  nameBox.ariaDescription = remove.ariaDescription = label.textContent;
+  if (nameBox.value !== entry.name) nameBox.value = entry.name;
+  box.ariaLabel = entry.name ? `${label.textContent}: ${entry.name}` : label.textContent;
+  about.textContent = onPages(entry) + (box.readOnly ? " This box shows only the start of this long file." : "");
+  warning.textContent = entry.file?.warnings.join(" ") ?? "";
+}
+
+function onPages(entry) {
+  const count = entry.file?.pages.length;
+  if (!count) return "";
+  return isAsRead(entry) ? `${count} ${count === 1 ? "page" : "pages"}.` : "It was edited, so it is no longer cited by page.";
 }
 
 byId("add").addEventListener("click", () => addRow({}).focus());
