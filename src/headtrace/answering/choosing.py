@@ -57,7 +57,9 @@ def shortened(request: Request, backend: Backend, retriever: Scorer | None) -> t
             text = "\n\n".join(excerpt.cut_from([whole]).text for excerpt in chosen)
             documents[at] = replace(whole, text=text, pages=())
     if request.top_k == "auto" and (count := sum(map(is_not, documents, request.documents))):
-        warn_of_choice(request, backend, f"documents that pass it ({count}) are ranked by their best passages")
+        warn_of_choice(
+            request, backend, f"documents that pass it ({count}) are ranked by their best passages"
+        )
     return tuple(documents)
 
 

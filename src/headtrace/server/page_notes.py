@@ -35,7 +35,9 @@ def _on_focus(focused: Result, outline: Outline, unsteered: str | None) -> str:
     if not focused.stressed:
         if len(focused.documents) < 2:
             return "Focus changed nothing, because it needs several documents to choose from."
-        return "Focus changed nothing, because no document stood out from the others."
+        return (
+            "Focus changed nothing, because no document seemed to answer the question better than the rest."
+        )
     first = max(focused.stressed, key=lambda part: part.weight).document
     others = sum(bool(outline.stress(use.index)) for use in focused.documents if use.index != first)
     rest = f" most, and {others} more beside it" if others else ""
