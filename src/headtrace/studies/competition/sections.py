@@ -74,7 +74,7 @@ def _suppression(part: Part) -> Section:
         "layers. Other answers, of the same relation, are a control: promotion is how far the fact gains on "
         "them, and suppression how far the counterfactual falls behind them."
     )
-    table = Table(("Effect", *map(str.capitalize, names)), rows)
+    table = Table(("Effect", "Fact", "Counterfact", "Other", "Promotion", "Suppression"), rows)
     return Section("Promotion or suppression", text, table, figures.draw_suppression)
 
 
