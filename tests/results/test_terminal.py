@@ -219,3 +219,9 @@ def test_words_outside_every_claim_are_kept_and_get_no_verdict():
         "^^^^^^",
         "exit()",
     ]
+
+
+def test_a_document_that_only_contradicts_the_answer_is_not_called_unused():
+    result = samples.reworded()
+    result.documents[1].used = False
+    assert "  0.03  unused     soup.txt\n  0.96  disagrees  bridge.txt\n" in str(result)

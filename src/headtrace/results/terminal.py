@@ -219,13 +219,15 @@ def _documents(outline: Outline) -> Iterator[_Row]:
     # Of a large folder, list only the files whose passages were read.
     is_long = len(result.documents) > _MOST_DOCUMENTS
     listed = [use for use in result.documents if use.relevance or use.used or not is_long]
-    for use in listed:
-        style = "" if use.used else "dim"
-        lead = f"  {use.relevance:.2f}  {'used' if use.used else 'unused':6}  "
+    roles = ["used" if use.used else outline.use(use) for use in listed]
+    width = max(map(len, ["unused", *roles]))
+    for use, role in zip(listed, roles, strict=True):
+        style = "dim" if role == "unused" else ""
+        lead = f"  {use.relevance:.2f}  {role:{width}}  "
         name, stress = _one_line(outline.name(use.index)), outline.stress(use.index)
         yield Text(lead, style), Text(f"{name} ({stress})" if stress else name, style)
     if rest := len(result.documents) - len(listed):
-        yield Text("  0.00  unused  ", "dim"), Text(f"{rest:,} more", "dim")
+        yield Text(f"  0.00  {'unused':{width}}  ", "dim"), Text(f"{rest:,} more", "dim")
 
 
 def _judge(outline: Outline) -> Iterator[_Row]:
