@@ -17,6 +17,7 @@ nav:
       - Glossary: glossary.md
   - Using it:
       - Usage: usage.md
+      - Documents: documents.md
       - The claim check: claims.md
       - How origin is traced: how-it-works.md
       - Steering: steering.md

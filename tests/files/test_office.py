@@ -189,6 +189,8 @@ def test_a_workbook_gives_each_table_of_each_visible_sheet():
 def test_a_header_of_two_rows_is_joined():
     rows = [["Town", "2024", ""], ["Town", "Spring", "Autumn"], ["Orl", "5", "7"]]
     assert rows_of(table_text(rows)) == ["Town Orl: 2024 Spring is 5; 2024 Autumn is 7."]
+    rows[:2] = [["Place", "Cars", ""], ["Town", "Spring", "Autumn"]]
+    assert rows_of(table_text(rows)) == ["Place Town Orl: Cars Spring is 5; Cars Autumn is 7."]
 
 
 @settings(derandomize=True, deadline=None)

@@ -1,19 +1,17 @@
 """The text of an Excel workbook: each visible sheet under its name, as Excel shows its cells."""
 
 import io
-import re
 from collections.abc import Iterable, Iterator
 from zipfile import ZipFile
 
 from headtrace.errors import InputError
 from headtrace.files.archives import parsed, unread_parts
 from headtrace.files.extraction import MAX_DOCUMENT_BYTES, Extracted
-from headtrace.files.table_text import is_title, table_text
+from headtrace.files.table_text import has_figures, is_title, table_text
 from headtrace.files.workbooks import read_sheets
 from headtrace.text.documents import Document
 
 _UNREAD = {"charts": "xl/charts/", "notes on cells": "xl/comments", "embedded files": "xl/embeddings/"}
-_FIGURE = re.compile(r"(?!(?:19|20)\d\d$)\W{0,2}\d")
 
 
 def sheets_document(content: bytes, archive: ZipFile, name: object) -> Extracted:
@@ -47,15 +45,10 @@ def _tables(rows: Iterable[list[str]]) -> Iterator[list[list[str]]]:
             after_blank
             and row
             and table
-            and (is_title(row) or (_has_figures(table[-1]) and not _has_figures(row)))
+            and (is_title(row) or (has_figures(table[-1]) and not has_figures(row)))
         ):
             yield table
             table = []
         table += [row] * bool(row)
         after_blank = not row
     yield table
-
-
-def _has_figures(row: list[str]) -> bool:
-    """Whether it holds a number, an amount or a date. A header's "Q1" and "2024" are none."""
-    return any(map(_FIGURE.match, row))

@@ -1,11 +1,13 @@
 """Write a table as lines with `|` between the cells, which `text/table_rows.py` reads as rows."""
 
+import re
 from collections.abc import Sequence
 from itertools import accumulate
 
 _LONGEST_REPEATED = 200  # characters
 MOST_COLUMNS = 64  # that one cell spans; Word's tables have no more
 _MOST_CELLS = 5_000_000
+_FIGURE = re.compile(r"(?!(?:19|20)\d\d$)\W{0,2}\d")
 
 
 def repeated(text: str) -> str:
@@ -41,9 +43,17 @@ def is_title(row: Sequence[str]) -> bool:
     return len({cell for cell in row if cell.strip()}) == 1
 
 
+def has_figures(row: Sequence[str]) -> bool:
+    """Whether it holds a number, an amount or a date. A header's "Q1" and "2024" are none."""
+    return any(map(_FIGURE.match, row))
+
+
 def _with_one_header(grid: list[list[str]]) -> list[list[str]]:
-    """Join a header of two rows, such as a year above its quarters. Its corner is one merged cell."""
-    if len(grid) < 3 or grid[1][0] not in ("", grid[0][0]):
+    """Join a header of two rows, such as a year above its quarters."""
+    if len(grid) < 3 or has_figures(grid[1]):
+        return grid
+    has_merged_corner = grid[1][0] in ("", grid[0][0])
+    if not (has_merged_corner or (all(grid[1]) and has_figures(grid[2]))):
         return grid
     above = list(accumulate(grid[0], lambda left, cell: cell or left))
     if len(set(above)) == len(above):
