@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from headtrace.text import sentences
 from headtrace.text.documents import Document
-from headtrace.text.excerpts import Excerpt, passage_ranges
+from headtrace.text.excerpts import Excerpt, header_finder, passage_ranges
 from headtrace.text.passages import find_passages
 from headtrace.text.search import bm25_scorer
 from headtrace.text.sentences import citable_sentences, split_sentences
@@ -62,7 +62,7 @@ def test_a_line_is_split_in_windows_as_it_is_whole(runs):
 def test_rows_from_the_middle_of_a_table_are_read_with_its_header(header, row):
     text = "Tolls, by town.\n\n" + header + "".join(map(row.format, range(300)))
     ((start, end),) = [own for own in passage_ranges(text) if "Orl200" in text[slice(*own)]]
-    excerpt = Excerpt(0, start, end).with_header([Document(text)])
+    excerpt = header_finder([Document(text)])(Excerpt(0, start, end))
     read = excerpt.cut_from([Document(text)]).text
     assert "Town Orl200: Toll is 200; Use is cars." in [passage.text for passage in find_passages(read)]
     for word in ("Toll", "Orl200"):
@@ -72,7 +72,7 @@ def test_rows_from_the_middle_of_a_table_are_read_with_its_header(header, row):
 def test_prose_has_no_header():
     documents = [Document("It opened, at last, in 1987.\n" * 100)]
     assert not any(
-        Excerpt(0, *own).with_header(documents).header for own in passage_ranges(documents[0].text)
+        header_finder(documents)(Excerpt(0, *own)).header for own in passage_ranges(documents[0].text)
     )
 
 

@@ -16,7 +16,7 @@ from headtrace.decoding import check_room
 from headtrace.errors import InputError
 from headtrace.request import Request
 from headtrace.text.documents import Document
-from headtrace.text.excerpts import Excerpt, passage_ranges
+from headtrace.text.excerpts import Excerpt, header_finder, passage_ranges
 from headtrace.text.search import bm25_scorer
 from headtrace.text.sentences import split_sentences
 from headtrace.text.words import guess_language
@@ -95,7 +95,7 @@ def _best_first(request: Request, more_queries: Sequence[str], retriever: Scorer
     excerpts = [Excerpt(at, *own) for at, whole in enumerate(documents) for own in passage_ranges(whole.text)]
     texts = [excerpt.searched_text(documents) for excerpt in excerpts]
     queries = [f"{request.question}\n{request.answer or ''}", *more_queries]
-    return (excerpts[at].with_header(documents) for at in ranked(queries, texts, retriever))
+    return map(header_finder(documents), (excerpts[at] for at in ranked(queries, texts, retriever)))
 
 
 def ranked(queries: Sequence[str], texts: Sequence[str], retriever: Scorer | None = None) -> list[int]:

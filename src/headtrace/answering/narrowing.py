@@ -18,7 +18,7 @@ from headtrace.request import Request
 from headtrace.results import DocumentUse, Result
 from headtrace.results.types import Narrowed
 from headtrace.text.claims import find_statements
-from headtrace.text.excerpts import Excerpt, passage_ranges
+from headtrace.text.excerpts import Excerpt, header_finder, passage_ranges
 from headtrace.text.reasoning import Split
 from headtrace.text.search import bm25_scorer
 from headtrace.text.words import guess_language
@@ -35,6 +35,7 @@ class ClaimByClaim:
         self._backend, self._profile, self._request = pipeline.backend, pipeline.profile, request
         checkers = pipeline.checkers if request.check else None
         self._judge = Judge(pipeline.backend.model.name, pipeline.profile, checkers)
+        self._with_header = header_finder(request.documents)
         self._limit = min(limit, _PASS_TOKENS)
         self._share = self._limit // 5  # the most for the question, the answer's part, or one passage
         *earlier, (start, _) = self._pieces(request.question, 0, len(request.question))
@@ -90,7 +91,7 @@ class ClaimByClaim:
         scores = np.array(self._scores(claim)) + np.array(self._scores(asked.question)) / 2
         chosen, places = ChosenPassages(replace(asked, documents=()), asked.documents, []), list[Excerpt]()
         for at in np.argsort(-scores, kind="stable"):
-            places = sorted([*places, self._places[at].with_header(asked.documents)])
+            places = sorted([*places, self._with_header(self._places[at])])
             request = replace(asked, documents=tuple(place.cut_from(asked.documents) for place in places))
             if chosen.places and not fits(self._backend, request, excerpt, self._limit):
                 break

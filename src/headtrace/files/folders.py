@@ -29,7 +29,7 @@ def files_in(folder: Path, known: tuple[str, ...]) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.")
 
-    files, left_out = [], defaultdict(list)
+    files, left_out = [], defaultdict[str, list[str]](list)
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not _UNSEEN.fullmatch(name)]
         apart = {name for name in folders if name in _INSTALLED or Path(parent, name).is_symlink()}

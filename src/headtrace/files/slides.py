@@ -18,7 +18,7 @@ def slides_document(content: bytes, archive: ZipFile, name: object) -> Extracted
     with needs_extra("files", "Reading pptx"):
         from pptx import Presentation
 
-    texts, hidden, blank, unread = [], [], [], {"comments": "ppt/comments/"}
+    texts, hidden, blank, unread = [], list[str](), list[str](), {"comments": "ppt/comments/"}
     for number, slide in enumerate(Presentation(io.BytesIO(content)).slides, 1):
         is_shown = slide.element.get("show") not in ("0", "false")
         texts.append("\n\n".join(filter(None, _slide(slide))) if is_shown else "")
@@ -97,7 +97,7 @@ def _chart(chart: Any) -> Iterator[str]:
     for series in chart.element.iter("{*}ser"):
         for kind in ("cat", "xVal", "val", "yVal"):
             for data in series.iterfind(f"{{*}}{kind}"):
-                code, points = data.findtext(".//{*}formatCode"), {}
+                code, points = data.findtext(".//{*}formatCode"), dict[str, Any]()
                 for point in data.iter("{*}pt"):  # the finest level of categories comes first
                     value = point.findtext("{*}v") or ""
                     points.setdefault(point.get("idx"), format_value(float(value), code) if code else value)

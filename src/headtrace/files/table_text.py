@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from itertools import accumulate
 
 _LONGEST_REPEATED = 200  # characters
 MOST_COLUMNS = 64  # that one cell spans; Word's tables have no more
@@ -55,7 +54,9 @@ def _with_one_header(grid: list[list[str]]) -> list[list[str]]:
     has_merged_corner = grid[1][0] in ("", grid[0][0])
     if not (has_merged_corner or (all(grid[1]) and has_figures(grid[2]))):
         return grid
-    above = list(accumulate(grid[0], lambda left, cell: cell or left))
+    above = grid[0][:1]
+    for cell in grid[0][1:]:
+        above.append(cell or above[-1])
     if len(set(above)) == len(above):
         return grid
     header = [" ".join(dict.fromkeys(pair)).strip() for pair in zip(above, grid[1], strict=True)]

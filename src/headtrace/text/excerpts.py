@@ -1,8 +1,10 @@
 """Cut a long document into the passages that a search chooses among."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
+from functools import cache
+from typing import NamedTuple
 
 import regex
 
@@ -12,13 +14,14 @@ from headtrace.text.sentences import citable_sentences
 from headtrace.text.table_rows import find_tables
 
 _PASSAGE = 700  # characters; a longer sentence is still kept whole
-_LONGEST_HEADER = 1000
-# They match backwards. Text that was taken from HTML has a blank line between its rows.
-_ROWS_ABOVE = {
-    separator: regex.compile(rf"(?rm)(?:(?=.*[{separator}])^.*+\n{gap})++")
+# Runs of lines that may be a table. Text that was taken from HTML has a blank line between its rows.
+_ROWS = {
+    separator: regex.compile(rf"(?m)(?:^(?=.*[{separator}]).*+\n?{gap})++")
     for separator, gap in (("|", r"\n?"), ("\t", ""), (";", ""), (",", ""))
 }
-_HEADER = regex.compile(r"[^\r\n]+(?:\r?\n[-:| ]{3,}(?=\r?\n))?")  # with its rule, in Markdown
+_HEADER = regex.compile(
+    r"[^\r\n]{1,1000}+(?=\r?\n)(?:\r?\n[-:| ]{3,}(?=\r?\n))?"
+)  # with its rule, in Markdown
 
 
 class Excerpt(NamedTuple):
@@ -33,18 +36,6 @@ class Excerpt(NamedTuple):
     def lead(self) -> int:
         """How many characters are read before the range."""
         return self.header[1] - self.header[0] + 1 if self.header else 0
-
-    def with_header(self, documents: Sequence[Document]) -> Self:
-        """The same with its header, if it has one."""
-        text = documents[self.document].text
-        for rows_above in _ROWS_ABOVE.values():
-            rows = rows_above.match(text, 0, self.start)
-            header = rows and _HEADER.match(text, rows.start(), self.start)
-            if header and len(header[0]) <= _LONGEST_HEADER:
-                table = next(find_tables(f"{header[0]}\n{text[self.start : self.end]}"), None)
-                if table and table.start == 0 and table.passages and table.passages[0].start > 0:
-                    return self._replace(header=header.span())
-        return self
 
     def cut_from(self, documents: Sequence[Document]) -> Document:
         """What is read, as a document of its own."""
@@ -62,6 +53,28 @@ class Excerpt(NamedTuple):
         if self.header and end < self.lead:
             return self.header[0] + start, self.header[0] + end
         return self.start + max(start - self.lead, 0), self.start + end - self.lead
+
+
+def header_finder(documents: Sequence[Document]) -> Callable[[Excerpt], Excerpt]:
+    """A function that gives an excerpt its header, if it has one. It searches each document only once."""
+
+    @cache
+    def starts_of_runs(at: int, separator: str) -> list[int]:
+        return [rows.start() for rows in _ROWS[separator].finditer(documents[at].text)]
+
+    def with_header(excerpt: Excerpt) -> Excerpt:
+        at, start, end, _ = excerpt
+        text = documents[at].text
+        first_line = text[start:end].partition("\n")[0] if text[start - 1 : start] == "\n" else ""
+        for starts in (starts_of_runs(at, separator) for separator in _ROWS if separator in first_line):
+            header = _HEADER.match(text, starts[bisect_right(starts, start) - 1], start)
+            if header:
+                table = next(find_tables(f"{header[0]}\n{text[start:end]}"), None)
+                if table and table.start == 0 and table.passages and table.passages[0].start > 0:
+                    return Excerpt(at, start, end, header.span())
+        return excerpt
+
+    return with_header
 
 
 def passage_ranges(text: str) -> Iterator[Offsets]:
