@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from headtrace import InputError
 from headtrace.audit.log_rows import log_rows
 from headtrace.files.rows.columns import logged_row, parse_columns, row_id
-from headtrace.files.traces import log_among
+from headtrace.files.traces import log_files
 
 LOGS = Path(__file__).parent / "logs"
 OPENED, LONG, TOLL = (
@@ -28,10 +29,10 @@ OF_LANGCHAIN = [
 DECORATED = [("What is the deck made of?", [LONG], "It is steel.")]
 
 
-def read(path, *columns):
+def read(path, *columns, others=()):
     """The good rows by id, and the causes of the bad ones by id."""
     good, bad, chosen = {}, {}, parse_columns(columns)
-    for raw in log_rows(path):
+    for raw in log_rows(path, chosen, others):
         try:
             if raw.fault:
                 raise InputError(raw.fault)
@@ -173,6 +174,100 @@ def test_the_answer_among_a_traces_steps(tmp_path, name):
     assert read(saved(tmp_path / "log.jsonl", TRACES[name])) == ({"t": (ASKED, [OPENED], SAID)}, {})
 
 
+def observed(kind, given, output, **more):
+    return {"traceId": "t", "type": kind, "input": given, "output": output} | more
+
+
+def without_id(row):
+    return {name: value for name, value in row.items() if name != "id"}
+
+
+def genai(documents, **more):
+    asked, said = (
+        [{"role": role, "parts": [{"type": "text", "content": text}]}]
+        for role, text in (("user", ASKED), ("assistant", SAID))
+    )
+    named = {"input.messages": asked, "output.messages": said, "retrieval.documents": documents} | more
+    return {f"gen_ai.{name}": json.dumps(value) for name, value in named.items()}
+
+
+FOUND, GENERATED = observed("RETRIEVER", ASKED, [OPENED]), observed("GENERATION", ASKED, SAID)
+SPARSE = {
+    "parents but no ids": list(
+        map(
+            without_id, [ROOT, search("a", ASKED, OPENED), run("b", "chain", {"input": "x"}, {"output": "y"})]
+        )
+    ),
+    **{
+        f"a stray {kind}": [FOUND, GENERATED, observed(kind, "cache miss", "went on")]
+        for kind in ("EVENT", "TOOL", "GUARDRAIL", "SPAN", "FUTURE")
+    },
+    "a root among rows with no parents": [
+        observed("SPAN", {"message": ASKED}, {"reply": SAID}),
+        observed("RETRIEVER", "bridge", [OPENED]),
+        observed("GENERATION", "Go on.", SAID),
+    ],
+    "a retrieval as a plain span": [observed("SPAN", ASKED, [OPENED], name="retrieve"), GENERATED],
+    "a prompt that only instructs": [FOUND, observed("GENERATION", "Answer from the context.", SAID)],
+    "a rewrite with no time": [FOUND, GENERATED, observed("GENERATION", "Rewrite it.", "bridge year")],
+    "times on some rows": [
+        FOUND,
+        observed("GENERATION", ASKED, "A draft.", startTime="2025-01-01T00:00:01Z"),
+        GENERATED | {"startTime": "2025-01-01T00:00:02Z"},
+    ],
+    "an answer that the application changed": [
+        ROOT,
+        search("a", ASKED, OPENED),
+        call("b", filled(ASKED), "It was 1990."),
+    ],
+    "a call given its variables": [observed("GENERATION", {"question": ASKED, "context": [OPENED]}, SAID)],
+    "observations without their trace's id": [
+        {
+            "id": "t",
+            "input": ASKED,
+            "output": SAID,
+            "observations": [{"type": "RETRIEVER", "output": [OPENED]}],
+        }
+    ],
+    "documents on the call's own span": [{"trace_id": "t", "attributes": genai([{"content": OPENED}])}],
+}
+
+
+@pytest.mark.parametrize("name", SPARSE)
+def test_rows_with_few_fields_in_every_order(tmp_path, name):
+    for rows in permutations(SPARSE[name]):
+        assert read(saved(tmp_path / "log.jsonl", rows)) == ({"t": (ASKED, [OPENED], SAID)}, {})
+
+
+def test_calls_with_no_trace_stand_alone_and_say_when_documents_lack_text(tmp_path):
+    rows = [
+        genai([{"id": "d1"}]) | {"gen_ai.operation.name": "chat"},
+        {"attributes": genai([{"content": TOLL}])},
+    ]
+    good, bad = read(saved(tmp_path / "log.jsonl", rows))
+    assert list(good.values()) == [(ASKED, [TOLL], SAID)] and "no text for its documents" in bad[None]
+
+
+def test_an_answer_that_was_logged_as_a_number(tmp_path):
+    good, _ = read(saved(tmp_path / "log.jsonl", [FOUND, observed("GENERATION", ASKED, 1987)]))
+    assert good == {"t": (ASKED, [OPENED], "1987")}
+
+
+def test_rows_that_each_have_the_named_columns_are_not_joined(tmp_path):
+    spans = [
+        {"id": at, "trace_id": "t", "attributes": {"input.value": ASKED, "hits": [TOLL]}} for at in (1, 2)
+    ]
+    path = saved(tmp_path / "log.jsonl", spans)
+    assert list(read(path, "question=attributes.input.value", "documents=attributes.hits")[0]) == [1, 2]
+    saved(path, [{"id": 1, "custom_id": "a", "body": {"q": ASKED, "hits": [TOLL]}}])
+    assert read(path, "question=body.q", "documents=body.hits")[0] == {1: (ASKED, [TOLL], None)}
+
+
+def test_an_answer_beside_nested_documents_is_taken_with_them(tmp_path):
+    row = {"id": 1, "inputs": {"question": ASKED}, "outputs": {"answer": SAID, "contexts": [OPENED]}}
+    assert read(saved(tmp_path / "log.jsonl", [row]))[0] == {1: (ASKED, [OPENED], SAID)}
+
+
 def test_several_questions_in_one_trace_each_get_a_row(tmp_path):
     rows = [search("a", ASKED, OPENED), call("b", filled(ASKED), SAID)]
     rows += [search("c", "Toll?", TOLL), call("d", filled("Toll?", TOLL), "$2.50")]
@@ -230,10 +325,25 @@ def test_a_batch_is_joined_however_its_files_are_given(tmp_path):
     saved(tmp_path / "other.jsonl", [reply("y")])
     (tmp_path / "joined").write_text("".join(file.read_text() for file in files))
     for given in ([tmp_path], files[:1], files[1:2], files, files[1::-1], [tmp_path / "joined"]):
-        good, bad = read(log_among(given))
+        first, *others = log_files(given)
+        good, bad = read(first, others=others)
         assert good == {"a": (ASKED, [OPENED], SAID), "b": (ASKED, [OPENED], "1987")}
         causes = {"c": "Too long.", "d": "It expired.", "e": "no reply", "z": "no request"}
         assert list(bad) == list(causes) and all(causes[name] in bad[name] for name in bad)
+
+
+def test_the_named_files_of_a_batch_may_be_anywhere_and_among_others(tmp_path):
+    (tmp_path / "in").mkdir()
+    requests = saved(tmp_path / "in" / "monday.txt", [request("a")])
+    replies = saved(tmp_path / "monday.jsonl", [reply("a")])
+    saved(tmp_path / "in" / "tuesday.jsonl", [request("a")])
+    saved(tmp_path / "tuesday.jsonl", [reply("a", "1978")])
+    merged = saved(tmp_path / "merged.jsonl", [request("a") | reply("a")])
+    for given in ([requests, replies], [replies, requests], [merged]):
+        first, *others = log_files(given)
+        assert read(first, others=others) == ({"a": (ASKED, [OPENED], SAID)}, {})
+    with pytest.raises(InputError, match="not of one batch"):
+        log_files([requests, saved(tmp_path / "other.jsonl", [reply("z")])])
 
 
 def test_half_a_batch_or_an_unclear_one_is_refused(tmp_path):

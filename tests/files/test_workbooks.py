@@ -5,6 +5,8 @@ import openpyxl
 import pytest
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
+from headtrace.files.rows import read_records
+from headtrace.files.rows.columns import row_id
 from headtrace.files.workbooks import read_sheets
 
 DAY = date(1987, 5, 4)
@@ -59,3 +61,12 @@ def test_merged_cells_reach_down_and_hidden_sheets_are_left_out():
     for state in ("hidden", "veryHidden"):
         book.create_sheet(state).sheet_state = state
     assert read(book) == {"Sheet": [["Title"], ["a", "shared"], ["b", "shared"], [], ["c", "own"]]}
+
+
+def test_an_id_that_is_a_plain_number_stays_one(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["id", "question"], [7, "A?"], ["7", "B?"], [7, "C?"]):
+        book.active.append(row)
+    book.active["A4"].number_format = "000"
+    book.save(tmp_path / "log.xlsx")
+    assert [row_id(row.fields, {}) for row in read_records(tmp_path / "log.xlsx")] == [7, "7", "007"]

@@ -3,7 +3,7 @@
 import logging
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -21,6 +21,7 @@ from headtrace.audit.storage import read_audit
 from headtrace.audit.summary import Summary, summarise
 from headtrace.audit.worker import Block, Worker, blocks_of
 from headtrace.errors import InputError
+from headtrace.files.rows import RawRow
 from headtrace.files.rows.columns import Columns, column_of
 from headtrace.files.rows.names import NAMES
 from headtrace.jobs.parallel import Cluster, map_rows
@@ -51,6 +52,7 @@ class Audit:
     verify: bool = False
     limit: int | None = None
     batch_rows: int = 16
+    others: Sequence[Path] = ()  # further files, where the log is a batch
 
     @cached_property
     def digest(self) -> str:
@@ -89,9 +91,12 @@ class Audit:
         except (OSError, sqlite3.OperationalError) as error:
             raise InputError(f"The audit stopped: {error}. Mend that, and run it again to go on.") from error
 
+    def _raw_rows(self) -> Iterator[RawRow]:
+        return log_rows(self.rows, self.columns, self.others)
+
     def _records(self, output: Output, total: int, progress: Progress) -> Iterator[AuditRecord]:
         """This pass also shows whether the log still has the rows with which the run began."""
-        log, stored = Rereading(self.rows, self.columns), read_audit(output.path)
+        log, stored = Rereading(self.rows, self._raw_rows(), self.columns), read_audit(output.path)
         for _ in range(total):
             if (record := next(stored, None)) is None:
                 raise InputError(f"{output.path} lost records during the audit. Run it again to mend that.")
@@ -106,7 +111,7 @@ class Audit:
 
     def _check_columns(self) -> None:
         causes = []
-        for row in islice(log_rows(self.rows), _SAMPLED):
+        for row in islice(self._raw_rows(), _SAMPLED):
             try:
                 names = {role: column_of(fields_of(row), role, self.columns) for role in NAMES}
             except InputError as error:
@@ -129,7 +134,7 @@ class Audit:
 
     def _complete(self, output: Output, progress: Progress, cluster: Cluster | None, discards: bool) -> int:
         """Bring the results in line with the log, and return how many rows the audit has."""
-        rows = (identified(*numbered, self.columns) for numbered in enumerate(log_rows(self.rows), 1))
+        rows = (identified(*numbered, self.columns) for numbered in enumerate(self._raw_rows(), 1))
         with closing(Ledger(rows, self.limit, self.digest)) as ledger:
             earlier = Earlier(output, ledger, self._is_same_run)
             if not discards:
@@ -159,7 +164,7 @@ class Audit:
 
         It then gives what an unbroken run would have. If the log has changed since, there was no such run.
         """
-        ledger, log = earlier.ledger, Rereading(self.rows, self.columns)
+        ledger, log = earlier.ledger, Rereading(self.rows, self._raw_rows(), self.columns)
         written = [path.stat().st_mtime_ns for path in earlier.output.earlier_files()]
         is_newer = ledger.count_done() and self.rows.stat().st_mtime_ns >= max(written)
         rows = (log.next_row(ledger.digest_at(place)).raw for place in range(1, ledger.total + 1))

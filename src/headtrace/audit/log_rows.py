@@ -1,22 +1,38 @@
 """The rows of a log, with one answer in each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 from headtrace.datasets.ragtruth import is_ragtruth, question_and_documents
 from headtrace.errors import InputError
-from headtrace.files.rows import RawRow
-from headtrace.files.rows.columns import expanded
+from headtrace.files.rows import RawRow, stream_records
+from headtrace.files.rows.columns import Columns, expanded, has_columns
 from headtrace.files.rows.names import is_question
 from headtrace.files.traces import joined_records
 
+_SAMPLED = 100  # rows
 
-def log_rows(path: Path) -> Iterator[RawRow]:
-    """Read a row at a time. A trace becomes one row, and a source of RAGTruth a row for each response."""
-    for row in joined_records(path):
+
+def log_rows(path: Path, columns: Columns | None = None, others: Sequence[Path] = ()) -> Iterator[RawRow]:
+    """Read a row at a time. A trace becomes one row, and a source of RAGTruth a row for each response.
+
+    `others` are further files of the same batch.
+    """
+    is_plain = not others and _has_whole_rows(path, columns or {})
+    for row in stream_records(path) if is_plain else joined_records(path, others):
         # In a log with a question of its own, "source" means something else.
         is_source = is_ragtruth(row.fields) and not any(map(is_question, row.fields))
         yield from _responses(row) if is_source else expanded([row])
+
+
+def _has_whole_rows(path: Path, columns: Columns) -> bool:
+    """Whether the user names a question and documents that each row has, however like a span it looks."""
+    if not {"question", "documents"} <= columns.keys():
+        return False
+    with closing(stream_records(path)) as rows:
+        return all(row.fault or has_columns(row.fields, columns) for row in islice(rows, _SAMPLED))
 
 
 def _responses(row: RawRow) -> Iterator[RawRow]:

@@ -7,7 +7,6 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from headtrace.audit.log_rows import log_rows
 from headtrace.errors import InputError, first_line
 from headtrace.files.rows import RawRow
 from headtrace.files.rows.columns import Columns, logged_row, row_id
@@ -64,8 +63,8 @@ def identified(place: int, raw: RawRow, columns: Columns) -> Row:
 class Rereading:
     """A later pass over a log, in which each row must be what it was in the first."""
 
-    def __init__(self, log: Path, columns: Columns) -> None:
-        self._log, self._columns, self._raws, self._places = log, columns, log_rows(log), count(1)
+    def __init__(self, log: Path, raws: Iterator[RawRow], columns: Columns) -> None:
+        self._log, self._columns, self._raws, self._places = log, columns, raws, count(1)
 
     def next_row(self, digest: str) -> Row:
         """The next row, which had this digest. An empty one stands for any."""

@@ -17,7 +17,7 @@ from headtrace.cli.console import complain, progress_display
 from headtrace.defaults import DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.errors import InputError
 from headtrace.files.rows.columns import parse_columns
-from headtrace.files.traces import log_among
+from headtrace.files.traces import log_files
 from headtrace.results import Result, printable
 from headtrace.results.outline import Outline
 from headtrace.results.support import judged_part, tone, wording
@@ -65,6 +65,7 @@ def audit(
     checker: options.Checker = DEFAULT_CHECKER,
     check: options.Check = True,
     top_k: options.TopK = None,
+    retriever: options.Retriever = None,
     verify: options.Verify = False,
     max_new_tokens: Annotated[int, Option(min=1, help="The longest answer, for rows that have none.")] = 128,
     system: options.System = None,
@@ -83,7 +84,9 @@ def audit(
 
     check_share("--max-unsupported", max_unsupported)
     check_share("--fail-above", fail_above)
-    rows = log_among(logs)
+    if retriever and not top_k:
+        raise InputError("--retriever does nothing alone in an audit. Add --top-k K.")
+    rows, *others = log_files(logs)
     cluster = cluster_of(ray, workers)
     page = report or out.parent / f"{out.stem}.report.html"
     check_report_path(page)
@@ -99,11 +102,11 @@ def audit(
         calibrate=calibrate,
         device_map=device_map,
         quantize=quantize,
+        retriever=retriever,
     )
     columns = parse_columns(column or ())
-    job = Audit(
-        rows, out, tracer.load, tracer.identity(), columns, max_new_tokens, top_k, verify, limit, batch_size
-    )
+    settings = columns, max_new_tokens, top_k, verify, limit, batch_size
+    job = Audit(rows, out, tracer.load, tracer.identity(), *settings, others)
     with progress_display() as progress:
         summary = job.run(progress, cluster, restart, partial(write_report, name=rows.name, path=page))
     _show(summary)

@@ -96,13 +96,15 @@ class TracerOptions:
         """All that can change a result, as far as it is known before the model loads."""
         stored = self.profile / "profile.json" if self.profile else None
         profile = read_text(stored) if stored and stored.is_file() else None
+        # These count only when they are given, since an earlier audit has no such entries.
+        given = {"quantize": self.quantize, "retriever": self.retriever and absolute_name(self.retriever)}
         return {
             "model": absolute_name(self.model),
             "dtype": self.dtype,
             "prompt": [self.system, template_text(self.template)],
             "profile": profile,
             "checker": self.checker if self.check else None,
-        } | ({"quantize": self.quantize} if self.quantize else {})  # an earlier audit has no such entry
+        } | {name: value for name, value in given.items() if value}
 
     def load(self, cache_tokens: int = CACHE_TOKENS) -> "Tracer":
         from headtrace.answering.tracer import Tracer

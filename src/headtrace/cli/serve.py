@@ -79,6 +79,7 @@ def serve(
     log: Annotated[
         Path | None, Option(help="Append an audit record for each answer.", metavar="FILE")
     ] = None,
+    retriever: options.Retriever = None,
     checker: options.Checker = DEFAULT_CHECKER,
     check: options.Check = True,
     system: options.System = None,
@@ -106,6 +107,8 @@ def serve(
         raise InputError(
             f"Other machines can reach {host!r}, so it needs a key. Set HEADTRACE_API_KEY, or add --api-key."
         )
+    if retriever and (upstream or vllm):
+        raise InputError("The proxy always chooses passages with BM25. Leave out --retriever.")
     settings = Settings(
         api_key=api_key or None,
         allowed_hosts=[host, *(allow_host or ())],
@@ -139,6 +142,7 @@ def serve(
             device_map=device_map,
             quantize=quantize,
             drafting=drafting,
+            retriever=retriever,
         )
         tracer = chosen.load(cache_tokens)
         tracer.trace("Ready?", [], "")  # so that no client waits for the entailment model to download

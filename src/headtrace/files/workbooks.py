@@ -37,6 +37,10 @@ class Merged(str):
     """A cell's text, where it comes from a merged cell that begins in a row above."""
 
 
+class Digits(str):
+    """A cell's text, where the cell is a whole number with no format."""
+
+
 def read_sheets(file: IO[bytes], name: object) -> list[Sheet]:
     """The visible sheets. Their rows are read on demand, so `file` must stay open.
 
@@ -120,7 +124,7 @@ def _shown(cell: Any, formula: object) -> str:
         return unescape(value)
     code = _BUILT_IN.get(cell.style_array.numFmtId, cell.number_format)
     if code in ("General", "@") and type(value) is int:
-        return str(value)  # Excel shortens a long one, such as an id, to fit its column
+        return Digits(value)  # Excel shortens a long one, such as an id, to fit its column
     if isinstance(value, timedelta):
         value /= timedelta(days=1)
     if cell.is_date:

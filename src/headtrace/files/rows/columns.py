@@ -11,6 +11,7 @@ from headtrace.files.rows.messages import chat_in, reply_in
 from headtrace.files.rows.names import NAMES, Role, bare, is_question
 from headtrace.files.rows.paths import first_of, is_blank, value_at
 from headtrace.files.rows.raw import RawRow
+from headtrace.files.workbooks import Digits
 from headtrace.text.conversation import read_conversation, split_answer
 from headtrace.text.documents import Document, check_text
 
@@ -74,7 +75,7 @@ def column_of(fields: Mapping[str, Any], role: Role, columns: Columns) -> str | 
         return role
     if name := _named(fields, role):
         return name
-    if role == "documents" and (name := _nested_documents(fields)):
+    if role in ("documents", "answer") and (name := _nested(fields, role)):
         return name
     if role in ("documents", "answer") and (name := _chat_column(fields, columns)):
         is_answered = split_answer(chat_in(_value(fields, name)) or [], lenient=True)[1] is not None
@@ -87,6 +88,15 @@ def column_of(fields: Mapping[str, Any], role: Role, columns: Columns) -> str | 
     return None
 
 
+def has_columns(fields: Mapping[str, Any], columns: Columns) -> bool:
+    """Whether the row has each column that the user names, with a question and documents in theirs."""
+    try:
+        values = {role: _value(fields, name) for role, name in columns.items()}
+    except InputError:
+        return False
+    return not _is_empty(values["question"]) and not _is_empty(values["documents"])
+
+
 def row_id(fields: Mapping[str, Any], columns: Columns) -> str | int | None:
     """The row's own id, or None if it has none or several that differ."""
     try:
@@ -96,7 +106,9 @@ def row_id(fields: Mapping[str, Any], columns: Columns) -> str | int | None:
     value = _value(fields, name) if name else None
     if _is_empty(value):
         return None
-    return value if type(value) is int else as_text(value).encode(errors="backslashreplace").decode()
+    if type(value) in (int, Digits):
+        return int(value)
+    return as_text(value).encode(errors="backslashreplace").decode()
 
 
 def logged_row(fields: Mapping[str, Any], columns: Columns) -> LoggedRow:
@@ -136,16 +148,16 @@ def _named(fields: Mapping[str, Any], role: Role) -> str | None:
     return None
 
 
-def _nested_documents(fields: Mapping[str, Any]) -> str | None:
-    """As in "metadata.contexts". A plain "context" there may be anything, so only the best names count."""
-    found = (
-        f"{name}.{key}"
-        for name, cell in fields.items()
-        if isinstance(inner := structured(cell), dict)
-        for key in inner
-        if bare(key) in NAMES["documents"][0]
-    )
-    return next(found, None)
+def _nested(fields: Mapping[str, Any], role: Role) -> str | None:
+    """Documents as in "metadata.contexts", or an answer beside those. A plain "context" may be anything."""
+    if _named(fields, "documents"):
+        return None
+    for name, cell in fields.items():
+        if isinstance(inner := structured(cell), dict) and any(
+            bare(key) in NAMES["documents"][0] for key in inner
+        ):
+            return f"{name}.{key}" if (key := _named(inner, role)) else None
+    return None
 
 
 def _chat_column(fields: Mapping[str, Any], columns: Columns) -> str | None:

@@ -33,6 +33,8 @@ def documents_in(value: Any, may_be_joined: bool = True) -> tuple[Document, ...]
     if isinstance(value, dict) and isinstance(value.get("sentences"), list):  # HotpotQA, by columns
         titles = value["title"] if isinstance(value.get("title"), list) else repeat(None)
         value = list(zip(titles, value["sentences"], strict=False))
+    if isinstance(value, dict) and value and all(str(key).isdecimal() for key in value):
+        value = [value[key] for key in sorted(value, key=int)]  # dotted names, made into nested objects
     return as_documents(map(_document, value if isinstance(value, list) else [value]))
 
 

@@ -25,7 +25,8 @@ from headtrace.files.rows.raw import (
 _WRAPPERS = ("data", "rows", "results", "examples", "goldens", "testcases", "samples", "records", "items")
 _WRAPPER_DEPTH = 4
 # Only a row has one of these: SQuAD's, comp-mech's, and those of traces and batches.
-_OF_A_ROW = ("paragraphs", "baseprompt", "observations", "runtype", "traceid", "attributes", "customid")
+_OF_A_ROW = {"paragraphs", "baseprompt", "observations", "runtype", "traceid", "attributes", "customid"}
+_OF_A_ROW |= {"genaiinputmessages"}
 _SPACE = " \t\r\n\ufeff"  # files that were joined end to end keep each one's BOM
 
 

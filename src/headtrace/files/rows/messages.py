@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from headtrace.files.rows.cells import structured
+from headtrace.files.rows.cells import as_text, structured
 from headtrace.files.rows.paths import first_of
 
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
@@ -17,7 +17,10 @@ _ROLES |= {"functioncalloutput": "tool"}
 _TEXT_PARTS = (None, "text", "input_text", "output_text")
 _RESULT_PARTS = ("tool_result", "tool_call_response")
 _REPLY_KEYS = ("choices", "generations", "candidates", "message", "messages")
-_ANSWER_KEYS = ("answer", "final_answer", "response", "result", "generation", "output", "completion", "text")
+_ANSWER_KEYS = (
+    "answer", "final_answer", "response", "result", "generation", "output", "completion", "text", "reply",
+    "output_text", "final_output", "outputs",
+)  # fmt: skip
 _DEEPEST = 8
 
 
@@ -38,6 +41,8 @@ def chat_in(value: Any) -> list[dict[str, Any]] | None:
 def reply_in(value: Any, depth: int = _DEEPEST) -> str | None:
     """What a model or a chain answered: of several choices, the first. None if it gave no text."""
     inner = structured(value)
+    if type(value) in (int, float):  # as where an answer of "1987" was logged as JSON
+        return as_text(value)
     if not depth or not isinstance(inner, dict | list):
         return value if isinstance(value, str) and value.strip() else None
     if messages := _messages(inner) or (chat_in(inner) if isinstance(inner, list) else None):

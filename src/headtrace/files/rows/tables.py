@@ -41,7 +41,7 @@ def delimited_rows(text: TextIO, path: Path) -> Iterator[RawRow]:
 
     fits = {delimiter: fit(delimiter) for delimiter in _DELIMITERS}
     delimiter = max(fits, key=fits.__getitem__)
-    if not fits[delimiter][1]:
+    if not any(fits[delimiter]):
         if any(str(cells) == TOO_LONG for _, cells in islice(records(delimiter), _SAMPLE)):
             raise InputError(f"A line of {path} {TOO_LONG}")
         raise InputError(f"{path} has no columns. Give JSON, JSON Lines, CSV, TSV, Parquet or xlsx.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ from headtrace.files.rows import stream_records
 from headtrace.files.rows.json_rows import is_named_json_lines
 from headtrace.files.traces.spans import BATCH, spans_in
 
-_ALONE = "Put the files of one batch in a folder of their own, or join them into one file."
+_BOTH = "Name the files of one batch, as in: headtrace audit input.jsonl output.jsonl"
+_TELLING = 3  # rows, since the first may be damaged
 
 
 class _Ids(NamedTuple):
@@ -18,64 +20,76 @@ class _Ids(NamedTuple):
     answered: set[str]
 
 
-def log_among(paths: Sequence[Path]) -> Path:
-    """The one file to read, where a user gives a batch as its folder or as several files."""
-    if len(paths) == 1 and not paths[0].is_dir():
-        return paths[0]
+def log_files(paths: Sequence[Path]) -> list[Path]:
+    """The files to read, where a user gives one log, or a batch as its folder or as several files."""
     if len(paths) == 1:
-        return batch_files(paths[0])[0]
+        return batch_files([_requests_for(paths[0], None)]) if paths[0].is_dir() else list(paths)
     if other := [path for path in paths if not _is_batch(path)]:
         raise InputError(f"{other[0]} is no file of {BATCH}. Give one log, or the files of one batch.")
-    replies = next((path for path in paths if _ids(path).answered), paths[0])
-    if not {path.resolve() for path in paths} <= {path.resolve() for path in batch_files(replies)}:
-        raise InputError(f"{_listed(paths)} are not the files of one batch in one folder. {_ALONE}")
-    return replies
+    return batch_files(list(dict.fromkeys(paths)))
 
 
-def batch_files(path: Path) -> list[Path]:
-    """Those of the batch that this file is part of, or that this folder holds, with the requests first."""
-    given = None if path.is_dir() else _ids(path)
-    if given and given.asked and given.answered:
-        return [path]
-    folder = path if given is None else path.parent
-    beside = (file for file in sorted(folder.iterdir()) if is_named_json_lines(file) and file != path)
-    files = {path: given} if given else {}
-    files |= {file: _ids(file) for file in beside if file.is_file() and _is_batch(file)}
-    if given and given.asked:
-        requests = [path]
-    else:
-        requests = [file for file, ids in files.items() if ids.asked and _fits(given, ids)]
-    if not requests:
+def batch_files(paths: Sequence[Path]) -> list[Path]:
+    """These files of a batch, with the requests first, and those beside them that have what they lack."""
+    files = {path: _ids(path) for path in paths}
+    if len(files) == 1 and all(files[paths[0]]):
+        return list(files)
+    answered = set[str]().union(*(ids.answered for ids in files.values()))
+    if not any(ids.asked for ids in files.values()):
+        requests = _requests_for(paths[0], answered)
+        files[requests] = _ids(requests)
+    asked = set[str]().union(*(ids.asked for ids in files.values()))
+    if not _fits(answered, asked):
+        raise InputError(f"{_listed(paths)} are not of one batch: their custom_ids differ. {_BOTH}")
+    # A file that answers the same requests is of another run.
+    replies = {
+        file: ids
+        for file, ids in (_beside(paths[-1]) if asked - answered else {}).items()
+        if not ids.asked and not ids.answered & answered and _fits(ids.answered, asked)
+    }
+    if not replies and not answered:
         raise InputError(
-            f"{path} has the replies of {BATCH}, but no .jsonl file beside it has their requests. {_ALONE}"
-            if given
+            f"{paths[0]} has the requests of {BATCH}, but no file beside it has their replies. {_BOTH}"
+        )
+    found = [ids.answered for ids in replies.values()]
+    if sum(map(len, found)) > len(set().union(*found)):
+        raise InputError(f"{_listed(list(replies))} answer the same requests. {_BOTH}")
+    return [*sorted(files, key=lambda file: (not files[file].asked, file)), *replies]
+
+
+def _requests_for(path: Path, answered: set[str] | None) -> Path:
+    """The file of requests in a folder, or the one beside a file of replies that has their ids."""
+    found = [
+        file
+        for file, ids in _beside(path).items()
+        if ids.asked and (not answered or _fits(answered, ids.asked))
+    ]
+    if not found:
+        raise InputError(
+            f"{path} has the replies of {BATCH}, but no file beside it has their requests. {_BOTH}"
+            if answered
             else f"{path} is a folder, and holds no requests of {BATCH}. Give the file of a log."
         )
-    if len(requests) > 1:
-        raise InputError(f"Each of {_listed(requests)} could have the requests for {path}. {_ALONE}")
-    asked = files[requests[0]]
-    replies = [file for file, ids in files.items() if not ids.asked and _fits(ids, asked)]
-    if given and given.answered:  # a file that answers the same requests is of another run
-        replies = [file for file in replies if file == path or not files[file].answered & given.answered]
-    if not replies and not asked.answered:
-        raise InputError(
-            f"{requests[0]} has the requests of {BATCH}, but no .jsonl file beside it has their replies. "
-            + _ALONE
-        )
-    answered = [files[file].answered for file in replies]
-    if sum(map(len, answered)) > len(set().union(*answered)):
-        raise InputError(f"{_listed(replies)} answer the same requests. Give the one to audit.")
-    return requests + replies
+    if len(found) > 1:
+        raise InputError(f"Each of {_listed(found)} could have the requests for {path}. {_BOTH}")
+    return found[0]
 
 
-def _fits(replies: _Ids | None, requests: _Ids) -> bool:
+def _beside(path: Path) -> dict[Path, _Ids]:
+    """The files of batches in this folder, or in the folder of this file."""
+    files = sorted((path if path.is_dir() else path.parent).iterdir())
+    alike = (file for file in files if is_named_json_lines(file) or file.suffix == path.suffix == ".json")
+    return {file: _ids(file) for file in alike if file.is_file() and _is_batch(file)}
+
+
+def _fits(answered: set[str], asked: set[str]) -> bool:
     """Whether most of the replies are to these requests. The others become bad rows."""
-    return replies is None or 2 * len(replies.answered & requests.asked) >= len(replies.answered)
+    return 2 * len(answered & asked) >= len(answered)
 
 
 def _is_batch(path: Path) -> bool:
     with suppress(InputError), closing(stream_records(path)) as rows:
-        return any(span.source == BATCH for span in spans_in(next(rows).fields))
+        return any(span.source == BATCH for row in islice(rows, _TELLING) for span in spans_in(row.fields))
     return False
 
 
@@ -83,7 +97,10 @@ def _ids(path: Path) -> _Ids:
     ids = _Ids(set(), set())
     for row in stream_records(path):
         for span in spans_in(row.fields):
-            (ids.answered if span.input is None else ids.asked).add(span.trace)
+            if span.input is not None:
+                ids.asked.add(span.trace)
+            if span.input is None or span.output is not None or span.error:
+                ids.answered.add(span.trace)
     return ids
 
 

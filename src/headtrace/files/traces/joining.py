@@ -4,7 +4,7 @@ import logging
 import pickle
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache, partial
 from itertools import chain, groupby
@@ -19,8 +19,11 @@ from headtrace.files.traces.trace import Trace
 _Part = tuple[RawRow, Span | None]  # a span with its place, or a row that is no span
 
 
-def joined_records(path: Path) -> Iterator[RawRow]:
-    """As `stream_records`, but a trace's rows give way to its answers, where the first of them stood."""
+def joined_records(path: Path, others: Sequence[Path] = ()) -> Iterator[RawRow]:
+    """As `stream_records`, but a trace's rows give way to its answers, where the first of them stood.
+
+    `others` are further files of the same batch.
+    """
     with closing(stream_records(path)) as rows:
         for row in rows:
             if spans := spans_in(row.fields):
@@ -30,7 +33,7 @@ def joined_records(path: Path) -> Iterator[RawRow]:
             return
         source, name = spans[0].source, str(path)
         rest: Iterable[RawRow] = chain([row], rows)
-        if source == BATCH and (files := batch_files(path)) != [path]:
+        if source == BATCH and (files := batch_files([path, *others])) != [path]:
             rest, name = chain.from_iterable(map(stream_records, files)), " with ".join(map(str, files))
         # An unnamed database lives on disk, and is deleted on closing.
         with closing(sqlite3.connect("", check_same_thread=False)) as store:
@@ -49,8 +52,8 @@ def _spill(rows: Iterable[RawRow], store: sqlite3.Connection) -> bool:
     has_content = False
     for place, (row, span) in enumerate(chain.from_iterable(map(_parts, rows))):
         first = place
-        if span and span.trace:
-            name = span.trace.encode(errors="surrogatepass")
+        if span:  # the spans of a row with no trace's id belong to that row alone
+            name = (span.trace or row.where).encode(errors="surrogatepass")
             store.execute("INSERT OR IGNORE INTO traces VALUES (?, ?)", (name, place))
             (first,) = store.execute("SELECT first FROM traces WHERE name = ?", (name,)).fetchone()
         has_content |= bool(span and span.has_content)

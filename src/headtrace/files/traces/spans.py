@@ -16,19 +16,19 @@ from headtrace.files.rows.otlp import plain_attributes
 from headtrace.files.rows.paths import first_of, is_blank
 from headtrace.files.rows.raw import MAX_DEPTH
 
-Kind = Literal["model", "retriever", "reranker", "other"]
+# A "helper", unlike a chain or an agent, cannot be the application whose steps lie beside it.
+Kind = Literal["model", "retriever", "reranker", "helper", "other"]
 Fields = Mapping[str, Any]
 BATCH = "an OpenAI batch"
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(["llm", "chatmodel", "generation", "chat", "textcompletion", "generatecontent"], "model"),
     **dict.fromkeys(["retriever", "retrieval"], "retriever"),
     "reranker": "reranker",
+    **dict.fromkeys(["tool", "executetool", "embedding", "embeddings", "prompt", "parser"], "helper"),
+    **dict.fromkeys(["event", "guardrail", "evaluator"], "helper"),
 }
 _OWN_QUESTIONS = {*NAMES["question"][0], "messages"}
-_LANGFUSE_TYPES = (
-    "span", "event", "generation", "agent", "tool", "chain", "retriever", "evaluator", "embedding",
-    "guardrail",
-)  # fmt: skip
+_LANGFUSE_TYPES = {*_KINDS, "span", "agent", "chain"}
 _ITEM = re.compile(r"(.+?)\.(\d{1,6})\.(.+)")
 # Attributes by OpenInference's names, OpenTelemetry's, OpenLLMetry's and Langfuse's, the most exact first.
 _KIND = ("openinference.span.kind", "langfuse.observation.type", "gen_ai.operation.name", "span_kind")
@@ -61,7 +61,7 @@ class Span:
     @property
     def has_content(self) -> bool:
         """Whether it is about an answer, unlike a health check or a query to a database."""
-        return self.kind != "other" or self.input is not None or self.output is not None
+        return self.kind not in ("helper", "other") or self.input is not None or self.output is not None
 
 
 def spans_in(fields: Fields, depth: int = MAX_DEPTH) -> list[Span]:
@@ -71,24 +71,29 @@ def spans_in(fields: Fields, depth: int = MAX_DEPTH) -> list[Span]:
     if not depth or names & _OWN_QUESTIONS or (has_question and any(map(is_documents, names))):
         return []
     if "runtype" in names and names & {"inputs", "outputs"}:
-        return [_langsmith(fields), *_inside(fields, "child_runs", depth)]
+        run = _langsmith(fields)
+        return [run, *_inside(fields, "child_runs", depth, trace_id=run.trace, parent_run_id=run.id)]
     if "customid" in names and names & {"body", "response", "error"} and not has_question:
         return [_batch(fields)]
-    if "traceid" in names and bare(first_of(fields, "type")) in _LANGFUSE_TYPES and "attributes" not in names:
+    kind = _name(fields, "type") or ""
+    if "traceid" in names and (kind.isupper() or bare(kind) in _LANGFUSE_TYPES) and "attributes" not in names:
         return [_langfuse(fields)]
     if "observations" in names and names & {"trace", "input"}:
         return list(_langfuse_trace(fields, depth))
     if trace := _name(fields, "context.trace_id", "trace_id"):
         has_attributes = any(name.startswith(("attributes", "genai", "openinference")) for name in names)
         is_span = has_attributes or _name(fields, "context.span_id", "span_id")
-        return [_open_telemetry(fields, trace)] if is_span else []
-    return _inside(fields, "data", depth) or _inside(fields, "runs", depth)  # a page of an API's results
+        return _open_telemetry(fields, trace) if is_span else []
+    if first_of(fields, "gen_ai.input.messages", "attributes.gen_ai.input.messages"):
+        return _open_telemetry(fields, "")  # a call that stands alone
+    # A page of an API's results.
+    return [span for name in ("data", "runs", "observations") for span in _inside(fields, name, depth)]
 
 
-def _inside(fields: Fields, name: str, depth: int) -> list[Span]:
+def _inside(fields: Fields, name: str, depth: int, **inherited: object) -> list[Span]:
     rows = fields.get(name)
     listed = [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []
-    return [span for row in listed for span in spans_in(row, depth - 1)]
+    return [span for row in listed for span in spans_in(inherited | row, depth - 1)]
 
 
 def _langsmith(run: Fields) -> Span:
@@ -108,15 +113,20 @@ def _langsmith(run: Fields) -> Span:
 
 def _langfuse(observation: Fields) -> Span:
     has_failed = bare(first_of(observation, "level")) == "error"
+    kind, output = _kind(first_of(observation, "type")), _unquoted(first_of(observation, "output"))
+    # Before Langfuse had a type for it, a retrieval was a plain span that only its name marked.
+    if kind == "other" and "retriev" in bare(first_of(observation, "name")):
+        found = structured(output)
+        kind = "retriever" if isinstance(found, list) and not chat_in(found) else kind
     return Span(
         "a Langfuse export",
         _name(observation, "trace_id") or "",
         _name(observation, "id"),
         _name(observation, "parent_observation_id"),
-        _kind(first_of(observation, "type")),
+        kind,
         _time(first_of(observation, "start_time")),
         _unquoted(first_of(observation, "input")),
-        _unquoted(first_of(observation, "output")),
+        output,
         _name(observation, "status_message", "level") if has_failed else None,
         observation,
     )
@@ -127,7 +137,7 @@ def _langfuse_trace(fields: Fields, depth: int) -> Iterator[Span]:
     own = fields["trace"] if isinstance(fields.get("trace"), dict) else fields
     root = _langfuse({**own, "trace_id": own.get("id"), "observations": None})
     yield replace(root, id=f"trace {root.trace}")
-    for span in _inside(fields, "observations", depth):
+    for span in _inside(fields, "observations", depth, traceId=root.trace):
         yield replace(span, parent=span.parent or f"trace {root.trace}")
 
 
@@ -144,7 +154,8 @@ def _batch(row: Fields) -> Span:
     return Span(BATCH, name, name, None, "model", None, request, None if error else reply, error, row)
 
 
-def _open_telemetry(span: Fields, trace: str) -> Span:
+def _open_telemetry(span: Fields, trace: str) -> list[Span]:
+    """A span that has both a model's messages and retrieved documents counts as two."""
     flat = {name.removeprefix("attributes."): value for name, value in span.items()}
     events = structured(span.get("events"))
     for holder in [*(events if isinstance(events, list) else ()), span]:
@@ -154,14 +165,14 @@ def _open_telemetry(span: Fields, trace: str) -> Span:
     kind = _kind(named := first_of(attributes, *_KIND))
     if named is None:
         is_call = first_of(attributes, *_INPUT[:3]) is not None
-        kind = "retriever" if documents is not None else "model" if is_call else kind
+        kind = "model" if is_call else "retriever" if documents is not None else kind
     given = _unquoted(first_of(attributes, *_INPUT))
     if (system := first_of(attributes, "gen_ai.system_instructions")) and (chat := chat_in(given)):
         given = {"system": structured(system), "messages": chat}
     status = _name(span, "status_code", "status.status_code", "status.code") or ""
     has_failed = status == "2" or status.lower().endswith("error") or first_of(attributes, "error.type")
     cause = _name(attributes, "status_message", "status.message", "status.description", "error.type")
-    return Span(
+    whole = Span(
         "an export of OpenTelemetry spans",
         trace,
         _name(span, "context.span_id", "span_id"),
@@ -169,10 +180,19 @@ def _open_telemetry(span: Fields, trace: str) -> Span:
         kind,
         _time(first_of(span, "start_time", "start_time_unix_nano")),
         given,
-        documents if documents is not None and kind != "model" else _unquoted(first_of(attributes, *_OUTPUT)),
+        _unquoted(first_of(attributes, *_OUTPUT)),
         (cause or "no cause was logged") if has_failed else None,
         span,
     )
+    if documents is None:
+        return [whole]
+    if kind in ("retriever", "reranker"):
+        return [replace(whole, output=documents)]
+    name = whole.id and f"{whole.id} retrieval"
+    within = replace(
+        whole, id=name, parent=whole.id or "its span", kind="retriever", input=None, output=documents
+    )
+    return [whole, within]
 
 
 def _listed(flat: Fields, depth: int = 3) -> dict[str, Any]:

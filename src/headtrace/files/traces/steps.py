@@ -17,6 +17,7 @@ from headtrace.text.conversation import Conversation, read_conversation
 from headtrace.text.documents import Document
 
 _QUESTIONS = [name for tier in NAMES["question"] for name in tier]
+_QUESTIONS += ["user_question", "user_query", "user_message", "message", "q", "text"]
 _DOCUMENTS = [*NAMES["documents"][0], *NAMES["documents"][1], "source_documents", "nodes", "context"]
 _LONGEST_REMARK = 60  # characters
 _OPENING = 40  # characters by which a document is known in a prompt, which may have cut it short
@@ -38,7 +39,7 @@ class Retrieval:
         """What it found, or None if the log lacks their texts."""
         output = structured(self.span.output)
         if isinstance(output, dict):
-            inner = first_of(output, *_DOCUMENTS, "output", "outputs", "results", "hits", "matches")
+            inner = first_of(output, *_DOCUMENTS, "output", "outputs", "results", "hits", "matches", "chunks")
             output = output if inner is None else inner
         with suppress(InputError):
             found = documents_in(output, may_be_joined=False)
@@ -64,7 +65,7 @@ class Call:
         given = structured(self.span.input)
         if chat := chat_in(given):
             return chat
-        text = first_of(given, "prompt", "prompts", "input") if isinstance(given, dict) else given
+        text = first_of(given, "prompt", "prompts", *_QUESTIONS) if isinstance(given, dict) else given
         text = text[0] if isinstance(text, list) and len(text) == 1 else text
         request = {"messages": [("user", text)], "system": first_of(given, "system", "instructions")}
         return (chat_in(request) or []) if isinstance(text, str) else []
@@ -73,7 +74,8 @@ class Call:
     def conversation(self) -> Conversation | None:
         """The prompt, as the server would read it."""
         with suppress(InputError):
-            beside = first_of(self.span.input, "documents")
+            # Beside messages, a "context" may be anything, such as Ollama's tokens.
+            beside = first_of(self.span.input, *(["documents"] if chat_in(self.span.input) else _DOCUMENTS))
             documents = documents_in(beside) if isinstance(beside, list) else None
             return read_conversation(self.messages, documents, lenient=True)
         return None
@@ -92,25 +94,30 @@ class Call:
         )
 
     @cached_property
-    def _prompt(self) -> str:
+    def prompt(self) -> str:
+        """All that it was told, on one line."""
         return _squeezed(
             " ".join(str(part["content"]) for part in self.messages if part["role"] != "assistant")
         )
 
     def shows(self, documents: Sequence[Document]) -> bool:
         """Whether the prompt has any of these documents."""
-        return _holds(self._prompt, documents)
+        return _holds(self.prompt, documents)
 
     def asks_with(self, documents: Sequence[Document]) -> bool:
         """Whether the question could not be told apart from these documents."""
         return _holds(self.question, documents)
+
+    def is_within(self, text: str) -> bool:
+        """Whether the text has its reply, perhaps in an object as Python prints it."""
+        return bool(self.reply) and _squeezed(self.reply) in _squeezed(text)
 
     def remarks_on(self, other: "Call") -> bool:
         """Whether it is shown the other's reply and gives a grade or a title."""
         is_later = (self.span.start or 0) >= (other.span.start or 0)
         is_brief = len(self.reply) < min(len(other.reply), _LONGEST_REMARK)
         is_verdict = self.reply.startswith("{") and not other.reply.startswith("{")
-        return is_later and (is_brief or is_verdict) and _squeezed(other.reply) in self._prompt
+        return is_later and (is_brief or is_verdict) and _squeezed(other.reply) in self.prompt
 
     def tool_results(self, retrieved: Sequence[Document]) -> list[Document]:
         """What tools gave the model, other than the retrieved documents."""

@@ -17,6 +17,7 @@ from headtrace.text.documents import Document
 
 _END_OF_CAUSE = re.compile(r"\n|(?<=.)Traceback \(most")
 _NEAR = 4  # calls on either side, among which one may grade another
+_ASKS = ("?", "？")
 _NO_CONTENT = "Have the tracing record inputs and outputs"
 
 
@@ -24,9 +25,7 @@ class Trace:
     """`rows` gives its answers. `remarks` then counts what was passed over or made up for."""
 
     def __init__(self, spans: Sequence[Span]) -> None:
-        self.spans = _merged(spans)
-        if all(span.start is not None for span in self.spans):
-            self.spans.sort(key=lambda span: span.start or 0)
+        self.spans = sorted(_merged(spans), key=lambda span: span.start or 0)
         self.remarks = Counter[str]()
         self._by_id = {span.id: span for span in self.spans if span.id}
         self._calls = [Call(span) for span in self.spans if span.kind == "model"]
@@ -54,16 +53,25 @@ class Trace:
     @cached_property
     def _outer(self) -> Span | None:
         """The outermost span with an input or an output, if the steps are not beside it but within it."""
-        level = [span for span in self.spans if span.parent not in self._by_id]
-        is_top = True
-        while level:
-            outer = [span for span in level if span.kind == "other" and span.has_content]
-            if len(outer) == 1 and (len(level) == 1 or (is_top and not outer[0].parent)):
-                return outer[0]
-            if len(level) > 1 or not level[0].id:
-                break
-            level, is_top = [span for span in self.spans if span.parent == level[0].id], False
+        roots = [span for span in self.spans if not span.parent]
+        if len(roots) > 1:  # no parents were logged, so only their content can tell
+            outer = [span for span in roots if span.kind == "other" and span.has_content]
+            outer = list(filter(self._sums_up, outer)) if any(call.reply for call in self._calls) else outer
+            return outer[0] if len(outer) == 1 else None
+        level = roots or [span for span in self.spans if span.parent not in self._by_id]
+        while len(level) == 1:
+            if level[0].kind in ("other", "helper") and level[0].has_content:
+                return level[0]
+            level = [span for span in self.spans if level[0].id and span.parent == level[0].id]
         return None
+
+    def _sums_up(self, span: Span) -> bool:
+        """Whether it returned a model's reply, or answered the question that the other steps were about."""
+        asked, said = question_of(span.input), reply_in(structured(span.output))
+        if said and any(call.is_within(said) for call in self._calls):
+            return True
+        questions = [found.query or "" for found in self._retrievals] + [call.prompt for call in self._calls]
+        return asked is not None and any(asked in question for question in questions)
 
     @cached_property
     def _shown(self) -> str | None:
@@ -121,7 +129,9 @@ class Trace:
         retrieved = _found_by(self._retrievals)
         informed = [call for call in calls if call.shows(retrieved)]
         informed = informed or [call for call in calls if call.has_documents]
-        return informed[-1:] if informed or (shown and retrieved) else calls[-1:]
+        if informed or (shown and retrieved):
+            return informed[-1:]
+        return ([call for call in calls if call.question in queries] or calls)[-1:]
 
     def _row(
         self, name: str | None, call: Call | None, retrievals: list[Retrieval], asked: str | None
@@ -151,19 +161,23 @@ class Trace:
             raise InputError(
                 f"The run failed, so it has no answer: {_END_OF_CAUSE.split(self._failure.strip())[0][:300]}"
             )
+        if call and self._shown and _is_reworded(call, self._shown):
+            self.remarks["Answers that the application changed, which are audited as it returned them"] += 1
+            return self._shown
         if answer := call.reply if call else self._shown:
             return answer
         if self.spans[0].source == BATCH and self.spans[0].output is None:
             raise InputError("The batch has no reply to this request. Put its file of errors beside it too.")
         if any(call.span.output is not None for call in self._calls):
             raise InputError("No call of a model in it gave an answer in text.")
+        if self._outer and self._outer.output is not None:
+            raise InputError("The trace has no answer under a known name. Name it with --column answer=PATH.")
         raise InputError(f"The trace has no answer. {_NO_CONTENT}, and export all of its rows.")
 
     def _question(self, prompt: Call, retrievals: list[Retrieval]) -> str:
         """A retriever's query may have been rewritten, so it comes last."""
-        is_whole_prompt = prompt.asks_with(_found_by(retrievals))
         queries = [found.query for found in retrievals if found.query]
-        if prompt.question and not (queries and is_whole_prompt):
+        if prompt.question and not (queries and _is_template(prompt, queries[0], _found_by(retrievals))):
             return prompt.question
         if queries:
             return queries[0]
@@ -190,6 +204,17 @@ class Trace:
         if retrievals:
             self.remarks["Retrievals with no text, for which the prompt's documents are taken"] += 1
         return prompt.conversation.documents
+
+
+def _is_template(prompt: Call, query: str, retrieved: Sequence[Document]) -> bool:
+    """Whether what passes for the prompt's question is more than that, or only an instruction."""
+    is_plainer = query.endswith(_ASKS) and (query in prompt.question or not prompt.question.endswith(_ASKS))
+    return (is_plainer and not prompt.has_documents) or prompt.asks_with(retrieved)
+
+
+def _is_reworded(call: Call, shown: str) -> bool:
+    """Whether the application returned other words, and not a status or a `<generator object>`."""
+    return " " in shown.strip() and not shown.startswith("<") and not call.is_within(shown)
 
 
 def _as_fields(document: Document) -> dict[str, Any]:
