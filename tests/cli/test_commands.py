@@ -2,11 +2,13 @@ import json
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 
 from headtrace import read_documents
+from headtrace.cli.options import TracerOptions
 
 
 @pytest.fixture
@@ -56,12 +58,40 @@ def test_markup_and_escape_codes_stay_text(headtrace, tiny_folder):
     assert all("[red]" in text and "\x1b" not in text for text in (out, err))
 
 
+def test_the_page_replaces_an_earlier_one_but_no_document_of_a_folder(headtrace, tiny_folder, tmp_path):
+    (tmp_path / "own.html").write_text("<p>Mine.</p>")
+    asking = (
+        "ask",
+        "Why?",
+        "--doc",
+        ".",
+        "--answer",
+        "No.",
+        "--top-k",
+        "1",
+        "--model",
+        tiny_folder,
+        "--html",
+    )
+    code, _, err = headtrace(*asking, "own.html")
+    assert code == 2 and "not overwritten" in err and (tmp_path / "own.html").read_text() == "<p>Mine.</p>"
+    assert [headtrace(*asking, "new.html")[0] for _ in range(2)] == [0, 0]
+
+
+def test_a_retriever_counts_among_an_audits_settings_only_if_it_is_given():
+    plain = TracerOptions(model="m", device="cpu", dtype="auto")
+    assert "retriever" not in plain.identity()
+    assert replace(plain, retriever="e5").identity() == plain.identity() | {"retriever": "e5"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["ask", "Why?", "--doc", "absent.txt"], "Cannot read absent.txt"),
         (["ask", "Why", "not?"], "Quote the question"),
         (["ask", "Why?", "--doc", "bridge.txt", "--html", "bridge.txt"], "not overwritten"),
+        (["audit", "bridge.txt", "--out", "a.jsonl", "--retriever", "e5"], "Add --top-k"),
+        (["serve", "--upstream", "http://localhost:1", "--retriever", "e5"], "Leave out --retriever"),
         (["ask", "Why?", "--html", "absent/page.html"], "folder that exists"),
         (["ask", "Why?", "--model", "."], "Cannot load the model"),
         (["ask", "Why?", "--device", "abacus"], "Unknown device"),

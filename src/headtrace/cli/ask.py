@@ -1,5 +1,6 @@
 """headtrace ask and headtrace rerank"""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,9 +12,10 @@ from headtrace.cli import options
 from headtrace.cli.console import complain
 from headtrace.defaults import DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.errors import InputError
-from headtrace.files.documents import TEXT_SUFFIXES, read_documents
+from headtrace.files.documents import MAX_PDF_BYTES, TEXT_SUFFIXES, read_bytes, read_documents
 from headtrace.results import printable
 
+_OWN_PAGE = re.compile(rb"<!doctype html>.{,1000}<title>[^<]* - headtrace</title>", re.DOTALL)
 _Documents = Annotated[
     list[Path] | None,
     Option(help="Text, HTML, PDF, Office or EPUB files, or folders of them.", metavar="PATH..."),
@@ -173,7 +175,16 @@ def _paths(doc: list[Path] | None, more: list[Path] | None) -> list[Path]:
 def _check_page_path(html: Path, documents: list[Path]) -> None:
     if html.is_dir() or not html.parent.is_dir():
         raise InputError(f"Cannot write {html}. Give a file's name, in a folder that exists.")
-    if html.suffix.lower() in TEXT_SUFFIXES or (html.exists() and any(map(html.samefile, documents))):
+    if html.suffix.lower() in TEXT_SUFFIXES or (html.is_file() and _is_read(html, documents)):
         raise InputError(
             f"{html} looks like a document, so it is not overwritten. Give a name such as answer.html."
         )
+
+
+def _is_read(html: Path, inputs: list[Path]) -> bool:
+    """Whether the file is one of these, or lies in one of their folders and is not an earlier page."""
+    if any(map(html.samefile, inputs)):
+        return True
+    places = (html.resolve(), html.parent.resolve() / html.name)  # it may be a link
+    is_within = any(place.is_relative_to(folder.resolve()) for folder in inputs for place in places)
+    return is_within and not _OWN_PAGE.match(read_bytes(html, MAX_PDF_BYTES))
