@@ -188,3 +188,12 @@ def test_text_with_no_full_stop_is_divided_and_nothing_is_lost():
         assert "".join(text[passage.start : passage.end] for passage in passages).replace(
             " ", ""
         ) == text.replace(" ", "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[net]\nport = 80\nhost = x\n", "# Tolls\n\nThey are:\n\n1. Car\n2. Van\n\n| a | b |\n| 1 | 2 |\n"],
+)
+def test_a_carriage_return_alone_ends_a_line(text):
+    assert find_passages(text.replace("\n", "\r")) == find_passages(text)
+    assert split_sentences(text.replace("\n", "\r")) == split_sentences(text)

@@ -10,7 +10,7 @@ import regex
 
 from headtrace.text.documents import Document
 from headtrace.text.prompt import Offsets
-from headtrace.text.sentences import citable_sentences
+from headtrace.text.sentences import citable_sentences, with_line_feeds
 from headtrace.text.table_rows import find_tables
 
 _PASSAGE = 700  # characters; a longer sentence is still kept whole
@@ -19,9 +19,8 @@ _ROWS = {
     separator: regex.compile(rf"(?m)(?:^(?=.*[{separator}]).*+\n?{gap})++")
     for separator, gap in (("|", r"\n?"), ("\t", ""), (";", ""), (",", ""))
 }
-_HEADER = regex.compile(
-    r"[^\r\n]{1,1000}+(?=\r?\n)(?:\r?\n[-:| ]{3,}(?=\r?\n))?"
-)  # with its rule, in Markdown
+# A line, with its rule in Markdown.
+_HEADER = regex.compile(r"[^\r\n]{1,1000}+(?=\r?\n)(?:\r?\n[-:| ]{3,}(?=\r?\n))?")
 
 
 class Excerpt(NamedTuple):
@@ -59,12 +58,16 @@ def header_finder(documents: Sequence[Document]) -> Callable[[Excerpt], Excerpt]
     """A function that gives an excerpt its header, if it has one. It searches each document only once."""
 
     @cache
+    def text_of(at: int) -> str:
+        return with_line_feeds(documents[at].text)
+
+    @cache
     def starts_of_runs(at: int, separator: str) -> list[int]:
-        return [rows.start() for rows in _ROWS[separator].finditer(documents[at].text)]
+        return [rows.start() for rows in _ROWS[separator].finditer(text_of(at))]
 
     def with_header(excerpt: Excerpt) -> Excerpt:
         at, start, end, _ = excerpt
-        text = documents[at].text
+        text = text_of(at)
         first_line = text[start:end].partition("\n")[0] if text[start - 1 : start] == "\n" else ""
         for starts in (starts_of_runs(at, separator) for separator in _ROWS if separator in first_line):
             header = _HEADER.match(text, starts[bisect_right(starts, start) - 1], start)

@@ -9,7 +9,7 @@ import regex
 from headtrace.text.broken_words import mend_words
 from headtrace.text.json_fields import find_json
 from headtrace.text.plain_words import Passage, Structure, plain_text
-from headtrace.text.sentences import LONGEST_SENTENCE, citable_sentences, pieces
+from headtrace.text.sentences import LONGEST_SENTENCE, citable_sentences, pieces, with_line_feeds
 from headtrace.text.setting_lines import find_settings
 from headtrace.text.table_rows import find_tables
 
@@ -25,7 +25,7 @@ _LONGEST_LEAD = 160  # anything longer would crowd out the evidence
 
 def find_passages(text: str) -> list[Passage]:
     """Return the sentences, table rows and fields of `text`, in order and without overlap."""
-    return list(_find_passages(text))
+    return list(_find_passages(with_line_feeds(text)))
 
 
 @lru_cache(maxsize=128)

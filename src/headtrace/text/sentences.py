@@ -11,6 +11,7 @@ from headtrace.text.prompt import Offsets
 from headtrace.text.words import guess_language
 
 _LINE = regex.compile(r"[^\r\n\u2028\u2029\f]*(?:\r\n|[\r\n\u2028\u2029\f]|\Z)")
+_LONE_RETURN = regex.compile(r"\r(?!\n)")
 _ODD_SPACE = regex.compile(r"[^\S ]")
 _BULLET = regex.compile(r"\s*(?:#{1,6}|[-*+•])[ \t]+")
 _NUMBERED = regex.compile(r"\s*(\d{1,3})[.)][ \t]+(?=\S)")
@@ -50,6 +51,11 @@ _ITEM_NUMBER = regex.compile(r"\d{1,2}[.)] ")
 _LOWER_CASE_WORD = regex.compile(r"\(?\p{Ll}+\b")
 
 
+def with_line_feeds(text: str) -> str:
+    """The text with a line feed where a carriage return alone ends a line, so offsets hold."""
+    return _LONE_RETURN.sub("\n", text)
+
+
 def split_sentences(text: str) -> list[Offsets]:
     """Ordered, trimmed ranges that each hold a word. Markdown headings, items and rows stand alone."""
     return list(_remembered(text)) if len(text) <= _LONGEST_KEPT else _split(text)
@@ -76,7 +82,7 @@ def _remembered(text: str) -> list[Offsets]:
 
 
 def _split(text: str) -> list[Offsets]:
-    language = guess_language(text)
+    text, language = with_line_feeds(text), guess_language(text)
     sentences = []
     for start, end in _blocks(text):
         # Every space becomes one plain space, so that offsets hold and wrapped lines read as prose.
