@@ -225,6 +225,13 @@ def test_a_book_gives_its_chapters_in_order(locked):
     assert (document.title, document.text.split()) == ("Bridges", ["First.", "Second", "é.", "A", "note."])
 
 
+def test_a_book_that_lacks_a_listed_page_is_read_with_a_warning():
+    with zipfile.ZipFile(io.BytesIO(book())) as whole:
+        parts = {name: b"\n" + whole.read(name) for name in whole.namelist() if "notes" not in name}
+    document, warnings = extract(zipped(parts), "a.epub")
+    assert document.text.split() == ["First.", "Second", "é."] and "O/notes.xhtml" in warnings[0]
+
+
 def understated(content):
     """The same archive, claiming that its last part unpacks to nine bytes."""
     at = content.rindex(b"PK\1\2") + 24

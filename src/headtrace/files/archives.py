@@ -56,7 +56,7 @@ def parsed(part: bytes) -> Any:
     """An XML part's root. Its entities are not expanded, and nothing is fetched."""
     from lxml import etree
 
-    return etree.fromstring(part, etree.XMLParser(resolve_entities=False))
+    return etree.fromstring(part.lstrip(), etree.XMLParser(resolve_entities=False))
 
 
 def keep_first_choices(root: Any) -> None:

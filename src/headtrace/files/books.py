@@ -20,16 +20,18 @@ def book_document(_: bytes, archive: ZipFile, name: object) -> Extracted:
     spine = [items[entry.get("idref")] for entry in package.iterfind("{*}spine/{*}itemref")]
     linked = [item for item in items.values() if "nav" not in item.get("properties", "").split()]
     pages = [item for item in spine + linked if "html" in item.get("media-type", "html")]
-    folder = posixpath.dirname(path)
-    files = dict.fromkeys(
+    folder, present = posixpath.dirname(path), set(archive.namelist())
+    listed = dict.fromkeys(
         posixpath.normpath(posixpath.join(folder, unquote(item.get("href")))) for item in pages
     )
+    files, missing = [file for file in listed if file in present], sorted(listed.keys() - present)
     # A book without DRM may still list its fonts here.
-    locks = parsed(archive.read(_LOCKS)).iter("{*}CipherReference") if _LOCKS in archive.namelist() else ()
-    if any(unquote(lock.get("URI")) in files for lock in locks):
+    locks = parsed(archive.read(_LOCKS)).iter("{*}CipherReference") if _LOCKS in present else ()
+    if any(unquote(lock.get("URI")) in listed for lock in locks):
         raise InputError(f"{name} is locked by DRM. Get a copy without it.")
     chapters = [html_document(archive.read(file), f"{file} in {name}") for file in files]
     text = "\n\n".join(chapter.document.text for chapter in chapters if chapter.document.text)
     title = " ".join(package.findtext("{*}metadata//{*}title", "").split())
     warnings = [warning for chapter in chapters for warning in chapter.warnings]
+    warnings += [f"{name} lists {', '.join(missing)}, which it does not hold."] * bool(missing)
     return Extracted(Document(text, title=title or None), warnings)
