@@ -73,7 +73,7 @@ def llama() -> Any:
     except (ImportError, OSError, RuntimeError) as error:
         raise ModelError(
             f"A GGUF file needs llama.cpp, which cannot be imported: {first_line(error)}. "
-            "Install it with: pip install 'headtrace[llamacpp]'"
+            "Run: pip install 'gguf>=0.17' 'llama-cpp-python>=0.3.16,<0.4'"
         ) from error
     if not _OLDEST <= tuple(map(int, re.findall(r"\d+", llama_cpp.__version__))) < _TOO_NEW:
         raise ModelError(f"headtrace cannot read llama-cpp-python {llama_cpp.__version__}. {_INSTALL}")
