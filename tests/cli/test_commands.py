@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
+from tiny import BRIDGE, QUESTION, SOUP, save_checker, tiny_module, tiny_tokenizer
 
 from headtrace import read_documents
 from headtrace.cli.options import TracerOptions
@@ -76,6 +76,31 @@ def test_the_page_replaces_an_earlier_one_but_no_document_of_a_folder(headtrace,
     code, _, err = headtrace(*asking, "own.html")
     assert code == 2 and "not overwritten" in err and (tmp_path / "own.html").read_text() == "<p>Mine.</p>"
     assert [headtrace(*asking, "new.html")[0] for _ in range(2)] == [0, 0]
+
+
+def test_a_batch_from_two_folders_is_audited_with_a_retriever(headtrace, tiny_folder, tmp_path):
+    body = {"messages": [{"role": "user", "content": QUESTION}], "documents": [SOUP, BRIDGE]}
+    reply = {"body": {"choices": [{"message": {"content": "In 1987."}}]}}
+    (tmp_path / "done").mkdir()
+    (tmp_path / "in.jsonl").write_text(json.dumps({"custom_id": "a", "body": body}))
+    (tmp_path / "done/out.jsonl").write_text(json.dumps({"custom_id": "a", "response": reply}))
+    audit = (
+        "audit",
+        "done/out.jsonl",
+        "in.jsonl",
+        "--out",
+        "r.jsonl",
+        "--model",
+        tiny_folder,
+        "--top-k",
+        "1",
+    )
+    retriever = save_checker(tmp_path / "done", labels=("score",))
+    assert headtrace(*audit, "--retriever", retriever)[0] == 0
+    record = json.loads((tmp_path / "r.jsonl").read_text())
+    assert (record["id"], record["answer"], len(record["documents"])) == ("a", "In 1987.", 2)
+    code, _, err = headtrace(*audit)
+    assert code == 2 and "other input or settings" in err
 
 
 def test_a_retriever_counts_among_an_audits_settings_only_if_it_is_given():
