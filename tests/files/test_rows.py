@@ -63,7 +63,7 @@ def test_every_container_gives_the_same_rows(tmp_path):
         (b'question,contexts\n\na,"b\nc', "line 3 is not valid CSV"),
         (b"question,Question\na,b", "two columns named"),
         (b"Only prose.", "has no columns"),
-        (b"PK\x03\x04 cut", "not a whole xlsx"),
+        (b"PK\x03\x04 cut", "as an xlsx workbook"),
         (b'{"dev": [{"a": 1, "b": 2}], "test": [{"a": 1, "b": 2}]}', "each of dev, test"),
         (b'{"a": ' * 70 + b"1" + b"}" * 70, "more than 64 levels"),
         (b"PAR1 cut", "damaged Parquet"),

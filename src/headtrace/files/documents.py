@@ -79,14 +79,6 @@ def _unpacked(content: bytes, name: str) -> Extracted:
     raise InputError(f"{name} is no .docx, .pptx, .xlsx or .epub file. Save it as one, or unpack it.")
 
 
-def document_from(content: bytes, name: str) -> Document:
-    """The same, with the warnings logged."""
-    document, warnings = extract(content, name)
-    for warning in warnings:
-        _log.warning("%s", warning)
-    return document
-
-
 def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
     """One document per file: text, HTML, PDF, .docx, .pptx, .xlsx or .epub.
 
@@ -122,7 +114,10 @@ def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
 
 def _read(file: Path) -> Document:
     limit = MAX_PDF_BYTES if file.suffix.lower() in (".pdf", *_PACKED_SUFFIXES) else MAX_DOCUMENT_BYTES
-    return document_from(read_bytes(file, limit), str(file))
+    document, warnings = extract(read_bytes(file, limit), str(file))
+    for warning in warnings:
+        _log.warning("%s", warning)
+    return document
 
 
 def _readable(name: str) -> str:

@@ -2,15 +2,14 @@
 
 import re
 import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import timedelta
 from typing import IO, Any, NamedTuple
 from xml.parsers import expat
 
-from headtrace.errors import InputError, first_line, needs_extra
+from headtrace.errors import InputError, needs_extra
+from headtrace.files.archives import damage_named
 
 MAX_UNPACKED_BYTES = 2**30
 # Built-in formats by number. Excel shows most of these as the reader's own country does, so they get a form
@@ -49,7 +48,7 @@ def read_sheets(file: IO[bytes], name: object) -> list[Sheet]:
     with needs_extra("files", "Reading xlsx"):
         import openpyxl
         import xlfmt  # noqa: F401
-    with _damage_named(name):
+    with damage_named(f"{name} as an xlsx workbook"):
         if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > MAX_UNPACKED_BYTES:
             raise InputError(f"{name} unpacks to more than 1 GiB. Save it as CSV or Parquet.")
         values, formulas = (
@@ -62,20 +61,8 @@ def read_sheets(file: IO[bytes], name: object) -> list[Sheet]:
     ]
 
 
-@contextmanager
-def _damage_named(name: object) -> Iterator[None]:
-    damage = (zipfile.BadZipFile, zlib.error, expat.ExpatError, SyntaxError, LookupError, OSError)
-    try:
-        yield
-    except InputError:
-        raise
-    except (*damage, ValueError, TypeError) as error:
-        cause = first_line(error)
-        raise InputError(f"{name} is not a whole xlsx workbook: {cause}. Save it again.") from error
-
-
 def _rows(values: Any, formulas: Any, name: object) -> Iterator[list[str]]:
-    with _damage_named(name):
+    with damage_named(f"{name} as an xlsx workbook"):
         merges = _merges(values)
         for sheet in (values, formulas):
             sheet.reset_dimensions()  # some writers state them wrongly

@@ -106,7 +106,7 @@ def row_id(fields: Mapping[str, Any], columns: Columns) -> str | int | None:
     value = _value(fields, name) if name else None
     if _is_empty(value):
         return None
-    if type(value) in (int, Digits):
+    if type(value) is int or isinstance(value, Digits):
         return int(value)
     return as_text(value).encode(errors="backslashreplace").decode()
 
