@@ -201,11 +201,12 @@ def actors_under(parent):
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="finds two workers through /proc")
 def test_ray_gives_the_local_results_though_a_worker_is_killed(audit, tmp_path, tiny_folder):
     write(
-        tmp_path, *({**GOOD, "id": number, "response": f"In {1900 + number}."} for number in range(240)), "{"
+        tmp_path, *({**GOOD, "id": number, "response": f"In {1900 + number}."} for number in range(120)), "{"
     )
-    audit("--checker", tiny_checker())
+    options = ["--checker", tiny_checker(), "--batch-size", "6"]
+    audit(*options)
     command = ["audit", "log.jsonl", "--ray", "--out", "ray.jsonl", "--workers", "2", "--max-new-tokens", "4"]
-    command += ["--checker", tiny_checker()]
+    command += options
     out, expected = tmp_path / "ray.jsonl", (tmp_path / "out.jsonl").read_bytes()
     with subprocess.Popen([sys.executable, "-m", "headtrace", *command, "--model", tiny_folder]) as driver:
         try:
