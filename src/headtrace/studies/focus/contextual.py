@@ -56,7 +56,7 @@ def sparsity(bench: Bench) -> dict[str, Any]:
     is the same figure for the mean distractor.
     """
     rows, model, chosen = bench.training, bench.model, contextual_heads(bench)
-    shares = _measured(bench, "Finding contextual heads", rows)[0]
+    shares = _measured(bench, "Finding contextual heads", rows)[0].astype(float)
     counts = np.array([max(1, len(row.distractors)) for row in rows])
     spans = {"relevant": shares[:, 0], "distractor": shares[:, 1] / counts[:, None]}
     thirds = np.array([3 * model.layers.index(head.layer) // len(model.layers) for head in model.heads])
