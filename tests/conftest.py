@@ -6,7 +6,8 @@ import pytest
 from tiny import tiny_checker, tiny_module, tiny_tokenizer
 
 from headtrace import Tracer, calibrate, defaults, stats
-from headtrace.backends import checkers
+from headtrace.backends import checkers, cross_encoder
+from headtrace.text.words import is_english
 
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "false"
 RESAMPLES = stats._RESAMPLES
@@ -34,6 +35,8 @@ def pytest_runtest_setup(item):
     is_real = item.get_closest_marker("real_model")
     checkers.ENGLISH_CHECKER = defaults.ENGLISH_CHECKER if is_real else tiny_checker("english")
     checkers.MULTILINGUAL_CHECKER = defaults.MULTILINGUAL_CHECKER if is_real else tiny_checker("multilingual")
+    # A random cross-encoder would only add noise to a ranking, so in other tests it knows no language.
+    cross_encoder.is_english = is_english if is_real else lambda _: False
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,7 @@
 """Profiles as each release stored them still open and judge.
 
 The sample of format 2 is `calibrate --scenes 8` and then `--only claims --scenes 2`, on the tiny models.
+That of format 3 is the same with a chooser, trained on the rows of `tests/answering/test_ranking.py`.
 """
 
 import json
@@ -16,7 +17,7 @@ from headtrace.judge.profile import Profile
 from headtrace.text.prompt_format import PromptFormat
 
 SAMPLES = Path(__file__).parent / "samples"
-SHAPES = {1: {"num_hidden_layers": 12, "num_attention_heads": 12, "hidden_size": 48}, 2: {}}
+SHAPES = {1: {"num_hidden_layers": 12, "num_attention_heads": 12, "hidden_size": 48}, 2: {}, 3: {}}
 ANSWER = "The bridge opened in 1987. Its towers are granite. I don't know."
 
 
@@ -35,6 +36,8 @@ def test_a_stored_profile_opens_and_judges(version, tmp_path):
     profile = Profile.load(SAMPLES / f"profile-format-{version}")
     assert (profile.summary.format_version, profile.claim_judge.probe is None) == (version, version == 1)
     tracer = adopted(version, tmp_path)
+    assert (profile.summary.chooser is not None) == (version == 3)
+    assert [ranked.relevance > 0 for ranked in tracer.rerank(QUESTION, [BRIDGE, ""])] == [True, False]
     for check in (True, False):
         result = tracer.trace(QUESTION, [SOUP, BRIDGE], ANSWER, check=check)
         assert [claim.support == "no_claim" for claim in result.claims()] == [False, False, True]
@@ -55,8 +58,8 @@ def test_a_claim_probe_has_a_say(tmp_path):
     assert supports == [[False, False, False], [True, True, False]]
 
 
-def test_saving_a_profile_of_format_1_gives_format_2(tmp_path):
+def test_saving_a_profile_of_format_1_gives_the_newest(tmp_path):
     older = Profile.load(SAMPLES / "profile-format-1")
     older.save(tmp_path)
     saved = Profile.load(tmp_path).summary
-    assert (saved.format_version, saved.claims, saved.probes) == (2, None, older.summary.probes)
+    assert (saved.format_version, saved.claims, saved.probes) == (3, None, older.summary.probes)

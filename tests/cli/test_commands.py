@@ -246,7 +246,7 @@ def test_eval_of_reranking_focus_and_long_answers(headtrace, tiny_folder, tmp_pa
     first = figures("rerank", bridge, soup)["The best passage is first"]
     assert (first["headtrace"], first["BM25"], first["wrong question"]) == (1, 1, 0)
     focused = figures("focus", bridge, soup)
-    assert len(focused["Right answers"]) == 5
+    assert len(focused["Right answers"]) == 6
     assert focused["The best passage is first"] == first
     answers = [
         {"response": "The Velmor bridge opened in 1987.", "labels": []},

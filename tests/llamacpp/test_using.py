@@ -33,6 +33,7 @@ for command in (["ask", question, "--doc", "bridge.txt"], ["audit", "rows.jsonl"
     app([*command, "--model", model, "--no-check", "--max-new-tokens", "4"], standalone_mode=False)
 tracer = Tracer.from_pretrained(model, check=False)
 assert tracer.ask(question, [document], 4, trust="memory", verify=True).answer
+assert tracer.rerank(question, [document, "Soup."])
 asked = {"messages": [{"role": "user", "content": question}], "documents": [document], "max_tokens": 4}
 with TestClient(create_app(tracer, Settings()), base_url="http://127.0.0.1") as client:
     client.post("/v1/chat/completions", json=asked | {"logprobs": True}).raise_for_status()

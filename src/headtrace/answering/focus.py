@@ -2,51 +2,65 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from scipy.special import expit
 
-from headtrace.answering.draft import Draft
+from headtrace.answering.ranking import Ranker
 from headtrace.backends.local.session import LocalSession
 from headtrace.backends.session import Session
 from headtrace.engine import Edit, Prompt, ShiftQuery
 from headtrace.engine.edits import Stress
 from headtrace.errors import ProfileError
-from headtrace.judge.judging import Judge
 from headtrace.judge.profile import Profile
 from headtrace.text.documents import Document
 from headtrace.text.prompt_format import document_span, title_span
-from headtrace.text.stress import Stressed, stressed_by_scores
+from headtrace.text.stress import Stressed
 
 HEADS, TAU = 20, 0.1  # the poster's
 _RELEVANT_FROM = 0.05
 
 
-def apply_focus(session: Session, judge: Judge) -> None:
-    """Set the edits that the request's `focus` asks for. For True, the heads first read the documents."""
+def apply_focus(session: Session, ranker: Ranker) -> None:
+    """Set the edits that the request's `focus` asks for. For True, the documents are first ranked."""
     assert isinstance(session, LocalSession)  # no other backend lists focus among its controls
-    prompt, profile, focus = session.writing_prompt, judge.profile, session.request.focus
-    if focus == "directions":
-        if not (edits := direction_edits(prompt, profile, alone=True)):
+    prompt, profile, focus = session.writing_prompt, ranker.profile, session.request.focus
+    if focus is True:
+        session.stressed = _chosen(session, ranker)
+        session.edits = chosen_edits(prompt, profile, session.stressed)
+    elif focus == "directions":
+        session.edits = direction_edits(prompt, profile, alone=True)
+        if not session.edits:
             raise ProfileError(
                 f"The profile of {session.backend.model.name} has no focus directions. Use focus=True, or "
                 "train some with `headtrace study focus` and give the profile that it writes."
             )
-        session.edits = edits
-        return
-    parts = session.stressed = _chosen_by_heads(session, judge) if focus is True else focus
-    # With one document there is no distractor, and the answer is left as it is.
-    directions = direction_edits(prompt, profile) if focus is True and parts else []
-    session.edits = stress_edits(prompt, profile, parts) + directions
+    else:
+        session.stressed, session.edits = focus, stress_edits(prompt, profile, focus)
 
 
-def _chosen_by_heads(session: LocalSession, judge: Judge) -> list[Stressed]:
-    (observation,) = session.backend.observe([session.sample("")], session.prefix)
-    relevances = [use.relevance for use in Draft.of(session, judge, observation).origins.documents]
-    return stressed_by_heads(relevances, session.request.documents)
+def _chosen(session: LocalSession, ranker: Ranker) -> list[Stressed]:
+    documents = session.request.documents
+    if sum(bool(document.text.strip()) for document in documents) < 2:
+        return []  # there is no distractor, so the answer is left as it is
+    return stressed_by_logits(ranker.logits(session), documents)
 
 
-def stressed_by_heads(relevances: Sequence[float], documents: Sequence[Document]) -> list[Stressed]:
-    """Where no document seems to answer, the model is not pushed to copy from one."""
-    return stressed_by_scores(relevances, documents) if max(relevances, default=0) >= _RELEVANT_FROM else []
+def stressed_by_logits(logits: np.ndarray, documents: Sequence[Document]) -> list[Stressed]:
+    """Each by its probability against the best's, squared as scores are.
+
+    Where none seems to answer, the model is not pushed to copy from one.
+    """
+    if expit(logits.max()) < _RELEVANT_FROM:
+        return []
+    weights = (np.exp(logits - logits.max()) ** 2).round(2).tolist()
+    return [Stressed(at, 0, len(documents[at].text), weight) for at, weight in enumerate(weights) if weight]
+
+
+def chosen_edits(prompt: Prompt, profile: Profile, parts: Sequence[Stressed]) -> list[Edit]:
+    """Those of `focus=True`. A chooser was tuned with no directions, so they are left out beside one."""
+    directions = direction_edits(prompt, profile) if parts and not profile.summary.chooser else []
+    return stress_edits(prompt, profile, parts) + directions
 
 
 def stress_edits(prompt: Prompt, profile: Profile, parts: Sequence[Stressed]) -> list[Edit]:

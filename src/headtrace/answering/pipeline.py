@@ -12,9 +12,11 @@ from headtrace.answering.dial import steer
 from headtrace.answering.draft import Draft
 from headtrace.answering.given import FinalAnswer
 from headtrace.answering.grounding import is_ungrounded, withheld
+from headtrace.answering.ranking import Ranker
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.answering.verification import verified
 from headtrace.backends.backend import Backend
+from headtrace.backends.cross_encoder import CrossEncoder
 from headtrace.backends.profiles import dial_of
 from headtrace.backends.room import refuse_far_too_long
 from headtrace.backends.seams import Generator, Observer, Scorer, Written
@@ -60,6 +62,13 @@ class Pipeline:
     profile: Profile
     checkers: CheckerSource | None = None
     generator: Callable[[Request], Generator] | None = None  # by default the backend writes
+    cross_encoder: CrossEncoder | None = None
+
+    @property
+    def ranker(self) -> Ranker:
+        """What `rerank` and `focus=True` go by."""
+        return Ranker(self.profile, self.cross_encoder)
+
     retriever: Scorer | None = None  # by default BM25 chooses passages
 
     def respond(self, request: Request) -> Response:
@@ -95,6 +104,7 @@ class Task:
             _check_controls(request, backend.controls, backend.engine)
         checkers = pipeline.checkers if request.check else None
         self._judge = Judge(backend.model.name, profile, checkers)
+        self._ranker = pipeline.ranker
         self._dial = dial_of(profile, backend.model, backend.prompt_format) if request.trust else None
 
     def run(self) -> Response:
@@ -159,7 +169,7 @@ class Task:
         if request.focus:
             from headtrace.answering.focus import apply_focus  # which needs torch
 
-            apply_focus(session, self._judge)
+            apply_focus(session, self._ranker)
         return (generation := session.generation()), generation
 
     def _judged_on(self, earlier: Judged | None, observation: Observation, end: int) -> Judged:

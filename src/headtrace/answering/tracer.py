@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from headtrace.answering.choosing import shortened
 from headtrace.answering.pipeline import Pipeline, Response, Task, warn_of_limit
+from headtrace.answering.ranking import best_first
+from headtrace.backends.cross_encoder import CrossEncoder
 from headtrace.backends.engines import as_model, backend_for, checkers_for, load_parts, passage_scorer_for
 from headtrace.backends.seams import Written
 from headtrace.defaults import CACHE_TOKENS, DEFAULT_CHECKER, DEFAULT_MODEL
-from headtrace.errors import InputError, PromptTooLongError
+from headtrace.errors import InputError
 from headtrace.request import Request, TopK, Trust
 from headtrace.results import Claim, RankedDocument, Result
-from headtrace.text.documents import Document, DocumentLike
+from headtrace.text.documents import DocumentLike
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.stress import Focus
 from headtrace.training.finding import find_profile
@@ -45,6 +47,8 @@ class Tracer:
             rounds otherwise, and so may change a token. In float32 it is always done, and changes none.
         retriever: An embedding model or a cross-encoder, as a hub name or a folder, that chooses passages for
             `top_k` in place of BM25. It is loaded on first use, and passages' embeddings are kept on disk.
+        cross_encoder: Whether a small cross-encoder helps the heads in `rerank` and `focus=True`. By default
+            it does, unless `check` is False. It is loaded on first use; if that fails, heads alone rank.
     """
 
     def __init__(
@@ -60,6 +64,7 @@ class Tracer:
         check: bool = True,
         calibrate: bool = True,
         drafting: bool = False,
+        cross_encoder: bool | None = None,
         retriever: str | os.PathLike[str] | None = None,
     ) -> None:
         prompt_format = PromptFormat(tokenizer, system, template)
@@ -71,12 +76,16 @@ class Tracer:
         if not isinstance(retriever, str | os.PathLike | None):
             raise InputError(f"retriever is {retriever!r}. Give a model's name or folder.")
         scorer = passage_scorer_for(self.model, os.fspath(retriever)) if retriever else None
+        if not isinstance(cross_encoder, bool | None):
+            raise InputError(f"cross_encoder is {cross_encoder!r}. Give True or False, or leave it out.")
         if calibrate and profile is None:
             found = found_or_calibrated(self.model, prompt_format, checkers)
         else:
             found = find_profile(self.model, prompt_format, None if profile is None else Path(profile))
         # For headtrace's own server and audit. It is no part of the released interface.
         self.pipeline = Pipeline(backend.for_profile(found), found, checkers, retriever=scorer)
+        if check if cross_encoder is None else cross_encoder:
+            self.pipeline.cross_encoder = CrossEncoder(self.model)
 
     @classmethod
     def from_pretrained(
@@ -93,6 +102,7 @@ class Tracer:
         check: bool = True,
         calibrate: bool = True,
         drafting: bool = False,
+        cross_encoder: bool | None = None,
         retriever: str | os.PathLike[str] | None = None,
         device_map: str | dict[str, Any] | None = None,
         quantize: Any = None,
@@ -113,6 +123,7 @@ class Tracer:
             check=check,
             calibrate=calibrate,
             drafting=drafting,
+            cross_encoder=cross_encoder,
             retriever=retriever,
         )
 
@@ -143,8 +154,8 @@ class Tracer:
             require_context: Withhold an answer that has a contradicted or unsupported claim, or no supported
                 one. `result.abstained` is then true, `result.answer` says why, and `result.draft` keeps it.
             focus: What to stress: indices or ids of documents, `(document, start, end)` spans of them, or a
-                float for each, such as a retriever's scores. True lets the heads choose. "directions" chooses
-                nothing, and shifts the heads' queries by the profile's trained focus directions.
+                float for each, such as a retriever's scores. True goes by the scores of `rerank`.
+                "directions" chooses nothing, and shifts the heads' queries by the profile's focus directions.
             top_k: Cut the documents into passages, and read only this many. "auto" reads the documents whole
                 if the window holds them, and otherwise a few passages, with a warning.
             verify: Give each citation a `fall`: what its span loses in log-probability without it.
@@ -190,24 +201,15 @@ class Tracer:
     def rerank(
         self, question: str, documents: Iterable[DocumentLike], *, top_k: TopK = None
     ) -> list[RankedDocument]:
-        """All documents, best first, with the `relevance` of `ask` and `trace`.
+        """All documents, best first. `relevance` is how likely each is to answer the question.
 
-        It takes one pass. Documents that together pass the window are scored in groups that fit.
+        The documents are read once. Those that together pass the window are scored in groups that fit.
         `top_k` reads only that many passages of each, and "auto" a few of any that passes the window.
         """
-        request = Request.checked(question, documents, answer="", top_k=top_k)
-        given = shortened(request, self.pipeline.backend, self.pipeline.retriever)
-        scores = self._relevances(question, given)
-        order = sorted(range(len(given)), key=lambda at: -scores[at])
-        return [RankedDocument(index=at, id=given[at].id, relevance=scores[at]) for at in order]
-
-    def _relevances(self, question: str, documents: tuple[Document, ...]) -> list[float]:
-        try:
-            return [use.relevance for use in self.trace(question, documents, "", check=False).documents]
-        except PromptTooLongError:
-            if not (half := len(documents) // 2):
-                raise
-        return self._relevances(question, documents[:half]) + self._relevances(question, documents[half:])
+        request, pipeline = Request.checked(question, documents, answer="", top_k=top_k), self.pipeline
+        given = shortened(request, pipeline.backend, pipeline.retriever)
+        logits = pipeline.ranker.logits(pipeline.backend.session(Request(question, given)))
+        return [RankedDocument(index=at, id=given[at].id, relevance=own) for at, own in best_first(logits)]
 
     def render(self, question: str, documents: Iterable[DocumentLike]) -> str:
         """The exact text that the model reads."""

@@ -1,9 +1,9 @@
 """One request's prompts on a backend, and all that the pipeline asks of the model for that request."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,8 @@ import numpy as np
 from headtrace.backends.backend import Backend
 from headtrace.backends.seams import Continuation, Generation, Observer
 from headtrace.decoding import Chosen
+from headtrace.heads import Head
+from headtrace.judge.observation import Observation
 from headtrace.request import Request
 from headtrace.text.documents import Document
 from headtrace.text.prompt import Prompt
@@ -46,6 +48,11 @@ class Session(ABC):
     @abstractmethod
     def from_memory(self, said: tuple[int, ...], budget: int, stop: StopRule) -> Continuation:
         """How an answer goes on greedily without the documents."""
+
+    def observe_questions(self, questions: Sequence[str], heads: tuple[Head, ...]) -> Iterator[Observation]:
+        """These heads on each question, asked of the request's documents and not yet answered."""
+        backend = replace(self.backend, heads=heads, probed_layers=())
+        return backend.observe([Sample(question, self.request.documents, "") for question in questions])
 
     def stress_on(self, token: int) -> float:
         """The weight that focus gives this token of the prompt, or 1 without focus."""

@@ -38,7 +38,7 @@ def ask(
         float, Option(min=0, help="Of --trust: 0 is off, 1 calibrated, more is harder.")
     ] = 1.0,
     focus: Annotated[
-        bool, Option("--focus", help="Stress the documents that the heads find relevant.")
+        bool, Option("--focus", help="Stress the documents that seem to answer the question.")
     ] = False,
     focus_on: Annotated[
         list[str] | None, Option(help="Stress the document of this name. Can be repeated.", metavar="NAME")
@@ -51,6 +51,7 @@ def ask(
     verify: options.Verify = False,
     checker: options.Checker = DEFAULT_CHECKER,
     check: options.Check = True,
+    cross_encoder: options.CrossEncoder = None,
     require_context: Annotated[
         bool, Option("--require-context", help="Withhold an answer that the documents do not support.")
     ] = False,
@@ -94,6 +95,7 @@ def ask(
         profile=profile,
         checker=checker,
         check=check,
+        cross_encoder=cross_encoder,
         calibrate=calibrate,
         device_map=device_map,
         quantize=quantize,
@@ -137,6 +139,7 @@ def rerank(
         int | None, Option(min=1, help="Read only the K best passages of each document.", metavar="K")
     ] = None,
     as_json: options.AsJson = False,
+    cross_encoder: Annotated[bool, Option(help="Let a small cross-encoder help the heads.")] = True,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
     calibrate: options.Calibrate = True,
@@ -155,6 +158,7 @@ def rerank(
         dtype=dtype,
         template=template,
         profile=profile,
+        cross_encoder=cross_encoder,
         calibrate=calibrate,
         device_map=device_map,
         quantize=quantize,

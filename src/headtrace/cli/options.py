@@ -71,6 +71,13 @@ Checker = Annotated[
 Check = Annotated[
     bool, Option("--check/--no-check", help="--no-check judges claims by heads alone, with no second model.")
 ]
+CrossEncoder = Annotated[
+    bool | None,
+    Option(
+        "--cross-encoder/--no-cross-encoder",
+        help="Whether a small cross-encoder helps the heads to rank documents. It does, unless --no-check.",
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Write JSON to standard output.")]
 
 
@@ -90,6 +97,7 @@ class TracerOptions:
     device_map: str | None = None
     quantize: str | None = None
     drafting: bool = False
+    cross_encoder: bool | None = None
     retriever: str | None = None
 
     def identity(self) -> dict[str, object]:
@@ -110,7 +118,7 @@ class TracerOptions:
         from headtrace.answering.tracer import Tracer
         from headtrace.backends.llamacpp.model import is_gguf
 
-        if self.check or not is_gguf(self.model):
+        if self.check or self.cross_encoder or not is_gguf(self.model):
             quiet_transformers()
         given: dict[str, Any] = vars(self) | {"template": template_text(self.template)}
         return Tracer.from_pretrained(**given, cache_tokens=cache_tokens)

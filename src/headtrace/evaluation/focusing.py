@@ -8,62 +8,67 @@ from typing import Any
 
 import numpy as np
 
-from headtrace.answering.focus import direction_edits, stress_edits, stressed_by_heads
+from headtrace.answering.focus import chosen_edits, direction_edits, stress_edits, stressed_by_logits
 from headtrace.answering.pipeline import Pipeline
+from headtrace.answering.ranking import Ranker
+from headtrace.backends.cross_encoder import titled
 from headtrace.backends.engines import runner_for
 from headtrace.backends.local.backend import LocalBackend
 from headtrace.backends.local.session import LocalSession
 from headtrace.datasets.retrieval import Retrieval, fitting, has_answer, ndcg, wrong_questions
 from headtrace.datasets.rows import in_split
-from headtrace.engine import Job
+from headtrace.engine import Edit, Job
 from headtrace.errors import InputError
 from headtrace.evaluation.report import Figure, Report, change_of, figure_of, report_of, settings_of
 from headtrace.evaluation.steering_baselines import replies, run_sessions
 from headtrace.jobs.runner import Progress
-from headtrace.judge.origin.features import OriginFeatures
-from headtrace.judge.origin.pooling import pool_attention
-from headtrace.judge.profile import Profile
 from headtrace.request import Request
 from headtrace.text.search import bm25_scores
-from headtrace.text.stress import Stressed
+from headtrace.text.stress import Focus, stressed_by_user
 
 _NEW_TOKENS = 32
+_ENCODER = "cross-encoder"
+_Scores = dict[str, list[float]]  # by method: one for each passage
 
 
 def evaluate_rerank(pipeline: Pipeline, rows: Sequence[Retrieval], progress: Progress) -> Report:
     """How well `rerank` orders each row's passages."""
     rows = _fitting(pipeline, rows, 0)
-    scored = _each("Ranking", pipeline, rows, _relevances, progress)
+    scored = _each("Ranking", pipeline, rows, _scores, progress)
     return report_of(pipeline, _ranking_figures(rows, scored))
 
 
-def _ranking_figures(rows: Sequence[Retrieval], scored: Sequence[list[list[float]]]) -> list[Figure]:
+def _ranking_figures(rows: Sequence[Retrieval], scored: Sequence[_Scores]) -> list[Figure]:
     first, gains = defaultdict[str, list[bool]](list), defaultdict[str, list[float]](list)
-    for row, (ours, control) in zip(rows, scored, strict=True):
-        texts = [f"{passage.title or ''}\n{passage.text}" for passage in row.documents]
-        bm25 = bm25_scores(row.question, texts)
-        methods = {"headtrace": ours, "wrong question": control, "BM25": bm25, "as given": [0] * len(bm25)}
-        for method, scores in methods.items():
+    for row, methods in zip(rows, scored, strict=True):
+        for method, scores in (methods | {"as given": [0] * len(row.grades)}).items():
             order = np.argsort(-np.array(scores), kind="stable").tolist()
             first[method].append(row.grades[order[0]] == max(row.grades))
             gains[method].append(ndcg(order, row.grades))
     groups = [row.question for row in rows]
-    return [
+    figures = [
         figure_of("The best passage is first", groups, first),
         change_of("Against the wrong question", first["headtrace"], first["wrong question"]),
         figure_of("nDCG@10", groups, gains),
         change_of("nDCG@10, less BM25's", gains["headtrace"], gains["BM25"]),
     ]
+    if _ENCODER in first:
+        figures += [
+            change_of("First, against the cross-encoder", first["headtrace"], first[_ENCODER]),
+            change_of("nDCG@10, less the cross-encoder's", gains["headtrace"], gains[_ENCODER]),
+        ]
+    return figures
 
 
 def evaluate_focus(pipeline: Pipeline, rows: Sequence[Retrieval], progress: Progress) -> Report:
     """With the figures of reranking, which cost nothing more: focus can be no better than its choice."""
     if not all(row.answers for row in rows):
         raise InputError('Focus is measured on rows with "answers". For graded passages, use --task rerank.')
-    trained = pipeline.profile.summary.directions
-    if trained and trained.alpha and any(in_split("dev", row.question) for row in rows):
+    summary = pipeline.profile.summary
+    is_fitted = summary.chooser or (summary.directions and summary.directions.alpha)
+    if is_fitted and any(in_split("dev", row.question) for row in rows):
         logging.getLogger("headtrace").warning(
-            "The profile's directions may have been trained on these rows. Add --split test."
+            "Focus may have been trained or tuned on these rows. Add --split test."
         )
     rows = _fitting(pipeline, rows, _NEW_TOKENS)
     found = _each("Answering", pipeline, rows, _answers, progress)
@@ -92,39 +97,60 @@ def _each(
     def alone(batch: list[tuple[Retrieval, Retrieval]]) -> list[Any]:
         ((row, control),) = batch
         request = Request(row.question, row.documents, max_new_tokens=_NEW_TOKENS, focus=True)
-        return [work(LocalSession(backend, request), pipeline.profile, control.question, row.gold)]
+        return [work(LocalSession(backend, request), ranker, control.question, row.gold)]
 
-    backend = LocalBackend.of(pipeline.backend, "This task")
-    runner = runner_for(backend.model, progress)
+    backend, ranker = LocalBackend.of(pipeline.backend, "This task"), pipeline.ranker
+    if all(ranker.by_cross_encoder(row.question, row.documents) is None for row in rows):
+        ranker = Ranker(ranker.profile)  # it does not load, or knows none of the rows' languages
     pairs = list(zip(rows, wrong_questions(rows), strict=True))
-    return list(runner.run(stage, alone, pairs, repr, [stage, settings_of(pipeline)]))
+    settings = [stage, settings_of(replace(pipeline, checkers=None)), bool(ranker.cross_encoder)]
+    return list(runner_for(backend.model, progress).run(stage, alone, pairs, repr, settings))
 
 
-def _relevances(session: LocalSession, profile: Profile, wrong: str, _: int) -> list[list[float]]:
-    """With the row's question and with the wrong one. The documents are read once."""
-    samples = [session.sample(""), replace(session.sample(""), question=wrong)]
-    pooled = map(pool_attention, samples, session.backend.observe(samples, session.prefix))
-    scored = map(profile.origin_probes.relevance, map(OriginFeatures, samples, pooled))
-    return [[round(own.get(at, 0.0), 4) for at in range(len(session.request.documents))] for own in scored]
+def _scores(session: LocalSession, ranker: Ranker, wrong: str, _: int) -> _Scores:
+    """Each method's, with the row's question and for some with the wrong one. The documents are read once."""
+    own = session.request
+    by_heads = list(ranker.by_heads(session, [own.question, wrong]))
+    by_encoder = [ranker.by_cross_encoder(question, own.documents) for question in (own.question, wrong)]
+    scores = dict(
+        zip(("headtrace", "wrong question"), map(ranker.blended, by_heads, by_encoder), strict=True)
+    )
+    if ranker.cross_encoder:
+        for name, pair in (("heads alone", by_heads), (_ENCODER, by_encoder)):
+            found = [np.zeros(len(own.documents)) if logits is None else logits for logits in pair]
+            scores |= {name: found[0], f"{name} with a wrong question": found[1]}
+    if (profile := ranker.profile).summary.chooser:
+        plain = Ranker(replace(profile, summary=profile.summary.model_copy(update={"chooser": None})))
+        scores["relevance probe"] = plain.by_heads(session, [own.question])[0]
+    bm25 = bm25_scores(own.question, list(map(titled, own.documents)))
+    return {name: logits.tolist() for name, logits in scores.items()} | {"BM25": bm25}
 
 
-def _answers(
-    session: LocalSession, profile: Profile, wrong: str, gold: int
-) -> tuple[dict[str, str], list[list[float]]]:
-    prompt, scored = session.prompt, _relevances(session, profile, wrong, gold)
-    own, control = (stressed_by_heads(scores, session.request.documents) for scores in scored)
-    directions = direction_edits(prompt, profile)
-    whole_gold = Stressed(gold, 0, len(session.request.documents[gold].text), 1)
+def _answers(session: LocalSession, ranker: Ranker, wrong: str, gold: int) -> tuple[dict[str, str], _Scores]:
+    prompt, profile, documents = session.prompt, ranker.profile, session.request.documents
+    scores = _scores(session, ranker, wrong, gold)
+
+    def chosen_by(method: str) -> list[Edit]:
+        return chosen_edits(prompt, profile, stressed_by_logits(np.array(scores[method]), documents))
+
+    def given(focus: Focus) -> list[Edit]:
+        return stress_edits(prompt, profile, stressed_by_user(focus, documents))
+
     edits = {
-        "headtrace": stress_edits(prompt, profile, own) + directions * bool(own),
+        "headtrace": chosen_by("headtrace"),
         "no focus": [],
-        "focus by a wrong question": stress_edits(prompt, profile, control) + directions * bool(control),
-        "focus on the gold passage": stress_edits(prompt, profile, [whole_gold]),
+        "focus by a wrong question": chosen_by("wrong question"),
+        "focus by BM25": given(scores["BM25"]),
+        "focus on the gold passage": given([gold]),
     }
+    if _ENCODER in scores:
+        edits["focus by the cross-encoder"] = chosen_by(_ENCODER)
     if alone := direction_edits(prompt, profile, alone=True):
         edits['focus="directions"'] = alone
-    jobs = [Job(prompt, edits=setting) for setting in edits.values()]
-    return dict(zip(edits, replies([session], jobs, prefix=session.prefix), strict=True)), scored
+    distinct = [name for name in edits if edits[name] or name == "no focus"]
+    jobs = [Job(prompt, edits=edits[name]) for name in distinct]
+    said = dict(zip(distinct, replies([session], jobs, prefix=session.prefix), strict=True))
+    return {name: said.get(name, said["no focus"]) for name in edits}, scores
 
 
 def _gold_alone(pipeline: Pipeline, rows: Sequence[Retrieval], progress: Progress) -> list[str]:

@@ -12,6 +12,7 @@ from safetensors.numpy import load, save
 
 from headtrace.errors import ProfileError
 from headtrace.files.writing import write_whole
+from headtrace.judge.chooser import Chooser
 from headtrace.judge.origin.features import Mixes
 from headtrace.judge.origin.probes import OriginProbes, Thresholds
 from headtrace.judge.probe import Probe
@@ -19,7 +20,7 @@ from headtrace.judge.support.verdicts import ClaimJudge
 from headtrace.judge.support.weights import ClaimProbe, ClaimSettings, general_weights
 from headtrace.stats import Score
 
-FORMAT_VERSION = 2  # format 1 is the same without a claim probe
+FORMAT_VERSION = 3  # format 2 is the same without a chooser, and format 1 without a claim probe too
 SUMMARY_FILE, HEADS_FILE = "profile.json", "heads.safetensors"
 SHIPPED = Path(__file__).parent / "profiles"
 _SIZE_TOLERANCE = 0.005  # above what rounding to bfloat16 can do
@@ -70,6 +71,7 @@ class Summary(BaseModel):
     dial: Dial | None = None
     directions: Directions | None = None
     claims: ClaimSettings | None = None
+    chooser: Chooser | None = None
     heads_sha256: str = ""
 
     @property

@@ -1,9 +1,9 @@
 """One request's prompts on the local model. However many answers are tried, its documents are read once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,12 +13,15 @@ from torch import Tensor
 from headtrace.backends.local.generation import LocalGeneration, LocalObserver
 from headtrace.backends.seams import Continuation
 from headtrace.backends.session import Session, StopRule
-from headtrace.engine import Edit, Job, Prefix, Prompt
+from headtrace.decoding import check_fit
+from headtrace.engine import Edit, Head, Job, Prefix, Prompt
 from headtrace.engine.attachment import attached
 from headtrace.engine.edits import Stress
 from headtrace.engine.hooks import hooks_on
+from headtrace.judge.observation import Observation
 from headtrace.text.documents import Document
 from headtrace.text.prompt_format import idle_rows
+from headtrace.text.sample import Sample
 
 if TYPE_CHECKING:
     from headtrace.backends.local.backend import LocalBackend
@@ -55,6 +58,18 @@ class LocalSession(Session):
 
     def observer(self) -> LocalObserver:
         return LocalObserver(self)
+
+    def observe_questions(self, questions: Sequence[str], heads: tuple[Head, ...]) -> Iterator[Observation]:
+        backend, documents = replace(self.backend, heads=heads, probed_layers=()), self.request.documents
+        check_fit(backend.model, len(self.prompt.ids), 0)  # before any of it is read
+        prompts = [
+            self.prompt,
+            *(backend.prompt_format.prompt(question, documents) for question in questions),
+        ]
+        # A template may put the question first, and then our prefix holds it.
+        is_shared = len({prompt.ids[: idle_rows(prompt).start] for prompt in prompts}) == 1
+        samples = [Sample(question, documents, "") for question in questions]
+        return backend.observe(samples, self.prefix if is_shared else None)
 
     def log_probs(self, documents: Sequence[Document], answer: Prompt) -> np.ndarray:
         prompt = self.backend.prompt_format.prompt(self.request.question, documents)
