@@ -172,7 +172,7 @@ def test_results_of_the_first_release_still_give_a_report(tmp_path):
     assert list(sections) == ["heads", "reweight", "directions", "helmet"]
 
 
-@pytest.mark.parametrize("name", ["SmolLM2-360M-Instruct"])
+@pytest.mark.parametrize("name", ["SmolLM2-360M-Instruct", "SmolLM2-135M-Instruct"])
 def test_shipped_directions_act_only_when_they_are_asked_for(name):
     profile = Profile.load(SHIPPED / name)
     stored, vectors = profile.summary.directions, profile.arrays["directions"]
