@@ -86,22 +86,7 @@ def ask(
     if html:
         _check_page_path(html, paths)
 
-    tracer = options.TracerOptions(
-        model=model,
-        device=device,
-        dtype=dtype,
-        system=system,
-        template=template,
-        profile=profile,
-        checker=checker,
-        check=check,
-        cross_encoder=cross_encoder,
-        calibrate=calibrate,
-        device_map=device_map,
-        quantize=quantize,
-        drafting=drafting,
-        retriever=retriever,
-    ).load()
+    tracer = options.TracerOptions.among(locals()).load()
     if answer is None:
         result = tracer.ask(
             question,
@@ -152,17 +137,7 @@ def rerank(
     """Order documents by how likely each is to answer the question."""
     if not (documents := read_documents(_paths(doc, more_documents))):
         raise InputError("There is nothing to rank. Name files or folders with --doc.")
-    tracer = options.TracerOptions(
-        model=model,
-        device=device,
-        dtype=dtype,
-        template=template,
-        profile=profile,
-        cross_encoder=cross_encoder,
-        calibrate=calibrate,
-        device_map=device_map,
-        quantize=quantize,
-    ).load()
+    tracer = options.TracerOptions.among(locals()).load()
     ranked = tracer.rerank(question, documents, top_k=top_k or "auto")
     if as_json:
         options.print_json(RootModel(ranked))

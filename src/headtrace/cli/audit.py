@@ -90,20 +90,7 @@ def audit(
     cluster = cluster_of(ray, workers)
     page = report or out.parent / f"{out.stem}.report.html"
     check_report_path(page)
-    tracer = options.TracerOptions(
-        model=model,
-        device=device,
-        dtype=dtype,
-        system=system,
-        template=template,
-        profile=profile,
-        checker=checker,
-        check=check,
-        calibrate=calibrate,
-        device_map=device_map,
-        quantize=quantize,
-        retriever=retriever,
-    )
+    tracer = options.TracerOptions.among(locals())
     columns = parse_columns(column or ())
     settings = columns, max_new_tokens, top_k, verify, limit, batch_size
     job = Audit(rows, out, tracer.load, tracer.identity(), *settings, others)

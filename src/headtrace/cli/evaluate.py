@@ -62,20 +62,7 @@ def evaluate(
 
     selection = Selection(rows, split, limit, parse_columns(column or ()), passages, compare)
     measure = prepare_task(task, selection)
-    tracer = options.TracerOptions(
-        model=model,
-        device=device,
-        dtype=dtype,
-        system=system,
-        template=template,
-        profile=profile,
-        checker=checker,
-        check=check,
-        cross_encoder=cross_encoder,
-        calibrate=calibrate,
-        device_map=device_map,
-        quantize=quantize,
-    ).load(0)
+    tracer = options.TracerOptions.among(locals()).load(0)
     pipeline = tracer.pipeline
     pipeline.checkers = pipeline.checkers and stored_checkers(pipeline.checkers)
     if pipeline.profile.summary.calibration.get("own_rows"):

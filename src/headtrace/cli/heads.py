@@ -61,16 +61,7 @@ def heads(
 
     from headtrace.studies.scores import plain
 
-    tracer = options.TracerOptions(
-        model=chosen,
-        device=device,
-        dtype=dtype,
-        template=template,
-        profile=profile,
-        calibrate=calibrate,
-        device_map=device_map,
-        quantize=quantize,
-    ).load(0)
+    tracer = options.TracerOptions.among(locals() | {"model": chosen}).load(0)
     loaded, found = tracer.model, tracer.pipeline.profile
     head_map = HeadMap(
         model=loaded.name,

@@ -3,9 +3,10 @@
 import json
 import os
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel
 from typer import Argument, Option
@@ -99,6 +100,11 @@ class TracerOptions:
     drafting: bool = False
     cross_encoder: bool | None = None
     retriever: str | None = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """Those of a command's arguments that have the names of these fields."""
+        return cls(**{own.name: arguments[own.name] for own in fields(cls) if own.name in arguments})
 
     def identity(self) -> dict[str, object]:
         """All that can change a result, as far as it is known before the model loads."""

@@ -130,23 +130,7 @@ def serve(
     vllm_arguments = None if vllm is None else _vllm_arguments(vllm, upstream)
     records = LiveLog(log) if log else None
     with _bound(host, port) as listener, ExitStack() as children:  # before the model loads, which is slow
-        chosen = options.TracerOptions(
-            model=model,
-            device=device,
-            dtype=dtype,
-            system=system,
-            template=template,
-            profile=profile,
-            checker=checker,
-            check=check,
-            cross_encoder=cross_encoder,
-            calibrate=calibrate,
-            device_map=device_map,
-            quantize=quantize,
-            drafting=drafting,
-            retriever=retriever,
-        )
-        tracer = chosen.load(cache_tokens)
+        tracer = options.TracerOptions.among(locals()).load(cache_tokens)
         tracer.trace("Ready?", [], "")  # so that no client waits for the entailment model to download
         if records:
             settings = replace(settings, on_result=partial(records.add, judge_digest(tracer)))
