@@ -71,6 +71,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--scored", type=int, default=32, help="questions with a passage that score heads")
+    parser.add_argument("--questions", type=int, help="held-out, by default all; half as many fit the probe")
     parser.add_argument("--explained", type=int, default=40, help="prompts that AttnLRP locates on")
     parser.add_argument("--roles", action="store_true", help="run the heads and roles parts too")
     parser.add_argument("--years", action="store_true", help="probe on years alone, which takes fewer passes")
@@ -82,6 +83,7 @@ def main() -> None:
     scored = replace(material, questions=dev)
     if given.years:
         dev, test = ([row for row in rows if YEAR.fullmatch(row.answers[0])] for rows in (dev, test))
+    test = test[: given.questions]
     if given.control:
         own = {row.text: row.swapped_answer for row in material.questions}
         test = [with_substitute(row, own[row.text]) for row in test]
