@@ -8,14 +8,14 @@ import torch
 from tiny import BRIDGE, QUESTION, SOUP
 
 from headtrace import Document, InputError, ProfileError, Result
-from headtrace.answering.focus import direction_edits, stress_edits
+from headtrace.answering.focus import chosen_edits, direction_edits, stress_edits
 from headtrace.engine import Record, ShiftQuery, SplitSoftmax
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
-from headtrace.judge.profile import Directions, Profile
+from headtrace.judge.profile import SHIPPED, Directions, Profile
 from headtrace.text.documents import as_documents
 from headtrace.text.sample import Sample
-from headtrace.text.stress import stressed_by_user
+from headtrace.text.stress import Stressed, stressed_by_user
 
 DOCUMENTS = [{"text": text, "id": name} for name, text in zip("abcd", ["", SOUP, SOUP, BRIDGE], strict=True)]
 
@@ -108,10 +108,12 @@ def test_directions_shift_the_queries_and_choose_no_document(tiny_tracer, monkey
 def test_directions_have_a_strength_of_their_own(tiny_tracer, alpha, alpha_alone, with_stress, alone):
     pipeline = tiny_tracer.pipeline
     trained = Directions(heads=["L0H0"], alpha=alpha, alpha_alone=alpha_alone, rows=1)
-    summary = pipeline.profile.summary.model_copy(update={"directions": trained})
+    chooser = Profile.load(SHIPPED / "SmolLM2-360M-Instruct").summary.chooser  # which must not matter
+    summary = pipeline.profile.summary.model_copy(update={"directions": trained, "chooser": chooser})
     profile = Profile(summary, {"directions": np.ones((1, 4), np.float32)})
     prompt = pipeline.backend.prompt_format.prompt(QUESTION, as_documents(DOCUMENTS))
-    assert [edit.scale for edit in direction_edits(prompt, profile)] == with_stress
+    _, *shifts = chosen_edits(prompt, profile, [Stressed(0, 0, 5, 1.0)])
+    assert [edit.scale for edit in shifts] == with_stress
     assert [edit.scale for edit in direction_edits(prompt, profile, alone=True)] == alone
 
 

@@ -58,9 +58,8 @@ def stressed_by_logits(logits: np.ndarray, documents: Sequence[Document]) -> lis
 
 
 def chosen_edits(prompt: Prompt, profile: Profile, parts: Sequence[Stressed]) -> list[Edit]:
-    """Those of `focus=True`. A chooser was tuned with no directions, so they are left out beside one."""
-    directions = direction_edits(prompt, profile) if parts and not profile.summary.chooser else []
-    return stress_edits(prompt, profile, parts) + directions
+    """Those of `focus=True`."""
+    return stress_edits(prompt, profile, parts) + (direction_edits(prompt, profile) if parts else [])
 
 
 def stress_edits(prompt: Prompt, profile: Profile, parts: Sequence[Stressed]) -> list[Edit]:
