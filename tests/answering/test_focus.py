@@ -112,7 +112,7 @@ def test_directions_have_a_strength_of_their_own(tiny_tracer, alpha, alpha_alone
     summary = pipeline.profile.summary.model_copy(update={"directions": trained, "chooser": chooser})
     profile = Profile(summary, {"directions": np.ones((1, 4), np.float32)})
     prompt = pipeline.backend.prompt_format.prompt(QUESTION, as_documents(DOCUMENTS))
-    _, *shifts = chosen_edits(prompt, profile, [Stressed(0, 0, 5, 1.0)])
+    _, *shifts = chosen_edits(prompt, profile, [Stressed(1, 0, 5, 1.0)])
     assert [edit.scale for edit in shifts] == with_stress
     assert [edit.scale for edit in direction_edits(prompt, profile, alone=True)] == alone
 
