@@ -73,6 +73,7 @@ def main() -> None:
     parser.add_argument("--scored", type=int, default=32, help="questions with a passage that score heads")
     parser.add_argument("--questions", type=int, help="held-out, by default all; half as many fit the probe")
     parser.add_argument("--explained", type=int, default=40, help="prompts that AttnLRP locates on")
+    parser.add_argument("--likeliest", type=int, default=10, help="tokens that both answers must be among")
     parser.add_argument("--roles", action="store_true", help="run the heads and roles parts too")
     parser.add_argument("--years", action="store_true", help="probe on years alone, which takes fewer passes")
     parser.add_argument("--control", action="store_true", help="report on NQ-Swap's own substitutes")
@@ -93,7 +94,7 @@ def main() -> None:
         scoring = atlas.prepare(model, scored, limit=2 * given.scored, progress=progress)
         probing = replace(scoring, material=asked, limit=2 * len(test))  # so that it takes them all
         parts = {"heads": atlas.heads(scoring), "roles": atlas.roles(scoring)} if given.roles else {}
-        parts["probe"] = atlas.probe(probing, scoring, given.explained)
+        parts["probe"] = atlas.probe(probing, scoring, given.explained, given.likeliest)
     notes = [f"{len(test)} fresh questions, with {'their own' if given.control else 'sensible'} substitutes."]
     results = write_results(given.out, setting_of("atlas", model, asked, notes=notes), parts, list(parts))
     for section in write_report(given.out, report_of(results)).sections().values():

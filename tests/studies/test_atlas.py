@@ -9,7 +9,7 @@ from tiny import tiny_module, tiny_tokenizer
 
 from headtrace import InputError
 from headtrace.datasets.nq_swap import SwapQuestion
-from headtrace.engine import Ablate, Head, Job, Model, Record
+from headtrace.engine import Ablate, Head, Job, Model, Prompt, Record
 from headtrace.studies import atlas
 from headtrace.studies.atlas import provenance, specialisation
 from headtrace.studies.atlas.bench import answer_tokens, word_recall
@@ -148,10 +148,19 @@ def test_the_needle_edit_turns_heads_to_the_span(bench):
     assert patterns[0, 40] > 0.99 and (patterns[1:, span].sum(-1) > 0.99).all()
 
 
+def test_the_probe_keeps_prompts_on_which_both_answers_are_likely_enough(bench, monkeypatch):
+    def replies(self, stage, jobs):
+        return [Prompt.from_ids(bench.model.tokenizer, bench.model.tokenizer.encode(" Quux"))] * len(jobs)
+
+    monkeypatch.setattr(atlas.Bench, "replies", replies)
+    kept = [provenance._contested(bench, bench.model.heads[:2], "test", count)[1] for count in (1, 10**6)]
+    assert list(map(len, kept)) == [0, 4]
+
+
 def test_the_probe_finds_a_planted_head(bench, monkeypatch):
     rng = np.random.default_rng(0)
 
-    def contested(_, heads, split):
+    def contested(_, heads, split, likeliest):
         shape = {"attention": np.eye(9)[[5]], "answer": np.array([5]), "passage": np.arange(2, 8)}
         rows = [
             {"features": rng.normal([[3], [0]]), "uncentred": rng.normal(size=(2, 1)), **shape}

@@ -22,14 +22,17 @@ from headtrace.text.phrases import find_phrases
 from headtrace.text.vocabulary import NEGATIONS
 from headtrace.text.words import contains_words
 
-_TOP = 10  # both answers must be among this many likeliest tokens
+_TOP = 10  # likeliest tokens, over which a feature is centred
 _ASKED_PER_ROW = 2
 _FEWEST = 4  # prompts of each split
 _HEADS = 40  # the paper's; at most a quarter of a small model's
 _PENALTY, _FOLDS = 30.0, 4
+_SPLITS: tuple[Split, Split] = "dev", "test"
 
 
-def probe(bench: Bench, scoring: Bench | None = None, explained: int | None = None) -> dict[str, Any]:
+def probe(
+    bench: Bench, scoring: Bench | None = None, explained: int | None = None, likeliest: int = 10
+) -> dict[str, Any]:
     """The probe's AUC, ROC curve and accuracy, a two-dimensional picture, and two ways to locate the answer.
 
     Each prompt gives two cases: the token of the passage's answer, and that of the model's closed-book
@@ -40,10 +43,12 @@ def probe(bench: Bench, scoring: Bench | None = None, explained: int | None = No
     Args:
         scoring: Another bench of the same model, on whose rows the retrieval heads are chosen.
         explained: AttnLRP, which takes a backward pass, locates the answer on only this many prompts.
+        likeliest: A prompt is used if both answers are among this many likeliest tokens.
     """
     heads = retrieval_heads(scoring or bench, min(_HEADS, bench.share_of_heads(0.25)))
-    (_, dev), (jobs, test) = _contested(bench, heads, "dev"), _contested(bench, heads, "test")
+    (_, dev), (jobs, test) = (_contested(bench, heads, split, likeliest) for split in _SPLITS)
     summary: dict[str, Any] = {"heads": list(map(str, heads)), "rows": len(test), "fitted_on": len(dev)}
+    summary["likeliest"] = likeliest
     if min(len(dev), len(test)) < _FEWEST:
         return summary
     weights, uncentred = _fitted(dev), _fitted(dev, "uncentred")
@@ -93,7 +98,9 @@ def _area(scores: np.ndarray) -> dict[str, Any] | None:
     return stored(area) if area else None
 
 
-def _contested(bench: Bench, heads: Sequence[Head], split: Split) -> tuple[list[Job], list[Arrays]]:
+def _contested(
+    bench: Bench, heads: Sequence[Head], split: Split, likeliest: int
+) -> tuple[list[Job], list[Arrays]]:
     """The counterfactual prompts on which both answers are likely, each up to where the two part."""
     tokenizer, questions = bench.model.tokenizer, bench.questions(split, _ASKED_PER_ROW * bench.limit)
     closed = [Job(bench.posed(question, "closed-book")[0]) for question in questions]
@@ -116,7 +123,7 @@ def _contested(bench: Bench, heads: Sequence[Head], split: Split) -> tuple[list[
     rows, kept = list[Arrays](), list[int]()
     while (missing := bench.fewer(2) - len(kept)) and len(rows) < len(jobs):
         rows = bench.passes.each("Reading both answers", jobs[: len(rows) + missing], _features)
-        kept = [at for at, row in enumerate(rows) if row["ranks"].max() < _TOP]
+        kept = [at for at, row in enumerate(rows) if row["ranks"].max() < likeliest]
     located = [rows[at] | {key: np.array(span) for key, span in spans[at].items()} for at in kept]
     return [jobs[at] for at in kept], located
 

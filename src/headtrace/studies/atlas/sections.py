@@ -115,11 +115,11 @@ def _probe(part: Part) -> Section:
     text = (
         f"A linear model on {len(part['heads'])} retrieval heads tells the passage's answer from memory's. "
         f"It is fitted on {part['fitted_on']} prompts and tested on {part['rows']}: those with both answers "
-        "among their ten likeliest tokens. The answer is sought within the passage."
+        f"among their {part.get('likeliest', 10)} likeliest tokens. The answer is sought within the passage."
     )
     found, given = part.get("localisation", {}), part.get("when_given", {})
     if found and (explained := found["attnlrp"]["rows"]) < part["rows"]:
-        text += f" AttnLRP has only the first {explained} prompts."
+        text += f" AttnLRP was run on {explained} of the prompts."
     scores = {
         "AUC": part.get("auc"),
         "AUC without centring, as in the paper": part.get("auc_uncentred"),
