@@ -8,12 +8,14 @@ from headtrace import InputError, ModelError
 from headtrace.engine import Model
 from headtrace.engine.relevance import explain
 
-EXPERTS = ["mixtral", "gpt_oss"]
+EXPERTS = ["mixtral", "gpt_oss", "granitemoehybrid"]
+DENSE = {name: {} for name in FAMILIES if name not in EXPERTS}
+DENSE["granitemoehybrid"] = {"layer_types": ["attention"] * 3, "num_local_experts": 0}
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in EXPERTS])
+@pytest.mark.parametrize("family", DENSE)
 def test_relevance_is_conserved_without_biases_and_with_attention_held_constant(family, prompt):
-    module = tiny_module(family)
+    module = tiny_module(family, **DENSE[family])
     with torch.no_grad():
         for name, parameter in module.named_parameters():
             if name.endswith("bias") or "wpe" in name:  # learned positions are a bias too

@@ -36,7 +36,7 @@ Rule = Literal["attnlrp", "cp-lrp"]
 _NAME = "headtrace-relevance"
 _DIVISORS = {"attnlrp": (4, 4, 2), "cp-lrp": (math.inf, math.inf, 1)}  # of the gradients of q, k and v
 _ACTIVATIONS = ("act_fn", "act", "activation_fn", "activation")
-_GATES = ("gate_proj", "gate_up_proj")
+_GATES = ("gate_proj", "gate_up_proj", "input_linear")
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +122,7 @@ def _mlps(model: Model) -> list[tuple[nn.Module, nn.Module]]:
     """Each layer's MLP and its activation."""
     found = []
     for layer in model.anatomy.layers.values():
-        mlp = getattr(layer.block, "mlp", layer.block)
+        mlp = getattr(layer.block, "mlp", getattr(layer.block, "shared_mlp", layer.block))
         acts = [part for name in _ACTIVATIONS if isinstance(part := getattr(mlp, name, None), nn.Module)]
         if acts and not any("experts" in name for name, _ in layer.block.named_modules()):
             found.append((mlp, acts[0]))
