@@ -149,7 +149,7 @@ def test_a_missing_file_or_library_is_named(tmp_path):
         Tracer.from_pretrained(tmp_path / "absent.gguf")
     (tmp_path / "empty.gguf").touch()
     with pytest.raises(
-        ModelError, match="as a GGUF file" if find_spec("llama_cpp") else r"headtrace\[llamacpp\]"
+        ModelError, match="as a GGUF file" if find_spec("llama_cpp") else "pip install .*llama-cpp-python"
     ):
         Tracer.from_pretrained(tmp_path / "empty.gguf")
 
