@@ -63,13 +63,12 @@ class Pipeline:
     checkers: CheckerSource | None = None
     generator: Callable[[Request], Generator] | None = None  # by default the backend writes
     cross_encoder: CrossEncoder | None = None
+    retriever: Scorer | None = None  # by default BM25 chooses passages
 
     @property
     def ranker(self) -> Ranker:
         """What `rerank` and `focus=True` go by."""
         return Ranker(self.profile, self.cross_encoder)
-
-    retriever: Scorer | None = None  # by default BM25 chooses passages
 
     def respond(self, request: Request) -> Response:
         """Answer one request."""

@@ -57,11 +57,10 @@ class LlamaGeneration(TokenGeneration):
     _session: "LlamaSession"
 
     def _begin(self, prompt: Prompt, start: Sequence[int], stop: Callable[[Sequence[int]], bool]) -> Decoding:
-        session, longest = self._session, self._session.request.max_new_tokens
+        session, backend, longest = self._session, self._session.backend, self._session.request.max_new_tokens
         choose, is_observed = token_chooser(session.request, start, session.chosen), prompt is session.prompt
-        check_fit(session.backend.model, len(prompt.ids), longest)
+        check_fit(backend.model, len(prompt.ids), longest)
         run = session.run(prompt, start, longest - len(start), is_observed)
-        backend = session.backend
         ends_turn = backend.model.tokenizer.ends_turn
         return Decoding(
             run.answer,
