@@ -239,13 +239,12 @@ def test_rows_with_few_fields_in_every_order(tmp_path, name):
         assert read(saved(tmp_path / "log.jsonl", rows)) == ({"t": (ASKED, [OPENED], SAID)}, {})
 
 
-def test_calls_with_no_trace_stand_alone_and_say_when_documents_lack_text(tmp_path):
-    rows = [
-        genai([{"id": "d1"}]) | {"gen_ai.operation.name": "chat"},
-        {"attributes": genai([{"content": TOLL}])},
-    ]
+@pytest.mark.parametrize("found", [[{"id": "d1"}], ["doc_123", "docs/bridge.md#2"]])
+@pytest.mark.parametrize("text", [TOLL, "大桥于1987年开通。"])
+def test_calls_with_no_trace_stand_alone_and_say_when_documents_lack_text(tmp_path, found, text):
+    rows = [genai(found) | {"gen_ai.operation.name": "chat"}, {"attributes": genai([{"content": text}])}]
     good, bad = read(saved(tmp_path / "log.jsonl", rows))
-    assert list(good.values()) == [(ASKED, [TOLL], SAID)] and "no text for its documents" in bad[None]
+    assert list(good.values()) == [(ASKED, [text], SAID)] and "no text for its documents" in bad[None]
 
 
 def test_an_answer_that_was_logged_as_a_number(tmp_path):

@@ -1,5 +1,6 @@
 """What the input and the output of a single span say."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from headtrace.text.documents import Document
 _QUESTIONS = [name for tier in NAMES["question"] for name in tier]
 _QUESTIONS += ["user_question", "user_query", "user_message", "message", "q", "text"]
 _DOCUMENTS = [*NAMES["documents"][0], *NAMES["documents"][1], "source_documents", "nodes", "context"]
+_NO_TEXT = re.compile(r"[!-~]{0,200}")  # nothing, or an id, a path or an address
 _LONGEST_REMARK = 60  # characters
 _OPENING = 40  # characters by which a document is known in a prompt, which may have cut it short
 
@@ -43,8 +45,8 @@ class Retrieval:
             output = output if inner is None else inner
         with suppress(InputError):
             found = documents_in(output, may_be_joined=False)
-            is_blank = output is None or (found and not any(document.text.strip() for document in found))
-            return None if is_blank else found
+            lacks_text = found and all(_NO_TEXT.fullmatch(document.text.strip()) for document in found)
+            return None if output is None or lacks_text else found
         return None
 
 
