@@ -82,10 +82,11 @@ class Tracer:
             found = found_or_calibrated(self.model, prompt_format, checkers)
         else:
             found = find_profile(self.model, prompt_format, None if profile is None else Path(profile))
+        encoder = CrossEncoder(self.model) if (check if cross_encoder is None else cross_encoder) else None
         # For headtrace's own server and audit. It is no part of the released interface.
-        self.pipeline = Pipeline(backend.for_profile(found), found, checkers, retriever=scorer)
-        if check if cross_encoder is None else cross_encoder:
-            self.pipeline.cross_encoder = CrossEncoder(self.model)
+        self.pipeline = Pipeline(
+            backend.for_profile(found), found, checkers, cross_encoder=encoder, retriever=scorer
+        )
 
     @classmethod
     def from_pretrained(
