@@ -1,6 +1,5 @@
 """One sequence that stays open, so that its answer can grow with no token read twice."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,7 @@ from headtrace.engine.planning import check_fit, known_heads, plan, result_devic
 from headtrace.engine.rows import overlap
 from headtrace.errors import InputError
 from headtrace.jobs.scheduler import company
-from headtrace.text.guessing import CopyGuesser
+from headtrace.text.guessing import CopyGuesser, ReadAhead
 
 if TYPE_CHECKING:
     from headtrace.engine.model import Model
@@ -55,8 +54,7 @@ class OpenRun:
         """Add these tokens to the answer."""
         if tokens:
             check_fit(self._model, len(self._prompt), len(self.answer) + len(tokens))
-            with self._feeder.running():
-                self._logits += self._feeder.extend(tokens)
+            self._logits += self._fed(tokens)
             self.answer += tokens
 
     def decode(
@@ -74,22 +72,17 @@ class OpenRun:
         guess = None if guess_from is None else self._guesser(guess_from, may_round)
         if self._steps_are_recorded and feeder.go_static(len(self._prompt) + self._longest):
             guess = None  # a graph has one shape
-        ahead: deque[tuple[int, Tensor]] = deque()  # guesses already fed, each with the logits after it
+        ahead = ReadAhead[Tensor](self._fed, feeder.rewind)
         while len(answer) < self._longest:
             token = choose(self._logits[-1])
             if token in end_tokens or (stop and stop([*answer, token])):
                 break
             answer.append(token)
-            if not ahead or ahead[0][0] != token:
-                feeder.rewind(len(ahead))
-                # Even the last token is fed, so that the recording equals that of `run` on this answer.
-                guessed = guess(answer) if guess and company() <= _MOST_GUESSING else ()
-                fed = [token, *guessed[: self._longest - len(answer)]]
-                with feeder.running():
-                    ahead = deque(zip(fed, feeder.extend(fed), strict=True))
-            self._logits.append(ahead.popleft()[1])
+            # Even the last token is fed, so that the recording equals that of `run` on this answer.
+            guessing = guess if company() <= _MOST_GUESSING else None
+            self._logits.append(ahead.logits_after(answer, guessing, self._longest))
             yield token
-        feeder.rewind(len(ahead))
+        ahead.drop()
 
     def take(self) -> Run:
         """The run over the tokens that no earlier take had. Its first row is the last of the take before."""
@@ -98,6 +91,10 @@ class OpenRun:
         logits, self._logits, self._taken = torch.stack(self._logits), self._logits[-1:], len(self.answer)
         recording = recorder.take(len(self._prompt) + len(self.answer)) if recorder else None
         return Run(new, logits.to(self._device), recording)
+
+    def _fed(self, tokens: Sequence[int]) -> Tensor:
+        with self._feeder.running():
+            return self._feeder.extend(tokens)
 
     def _guesser(self, names: HeadsLike, may_round: bool) -> CopyGuesser | None:
         heads, recorder = known_heads(self._model, names), self._call.recorder

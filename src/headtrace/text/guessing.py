@@ -1,7 +1,10 @@
 """Guess the tokens that a quotation goes on with. An engine keeps those that the model then chooses."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, TypeVar
+
+_Logits = TypeVar("_Logits")
 
 # A pass over 8 tokens costs 1.3 to 2.6 single steps on a CPU, so only a likely guess is worth reading.
 _SURE_ATTENTION, _SURE_MATCH = 0.3, 3
@@ -40,3 +43,28 @@ class CopyGuesser:
         while matched < most and answer[-1 - matched] == self._prompt[place - matched]:
             matched += 1
         return matched
+
+
+class ReadAhead(Generic[_Logits]):
+    """Feeds guesses along with a chosen token, and takes back those that the model does not choose."""
+
+    def __init__(self, feed: Callable[[list[int]], Iterable[_Logits]], rewind: Callable[[int], None]) -> None:
+        """`feed` gives the logits after each token, and `rewind` forgets that many of the newest."""
+        self._feed, self._rewind = feed, rewind
+        self._ahead: deque[tuple[int, _Logits]] = deque()
+
+    def logits_after(
+        self, answer: Sequence[int], guess: Callable[[Sequence[int]], Sequence[int]] | None, longest: int
+    ) -> _Logits:
+        """The answer's last token is fed, unless it was guessed. No guess takes it past `longest`."""
+        if not self._ahead or self._ahead[0][0] != answer[-1]:
+            self.drop()
+            fed = [answer[-1], *(guess(answer) if guess else ())[: longest - len(answer)]]
+            self._ahead.extend(zip(fed, self._feed(fed), strict=True))
+        return self._ahead.popleft()[1]
+
+    def drop(self) -> None:
+        """Take back the guesses that are left."""
+        if count := len(self._ahead):
+            self._ahead.clear()
+            self._rewind(count)

@@ -1,6 +1,6 @@
 """One sequence that stays open, so that its answer can grow with no token read twice."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,7 @@ from headtrace.backends.llamacpp.model import GgufModel
 from headtrace.backends.llamacpp.sampling import log_sum
 from headtrace.decoding import check_fit
 from headtrace.heads import Head
-from headtrace.text.guessing import CopyGuesser
+from headtrace.text.guessing import CopyGuesser, ReadAhead
 
 _MOST_LOGITS = 256  # rows in one pass; each is as long as the vocabulary
 
@@ -54,9 +54,9 @@ class Run:
         self._model, self._prompt, self._watch = model, prompt, watch
         self.answer, self._taken = list[int](), 0
         self._scores: list[tuple[float, float, int]] = []
-        self._ahead: deque[tuple[int, np.ndarray]] = deque()  # guesses already fed, and the logits after each
         self._tap, self._next_row = self._tap_for(watch), watch.first_row if watch else 0
         self._context = context = context or Context(model, len(prompt) + len(answer))
+        self._ahead = _read_ahead(context, self._tap)
         unread = prompt[context.length :]
         early = max(len(unread) - _MOST_LOGITS, 0)  # the rest share a pass with the answer
         for start in range(0, early, BATCH):
@@ -68,7 +68,7 @@ class Run:
     def read(self, tokens: Sequence[int]) -> None:
         """Add these tokens to the answer."""
         check_fit(self._model, len(self._prompt), len(self.answer) + len(tokens))
-        self._drop_guesses()
+        self._ahead.drop()
         for start in range(0, len(tokens), _MOST_LOGITS):
             block = tokens[start : start + _MOST_LOGITS]
             self._note(block, [self.logits, *self._context.feed(block, len(block), self._tap)])
@@ -89,11 +89,8 @@ class Run:
             token = choose(self.logits)
             if self._model.tokenizer.ends_turn(token) or stop([*self.answer, token]):
                 return
-            if not self._ahead or self._ahead[0][0] != token:
-                self._drop_guesses()
-                fed = [token, *(guess([*self.answer, token]) if guess else ())][: longest - len(self.answer)]
-                self._ahead.extend(zip(fed, self._context.feed(fed, len(fed), self._tap), strict=True))
-            self._note([token], [self.logits, self._ahead.popleft()[1]])
+            after = self._ahead.logits_after([*self.answer, token], guess, longest)
+            self._note([token], [self.logits, after])
             yield token
 
     def scores(self, start: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -105,7 +102,7 @@ class Run:
         """The rows that no earlier take had, after the last row of the take before."""
         watch = self._watch
         assert watch is not None
-        self._drop_guesses()
+        self._ahead.drop()
         tap, model, length, asked = self._tap, self._model, self._context.length, len(self._prompt)
         new, rows = self.answer[self._taken :], length - self._next_row
         self._taken, self._next_row = len(self.answer), length - 1
@@ -136,12 +133,6 @@ class Run:
             attention, logit_shares, by_row, np.stack([states[_state(at)] for at in watch.states], 1)
         )
 
-    def _drop_guesses(self) -> None:
-        if count := len(self._ahead):
-            self._ahead.clear()
-            self._context.rewind(count)
-            self._tap.rewind(count)
-
     def _attention_on(self, heads: Sequence[Head], places: list[int]) -> list[float]:
         """A run that is not watched keeps no queries, and so guesses by matching tokens alone."""
         total = np.zeros(len(places))
@@ -164,6 +155,16 @@ class Run:
             self._scores.append((row[token] - total, row[best] - total, best))
         self.answer += tokens
         self.logits: np.ndarray = logits[-1].copy()  # for the next token
+
+
+def _read_ahead(context: Context, tap: Tap) -> ReadAhead[np.ndarray]:
+    """It does not refer to the run, since a cycle would keep the context's memory."""
+
+    def rewind(count: int) -> None:
+        context.rewind(count)
+        tap.rewind(count)
+
+    return ReadAhead(lambda tokens: context.feed(tokens, len(tokens), tap), rewind)
 
 
 def _state(layer: int) -> bytes:
