@@ -10,10 +10,11 @@ from tiny import BRIDGE, QUESTION, SOUP
 
 from headtrace import Document, InputError, Tracer
 from headtrace.answering.focus import stressed_by_logits
+from headtrace.answering.ranking import SHORTLIST, Ranker
 from headtrace.backends import cross_encoder
-from headtrace.datasets.retrieval import Retrieval
+from headtrace.datasets.retrieval import Retrieval, ndcg
 from headtrace.engine import Record
-from headtrace.evaluation.focusing import evaluate_focus
+from headtrace.evaluation.focusing import evaluate_focus, evaluate_rerank
 from headtrace.jobs.runner import no_progress
 from headtrace.judge.chooser import Chooser, sentence_attention
 from headtrace.text.documents import as_documents
@@ -174,3 +175,71 @@ def test_the_evaluation_ranks_as_rerank_does_and_gives_each_signal_alone(choosin
     by_heads = np.mean([alone.rerank(row.question, PASSAGES)[0].index == row.gold for row in ROWS])
     assert (first["headtrace"], first["cross-encoder"], first["heads alone"]) == (0.5, 0.5, by_heads)
     assert {"focus by BM25", "focus by the cross-encoder"} < set(figures["Right answers"])
+
+
+def test_a_sentence_counts_more_where_the_heads_and_the_prior_agree():
+    chooser = Chooser(heads=["L0H0"], weights=([1.0], [0.0]), rows=1)
+    sample = Sample(QUESTION, as_documents([FERRY, FERRY]), "")
+    unasked = np.zeros((2, 1, 4))
+    asked = unasked + np.array([3, 0, 3, 0])
+    logits = chooser.logits(sample, asked, unasked, np.array([0, 2, 2, 0]))
+    assert logits[1] - logits[0] == pytest.approx(np.logaddexp(5, 0) - np.logaddexp(3, 2))
+
+
+def test_the_cross_encoder_scores_sentences_only_for_a_chooser(choosing, tiny_tracer, scorer):
+    documents = [Document(FERRY, title="Times"), SOUP]
+    tiny_tracer.rerank(QUESTION, documents)
+    assert "Times\nIt takes an hour." not in scorer.texts
+    choosing.rerank(QUESTION, documents)
+    assert "Times\nIt takes an hour." in scorer.texts
+
+
+class NumberScorer:
+    """Stands in for the cross-encoder, and likes a text by the number that it ends with."""
+
+    def scores(self, question, texts):
+        return np.array([float(text.rstrip(".").rpartition(" ")[2] or 99) for text in texts])
+
+
+@pytest.fixture
+def documents_read(scorer, monkeypatch):
+    read, readings = [], Ranker.readings
+    monkeypatch.setattr(cross_encoder, "passage_scorer_for", lambda *_: NumberScorer())
+
+    def noted(self, session, questions):
+        read.append([document.text for document in session.request.documents])
+        return readings(self, session, questions)
+
+    monkeypatch.setattr(Ranker, "readings", noted)
+    return read
+
+
+NUMBERED = [f"It is {number}." for number in (-30, 3, 1, -20, 2, 0, -1, -2, -40, -3, -4)]
+
+
+@pytest.mark.parametrize("name", ["choosing", "tiny_tracer"])
+def test_the_heads_read_a_shortlist_and_the_rest_follow_in_order(request, name, documents_read):
+    tracer, shortlist = request.getfixturevalue(name), [NUMBERED[at] for at in (1, 2, 4, 5, 6, 7, 9, 10)]
+    ranked = tracer.rerank(QUESTION, [*NUMBERED, ""])
+    assert documents_read == [shortlist] and [own.index for own in ranked[8:]] == [3, 0, 8, 11]
+    assert ranked[-1].relevance == 0 < ranked[8].relevance < ranked[7].relevance
+    alone = tracer.rerank(QUESTION, shortlist)
+    assert [own.relevance for own in ranked[:8]] == [own.relevance for own in alone]
+
+
+def test_all_documents_are_read_for_focus_or_without_the_cross_encoder(choosing, documents_read):
+    choosing.ask(QUESTION, NUMBERED, 1, focus=True, check=False)
+    with_pipeline(choosing, cross_encoder=None).rerank(QUESTION, NUMBERED)
+    assert documents_read == [NUMBERED, NUMBERED]
+
+
+def test_the_evaluation_of_a_long_list_ranks_as_rerank_does(choosing, documents_read):
+    grades = (0, 0, 1, 2, 0, 0, 0, 1, 0, 0, 0)
+    rows = [Retrieval(row.question, (), as_documents(NUMBERED), grades) for row in ROWS]
+    figures = {
+        own.measure: own.methods for own in evaluate_rerank(choosing.pipeline, rows, no_progress).figures
+    }
+    assert set(map(len, documents_read)) == {SHORTLIST} and "heads alone" not in figures["nDCG@10"]
+    orders = ([own.index for own in choosing.rerank(row.question, NUMBERED)] for row in rows)
+    expected = np.mean([ndcg(order, grades) for order in orders])
+    assert figures["nDCG@10"]["headtrace"].value == pytest.approx(expected, abs=1e-4)

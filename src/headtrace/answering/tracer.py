@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from headtrace.answering.choosing import shortened
 from headtrace.answering.pipeline import Pipeline, Response, Task, warn_of_limit
-from headtrace.answering.ranking import best_first
+from headtrace.answering.ranking import SHORTLIST, best_first
 from headtrace.backends.cross_encoder import CrossEncoder
 from headtrace.backends.engines import as_model, backend_for, checkers_for, load_parts, passage_scorer_for
 from headtrace.backends.seams import Written
@@ -204,12 +204,13 @@ class Tracer:
     ) -> list[RankedDocument]:
         """All documents, best first. `relevance` is how likely each is to answer the question.
 
-        The documents are read once. Those that together pass the window are scored in groups that fit.
+        The model reads the 8 that the cross-encoder likes best, or all if that has no say. Those that
+        together pass the window are scored in groups that fit.
         `top_k` reads only that many passages of each, and "auto" a few of any that passes the window.
         """
         request, pipeline = Request.checked(question, documents, answer="", top_k=top_k), self.pipeline
         given = shortened(request, pipeline.backend, pipeline.retriever)
-        logits = pipeline.ranker.logits(pipeline.backend.session(Request(question, given)))
+        logits = pipeline.ranker.logits(pipeline.backend.session(Request(question, given)), SHORTLIST)
         return [RankedDocument(index=at, id=given[at].id, relevance=own) for at, own in best_first(logits)]
 
     def render(self, question: str, documents: Iterable[DocumentLike]) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from headtrace.answering.focus import chosen_edits, direction_edits, stress_edits, stressed_by_logits
 from headtrace.answering.pipeline import Pipeline
-from headtrace.answering.ranking import Ranker
+from headtrace.answering.ranking import SHORTLIST, Ranker
 from headtrace.backends.cross_encoder import titled
 from headtrace.backends.engines import runner_for
 from headtrace.backends.local.backend import LocalBackend
@@ -34,7 +34,8 @@ _Scores = dict[str, list[float]]  # by method: one for each passage
 def evaluate_rerank(pipeline: Pipeline, rows: Sequence[Retrieval], progress: Progress) -> Report:
     """How well `rerank` orders each row's passages."""
     rows = _fitting(pipeline, rows, 0)
-    scored = _each("Ranking", pipeline, rows, _scores, progress)
+    is_long = any(len(row.documents) > SHORTLIST for row in rows)
+    scored = _each("Ranking", pipeline, rows, _shortlisted_scores if is_long else _scores, progress)
     return report_of(pipeline, _ranking_figures(rows, scored))
 
 
@@ -110,20 +111,35 @@ def _each(
 def _scores(session: LocalSession, ranker: Ranker, wrong: str, _: int) -> _Scores:
     """Each method's, with the row's question and for some with the wrong one. The documents are read once."""
     own = session.request
-    by_heads = list(ranker.by_heads(session, [own.question, wrong]))
+    readings = list(ranker.readings(session, [own.question, wrong]))
     by_encoder = [ranker.by_cross_encoder(question, own.documents) for question in (own.question, wrong)]
-    scores = dict(
-        zip(("headtrace", "wrong question"), map(ranker.blended, by_heads, by_encoder), strict=True)
-    )
+    ours = list(map(ranker.blended, map(ranker.by_sentences, readings), by_encoder))
+    pairs: dict[str, Sequence[np.ndarray | None]] = {"headtrace": ours}
     if ranker.cross_encoder:
-        for name, pair in (("heads alone", by_heads), (_ENCODER, by_encoder)):
-            found = [np.zeros(len(own.documents)) if logits is None else logits for logits in pair]
-            scores |= {name: found[0], f"{name} with a wrong question": found[1]}
-    if (profile := ranker.profile).summary.chooser:
-        plain = Ranker(replace(profile, summary=profile.summary.model_copy(update={"chooser": None})))
-        scores["relevance probe"] = plain.by_heads(session, [own.question])[0]
-    bm25 = bm25_scores(own.question, list(map(titled, own.documents)))
-    return {name: logits.tolist() for name, logits in scores.items()} | {"BM25": bm25}
+        pairs |= {"heads alone": [reading.logits() for reading in readings], _ENCODER: by_encoder}
+    probed = {"relevance probe": readings[0].by_probe.tolist()} if ranker.profile.summary.chooser else {}
+    return _with_controls(own, pairs) | probed
+
+
+def _shortlisted_scores(session: LocalSession, ranker: Ranker, wrong: str, gold: int) -> _Scores:
+    """Each question has a shortlist of its own. No heads read the rest, so they have no scores alone."""
+    if not ranker.cross_encoder:
+        return _scores(session, ranker, wrong, gold)
+    own = session.request
+    requests = [Request(question, own.documents) for question in (own.question, wrong)]
+    ours = [ranker.logits(session.backend.session(request), SHORTLIST) for request in requests]
+    by_encoder = [ranker.by_cross_encoder(request.question, own.documents) for request in requests]
+    return _with_controls(own, {"headtrace": ours, _ENCODER: by_encoder})
+
+
+def _with_controls(request: Request, pairs: Mapping[str, Sequence[np.ndarray | None]]) -> _Scores:
+    """`pairs` has each method's logits for the question and for the wrong one. BM25 joins them."""
+    scores = {}
+    for name, pair in pairs.items():
+        control = "wrong question" if name == "headtrace" else f"{name} with a wrong question"
+        for key, logits in zip((name, control), pair, strict=True):
+            scores[key] = [0.0] * len(request.documents) if logits is None else logits.tolist()
+    return scores | {"BM25": bm25_scores(request.question, list(map(titled, request.documents)))}
 
 
 def _answers(session: LocalSession, ranker: Ranker, wrong: str, gold: int) -> tuple[dict[str, str], _Scores]:

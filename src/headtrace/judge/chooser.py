@@ -23,13 +23,16 @@ class Chooser(BaseModel):
     weights: tuple[list[float], list[float]]  # for each view of `sentence_attention`, one for each head
     rows: int  # that it was trained on
 
-    def logits(self, sample: Sample, asked: np.ndarray, unasked: np.ndarray) -> dict[int, float]:
+    def logits(
+        self, sample: Sample, asked: np.ndarray, unasked: np.ndarray, prior: np.ndarray | float = 0.0
+    ) -> dict[int, float]:
         """For each document that has text, how far the question lifts its best passage.
 
         `asked` and `unasked` are `sentence_attention` in our heads, with the question and with an empty one.
-        What a passage draws by its place, length or style is in both, and cancels.
+        What a passage draws by its place, length or style is in both, and cancels. `prior` has other
+        evidence on each sentence, as logits.
         """
-        ours, idle = (np.tensordot(self.weights, views) for views in (asked, unasked))
+        ours, idle = np.tensordot(self.weights, asked) + prior, np.tensordot(self.weights, unasked)
         owners, logits = np.array([sentence.document for sentence in sample.sentences]), {}
         for document in np.unique(owners).tolist():
             own = np.flatnonzero(owners == document)
