@@ -78,7 +78,7 @@ class Benchmarks:
     @cached_property
     def tracer(self) -> Tracer:
         """With no entailment model: `run_check` measures what that adds."""
-        tracer = Tracer(self.model.module, self.model.tokenizer, check=False)
+        tracer = Tracer(self.model.module, self.model.tokenizer, check=False, cross_encoder=True)
         warm_up = self.cases[-1]
         tracer.ask(warm_up.questions[0], warm_up.documents[:2], 4)
         self.generate(tracer, warm_up.questions[0], warm_up.documents[:2], 4)
@@ -211,7 +211,6 @@ class Benchmarks:
                 {"trust": "memory"},
                 [(*case, NEW_TOKENS) for case in contested(self.cases[: self.given.rounds])],
             ),
-            "focus=True": ({"focus": True}, self.questions()),
         }
         for name, (options, asked) in settings.items():
             self.against_off(name, asked, **options)
