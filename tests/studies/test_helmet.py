@@ -192,6 +192,13 @@ def test_a_shared_context_serves_each_of_its_questions(category):
             assert row.question not in context and any(map(case.score, re.findall(r"label: \d+", context)))
 
 
+def test_a_question_follows_its_demonstrations_as_one_more_of_them():
+    _, rows = built_in_tasks()["built-in icl"]
+    *shots, last = posed(tiny_tokenizer(), "icl", rows, 0, 800).prompt.text.split("\n\n")
+    assert last == f"{rows[0].question}\nlabel:"
+    assert shots and {shot.rpartition("\nlabel: ")[0] for shot in shots} <= {row.question for row in rows}
+
+
 def test_the_stand_in_data_is_read(shared_data):
     categories = {
         "ruler/niah_multikey_3.jsonl": "recall",

@@ -14,7 +14,8 @@ from headtrace.studies.asking import brief_prompt
 from headtrace.studies.focus.long_rows import Category, LongRow
 from headtrace.studies.focus.metrics import OF_ANSWERS, chain_ndcg, exact_match
 from headtrace.text.documents import Document
-from headtrace.text.prompt import Prompt
+from headtrace.text.prompt import Named, Prompt
+from headtrace.text.prompt_format import document_span
 
 NEW_TOKENS: dict[Category, int] = {"recall": 100, "rag": 24, "rerank": 64, "icl": 6, "long-qa": 48}
 _FILLER_ROWS = 200
@@ -143,7 +144,11 @@ class _Poser:
         ]
 
     def _prompt(self, row: LongRow, context: str) -> Prompt:
-        lead = {"icl": "label:", "rerank": "Ranking:"}.get(self.category, "Answer:")
+        if self.category == "icl":
+            # No chat template, as in HELMET: across a turn's end, a small model gives one label to all.
+            shots, asked = Named(document_span(0), context), Named("question", row.question)
+            return Prompt.build(self.tokenizer, shots, "\n\n", asked, "\nlabel:")
+        lead = "Ranking:" if self.category == "rerank" else "Answer:"
         question = _RANK * (self.category == "rerank") + row.question
         return brief_prompt(
             self.tokenizer, question, [Document(context)], lead + " (" * (row.metric == "choice")
