@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -194,6 +195,60 @@ def test_the_cross_encoder_scores_sentences_only_for_a_chooser(choosing, tiny_tr
     assert "Times\nIt takes an hour." in scorer.texts
 
 
+def with_scores(monkeypatch, score):
+    scorer = SimpleNamespace(scores=lambda _, texts: np.array([*map(score, texts)], dtype=float))
+    monkeypatch.setattr(cross_encoder, "is_english", is_english)
+    monkeypatch.setattr(cross_encoder, "passage_scorer_for", lambda *_: scorer)
+
+
+def order_of(tracer, documents):
+    return [own.index for own in tracer.rerank(QUESTION, documents)]
+
+
+@pytest.mark.parametrize("name", ["choosing", "tiny_tracer"])
+def test_the_heads_decide_where_the_cross_encoder_barely_differs(request, name, monkeypatch):
+    tracer, documents = request.getfixturevalue(name), [SOUP, BRIDGE, FERRY]
+    by_heads = order_of(tracer, documents)
+    with_scores(monkeypatch, lambda text: 1e-3 * (text == documents[by_heads[-1]]))
+    assert order_of(tracer, documents) == by_heads
+
+
+@pytest.mark.parametrize("liked", [0, 1])
+def test_one_sentence_decides_where_whole_documents_tie(choosing, monkeypatch, liked):
+    sentence = ["It opened in 1987.", "It takes an hour."][liked]
+    with_scores(monkeypatch, lambda text: 200 * (text == sentence))
+    assert order_of(choosing, ["It is a bridge. It opened in 1987.", FERRY])[0] == liked
+
+
+def test_a_title_without_text_lends_no_relevance_to_others(tiny_tracer, monkeypatch):
+    with_scores(monkeypatch, lambda text: 30 if "Velmor" in text else -30)
+    ranked = tiny_tracer.rerank(QUESTION, [SOUP, FERRY, Document("", title="Velmor bridge")])
+    assert ranked[0].relevance < 0.05
+
+
+def test_a_document_without_a_sentence_is_last_in_a_long_list_too(tiny_tracer, scorer):
+    ranked = tiny_tracer.rerank(QUESTION, ["..."] * 9 + [FERRY])
+    assert ranked[0].index == 9 and {own.relevance for own in ranked[1:]} == {0}
+
+
+@pytest.mark.parametrize(("foreign", "has_say"), [(1, True), (3, False)])
+def test_all_documents_decide_the_language_in_any_order(choosing, scorer, foreign, has_say):
+    english, german = (
+        [" ".join([FERRY] * 8)] * 8,
+        ["Die Brücke wurde für den Verkehr eröffnet. " * 8] * foreign,
+    )
+    for documents in (english + german, german + english):
+        scorer.texts.clear()
+        choosing.rerank(QUESTION, documents)
+        assert bool(scorer.texts) == ("It takes an hour." in scorer.texts) == has_say
+
+
+def test_the_evaluation_says_where_its_baseline_cannot_read(choosing, scorer, caplog):
+    german = replace(ROWS[0], question="Wann wurde die Brücke für den Verkehr eröffnet?")
+    evaluate_rerank(choosing.pipeline, [*ROWS, german], no_progress)
+    assert "keeps the given order in 1 of the rows" in caplog.text
+
+
 class NumberScorer:
     """Stands in for the cross-encoder, and likes a text by the number that it ends with."""
 
@@ -243,3 +298,9 @@ def test_the_evaluation_of_a_long_list_ranks_as_rerank_does(choosing, documents_
     orders = ([own.index for own in choosing.rerank(row.question, NUMBERED)] for row in rows)
     expected = np.mean([ndcg(order, grades) for order in orders])
     assert figures["nDCG@10"]["headtrace"].value == pytest.approx(expected, abs=1e-4)
+
+
+def test_rows_that_were_kept_for_short_lists_do_not_serve_beside_a_long_one(choosing, scorer):
+    long = Retrieval("What is it?", (), as_documents(NUMBERED), (1,) + (0,) * 10)
+    evaluate_rerank(choosing.pipeline, [*ROWS, replace(ROWS[0], question=long.question)], no_progress)
+    assert {own.rows for own in evaluate_rerank(choosing.pipeline, [*ROWS, long], no_progress).figures} == {3}

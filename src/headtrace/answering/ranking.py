@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, logit
 
-from headtrace.backends.cross_encoder import CrossEncoder
+from headtrace.backends.cross_encoder import CrossEncoder, is_understood
 from headtrace.backends.room import refuse_far_too_long
 from headtrace.backends.session import Session
 from headtrace.errors import PromptTooLongError
@@ -19,8 +19,10 @@ from headtrace.judge.observation import Observation
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
 from headtrace.judge.profile import Profile
+from headtrace.request import Request
 from headtrace.text.documents import Document
 from headtrace.text.sample import Sample
+from headtrace.text.sentences import citable_sentences
 
 SHORTLIST = 8  # documents; the chooser is trained on prompts of about this many, and slow on more
 # Chosen on development rows of nq-20docs, TriviaQA and MTRAG: the weights of the heads' logits and the
@@ -58,8 +60,10 @@ class Ranker:
         Where the cross-encoder has a say, the heads read only the `most` that it likes best.
         """
         request = session.request
+        if (suited := self.suited_to(request)) is not self:
+            return suited.logits(session)
         by_encoder = self.by_cross_encoder(request.question, request.documents)
-        has_text = np.array([bool(document.text.strip()) for document in request.documents])
+        has_text = np.array([any(citable_sentences(document.text)) for document in request.documents])
         if by_encoder is None or most is None or has_text.sum() <= most:
             return self.blended(self._in_groups(session), by_encoder)
         by_encoder = np.where(has_text, by_encoder, -np.inf)
@@ -74,16 +78,21 @@ class Ranker:
         logits[read] = blended
         return logits
 
+    def suited_to(self, request: Request) -> Self:
+        """Without the cross-encoder, if that does not know the request's language."""
+        is_suited = not self.cross_encoder or is_understood(request.question, request.documents)
+        return self if is_suited else replace(self, cross_encoder=None)
+
     def blended(self, by_heads: np.ndarray, by_encoder: np.ndarray | None) -> np.ndarray:
         """Both order the documents. The best one then gets the mean of the two highest logits."""
         if by_encoder is None or np.isinf(by_heads).all():
             return by_heads
         of_heads, of_encoder = self._weights
         both = of_heads * by_heads + of_encoder * by_encoder
-        return both - both.max() + (by_heads.max() + by_encoder.max()) / 2
+        return both - both.max() + (by_heads.max() + by_encoder[np.isfinite(by_heads)].max()) / 2
 
     def by_cross_encoder(self, question: str, documents: Sequence[Document]) -> np.ndarray | None:
-        """None where it is off, or has no say."""
+        """None where it is off, or cannot be loaded."""
         return self.cross_encoder.logits(question, documents) if self.cross_encoder and documents else None
 
     def by_sentences(self, reading: Reading) -> np.ndarray:

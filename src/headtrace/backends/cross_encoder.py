@@ -13,6 +13,8 @@ from headtrace.errors import ModelError
 from headtrace.text.documents import Document
 from headtrace.text.words import is_english
 
+_MOSTLY = 0.75  # not all, since a table or a list of names can pass for another language
+
 
 @dataclass
 class CrossEncoder:
@@ -22,12 +24,13 @@ class CrossEncoder:
     has_failed: bool = False
 
     def logits(self, question: str, documents: Sequence[Document]) -> np.ndarray | None:
-        """One for each document, or None where it has no say: it knows only English."""
-        texts = [titled(document) for document in documents]
-        if self.has_failed or not all(map(is_english, (question, " ".join(text[:300] for text in texts)))):
+        """One for each document, or None if it cannot be loaded."""
+        if self.has_failed:
             return None
         try:
-            return passage_scorer_for(self.beside, CROSS_ENCODER).scores(question, texts)
+            return passage_scorer_for(self.beside, CROSS_ENCODER).scores(
+                question, list(map(titled, documents))
+            )
         except ModelError as error:
             self.has_failed = True
             logging.getLogger("headtrace").warning(
@@ -37,6 +40,12 @@ class CrossEncoder:
                 error.__cause__,
             )
             return None
+
+
+def is_understood(question: str, documents: Sequence[Document]) -> bool:
+    """The cross-encoder knows only English."""
+    english = [is_english(titled(document)) for document in documents if document.text.strip()]
+    return is_english(question) and sum(english) > _MOSTLY * len(english)
 
 
 def titled(document: Document) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from headtrace.answering.focus import chosen_edits, direction_edits, stress_edits, stressed_by_logits
 from headtrace.answering.pipeline import Pipeline
 from headtrace.answering.ranking import SHORTLIST, Ranker
-from headtrace.backends.cross_encoder import titled
+from headtrace.backends.cross_encoder import is_understood, titled
 from headtrace.backends.engines import runner_for
 from headtrace.backends.local.backend import LocalBackend
 from headtrace.backends.local.session import LocalSession
@@ -29,6 +29,7 @@ from headtrace.text.stress import Focus, stressed_by_user
 _NEW_TOKENS = 32
 _ENCODER = "cross-encoder"
 _Scores = dict[str, list[float]]  # by method: one for each passage
+_log = logging.getLogger("headtrace")
 
 
 def evaluate_rerank(pipeline: Pipeline, rows: Sequence[Retrieval], progress: Progress) -> Report:
@@ -68,9 +69,7 @@ def evaluate_focus(pipeline: Pipeline, rows: Sequence[Retrieval], progress: Prog
     summary = pipeline.profile.summary
     is_fitted = summary.chooser or (summary.directions and summary.directions.alpha)
     if is_fitted and any(in_split("dev", row.question) for row in rows):
-        logging.getLogger("headtrace").warning(
-            "Focus may have been trained or tuned on these rows. Add --split test."
-        )
+        _log.warning("Focus may have been trained or tuned on these rows. Add --split test.")
     rows = _fitting(pipeline, rows, _NEW_TOKENS)
     found = _each("Answering", pipeline, rows, _answers, progress)
     right = defaultdict[str, list[bool]](list)
@@ -100,20 +99,30 @@ def _each(
         request = Request(row.question, row.documents, max_new_tokens=_NEW_TOKENS, focus=True)
         return [work(LocalSession(backend, request), ranker, control.question, row.gold)]
 
-    backend, ranker = LocalBackend.of(pipeline.backend, "This task"), pipeline.ranker
-    if all(ranker.by_cross_encoder(row.question, row.documents) is None for row in rows):
-        ranker = Ranker(ranker.profile)  # it does not load, or knows none of the rows' languages
+    backend, ranker = LocalBackend.of(pipeline.backend, "This task"), _ranker_for(pipeline, rows)
     pairs = list(zip(rows, wrong_questions(rows), strict=True))
-    settings = [stage, settings_of(replace(pipeline, checkers=None)), bool(ranker.cross_encoder)]
+    settings = [work.__name__, settings_of(replace(pipeline, checkers=None)), bool(ranker.cross_encoder)]
     return list(runner_for(backend.model, progress).run(stage, alone, pairs, repr, settings))
+
+
+def _ranker_for(pipeline: Pipeline, rows: Sequence[Retrieval]) -> Ranker:
+    """Without the cross-encoder if that does not load, or knows none of the rows' languages."""
+    ranker, known = pipeline.ranker, [row for row in rows if is_understood(row.question, row.documents)]
+    if not known or ranker.by_cross_encoder(known[0].question, known[0].documents) is None:
+        return Ranker(ranker.profile)
+    if unknown := len(rows) - len(known):
+        _log.warning(
+            "The cross-encoder knows only English, so it keeps the given order in %d of the rows.", unknown
+        )
+    return ranker
 
 
 def _scores(session: LocalSession, ranker: Ranker, wrong: str, _: int) -> _Scores:
     """Each method's, with the row's question and for some with the wrong one. The documents are read once."""
-    own = session.request
-    readings = list(ranker.readings(session, [own.question, wrong]))
-    by_encoder = [ranker.by_cross_encoder(question, own.documents) for question in (own.question, wrong)]
-    ours = list(map(ranker.blended, map(ranker.by_sentences, readings), by_encoder))
+    own, suited = session.request, ranker.suited_to(session.request)
+    readings = list(suited.readings(session, [own.question, wrong]))
+    by_encoder = [suited.by_cross_encoder(question, own.documents) for question in (own.question, wrong)]
+    ours = list(map(suited.blended, map(suited.by_sentences, readings), by_encoder))
     pairs: dict[str, Sequence[np.ndarray | None]] = {"headtrace": ours}
     if ranker.cross_encoder:
         pairs |= {"heads alone": [reading.logits() for reading in readings], _ENCODER: by_encoder}
@@ -128,7 +137,7 @@ def _shortlisted_scores(session: LocalSession, ranker: Ranker, wrong: str, gold:
     own = session.request
     requests = [Request(question, own.documents) for question in (own.question, wrong)]
     ours = [ranker.logits(session.backend.session(request), SHORTLIST) for request in requests]
-    by_encoder = [ranker.by_cross_encoder(request.question, own.documents) for request in requests]
+    by_encoder = [ranker.suited_to(it).by_cross_encoder(it.question, own.documents) for it in requests]
     return _with_controls(own, {"headtrace": ours, _ENCODER: by_encoder})
 
 
