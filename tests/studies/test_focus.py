@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -162,6 +163,26 @@ def test_gains_are_paired_between_heads_and_between_models(bench, monkeypatch):
     assert longest["tasks"]["labels"]["value"] == pytest.approx(expected, abs=1e-4)
     with pytest.raises(InputError, match="asked other questions"):
         focus.alignment(replace(small, limit=4), 300, against=base)
+
+
+def test_each_setting_of_helmet_gets_its_own_replies_scored(bench, monkeypatch):
+    def replies(passes, name, jobs, *_):
+        """Only a positive alpha finds the answer, by saying all of the context."""
+        return [
+            [job.prompt.text * any(edit.scale > 0 for edit in job.listed_edits) for job in own]
+            for own in jobs
+        ]
+
+    monkeypatch.setattr(sys.modules[task_contexts.__module__], "replies_by_setting", replies)
+    tasks = {name: bench.material.tasks[f"built-in {name}"] for name in ("rag", "icl", "rerank")}
+    part = focus.helmet(replace(bench, material=replace(bench.material, tasks=tasks)), 500, 2)
+    rag, icl, rerank = part["tasks"]
+    for name, average in part["average"].items():
+        gain = name.endswith("+0.2")
+        assert (rag["scores"][name]["value"], icl["scores"][name]["value"]) == (gain, 0)
+        assert average == pytest.approx((gain + rerank["scores"][name]["value"]) / 3, abs=1e-3)
+        assert name == "baseline" or rag["changes"][name]["value"] == gain
+    assert len(part["average"]) == 5 and rerank["as_given"]["value"] > 0
 
 
 def test_results_of_the_first_release_still_give_a_report(tmp_path):

@@ -116,7 +116,7 @@ def test_each_task_is_read_posed_and_scored(tmp_path, name):
     found, rows = task_of(tmp_path, [row], name)
     case = posed(tiny_tokenizer(), found, rows, 0, 400)
     assert found == category and {reply: case.score(reply) for reply in scores} == pytest.approx(scores)
-    assert case.is_cut == (name in ("json_kv", "ruler_niah_mv"))
+    assert case.is_cut == (name in ("json_kv", "ruler_niah_mv") or category == "icl")
     if category == "recall":
         assert case.score(case.prompt.text) == 1
 
@@ -134,6 +134,20 @@ def test_what_a_task_takes_from_its_rows(tmp_path):
     assert [rows[0].answers for _, rows in tasks.values()] == [("HUM",), ("HUM:ind",)]
 
 
+def test_a_row_without_its_gold_passage_serves_only_its_task(tmp_path):
+    _, rows = task_of(tmp_path, [KILT, KILT | {"question": "Where else?", "ctxs": [OTHER]}])
+    (question,) = load_material(tmp_path / "task").questions
+    assert (len(rows), question.question) == (2, "Where?")
+
+
+def test_a_question_whose_label_is_never_shown_counts_as_cut(tmp_path):
+    _, rows = task_of(tmp_path, [{"text": f"Text {at}", "label": f"kind {at % 20}"} for at in range(60)])
+    for tokens, is_roomy in ((100, False), (800, True)):
+        (cases,) = contexts(tiny_tokenizer(), "icl", rows, range(20), tokens, 20)
+        shown = [any(map(case.score, re.findall(r"label: \d+", case.prompt.text))) for case in cases]
+        assert [not case.is_cut for case in cases] == shown and any(shown) and all(shown) == is_roomy
+
+
 def test_popular_questions_are_left_out_with_a_note(tmp_path):
     row = TASKS["kilt_popqa"][0]
     _, rows = task_of(tmp_path, [row, row | {"question": "Where else?", "s_pop": 1000}])
@@ -149,6 +163,10 @@ def test_popular_questions_are_left_out_with_a_note(tmp_path):
         (KILT | {"ctxs": []}, "none of the study's formats"),
         (ruler("numbers", [("calm-owl", 1)], []), "no answer"),
         (ruler("numbers", [("calm-owl", 1)], ["2"]), "does not hold its answer"),
+        (ruler("numbers", [("calm-owl", 1)], [""]), "no answer"),
+        ({"text": "My card is late.", "label": None}, "no answer"),
+        (TASKS["infbench_choice_eng"][0] | {"answer": ["Dee"]}, "none of its options"),
+        (TASKS["infbench_qa_eng"][0] | {"context": " "}, "context is empty"),
     ],
 )
 def test_other_rows_are_refused(tmp_path, row, message):

@@ -16,6 +16,7 @@ from headtrace.studies.scores import difference, estimate, plain
 
 _ALPHA = 0.2  # the poster's, in either sign
 _CHOICE_TOKENS = 2
+_AS_GIVEN = " > ".join(map(str, range(1, 11)))  # a ranking that reads nothing
 
 
 def helmet(bench: Bench, tokens: int = 2048, task_rows: int | None = None, share: int = 1) -> dict[str, Any]:
@@ -59,6 +60,8 @@ def helmet(bench: Bench, tokens: int = 2048, task_rows: int | None = None, share
                 "changes": changes(scores),
             }
         )
+        if category == "rerank":
+            tasks[-1]["as_given"] = estimate([case.score(_AS_GIVEN) for case in cases])
     average = np.mean([np.mean([own.mean(1) for own in found], 0) for found in by_category.values()], 0)
     return {
         "tokens": tokens,

@@ -28,7 +28,7 @@ class Posed:
 
     prompt: Prompt
     score: Callable[[str], float]  # of a reply
-    is_cut: bool  # some of the row's own context did not fit
+    is_cut: bool  # some of the row's own context did not fit, or no demonstration has its label
 
 
 def posed(tokenizer: Any, category: Category, rows: Sequence[LongRow], at: int, tokens: int) -> Posed:
@@ -97,7 +97,7 @@ class _Poser:
     def _demonstrations(self) -> list[Posed]:
         # Labels are shuffled to integers, so that their names teach nothing.
         names = self._shuffled(sorted({row.answers[0] for row in self.rows}))
-        # One of each label in turn, so that every question's own is among them.
+        # One of each label in turn, so that as many labels are shown as fit.
         counters, questions = (
             {name: itertools.count() for name in names},
             {row.question for row in self.asked},
@@ -105,12 +105,13 @@ class _Poser:
         ranked = sorted(self.others, key=lambda row: next(counters[row.answers[0]]))
         ranked = [row for row in ranked if row.question not in questions]
         shots = [f"{row.question}\nlabel: {names.index(row.answers[0])}" for row in ranked]
-        _, prompts = self._fitted(
+        count, prompts = self._fitted(
             lambda count: "\n\n".join(self._shuffled(shots[:count])), min(1, len(shots)), len(shots)
         )
-        labels = ([str(names.index(row.answers[0]))] for row in self.asked)
+        unshown = set(names) - {row.answers[0] for row in ranked[:count]}
         return [
-            Posed(own, partial(exact_match, label), False) for own, label in zip(prompts, labels, strict=True)
+            Posed(own, partial(exact_match, [str(names.index(row.answers[0]))]), row.answers[0] in unshown)
+            for own, row in zip(prompts, self.asked, strict=True)
         ]
 
     def _long_qa(self) -> list[Posed]:

@@ -82,6 +82,8 @@ def long_rows(fields: dict[str, Any], fine: bool = False) -> Iterator[tuple[Cate
         listed = "".join(f"\n({chr(65 + at)}) {option}" for at, option in enumerate(options))
         lettered = {option.strip(): chr(65 + at) for at, option in enumerate(options)}
         answers = tuple(lettered.get(gold, gold) for gold in answers)
+        if options and set(answers).isdisjoint(lettered.values()):
+            raise InputError("Its answer is none of its options.")
         yield "long-qa", long_qa_row(fields["input"] + listed, answers, fields["context"], bool(options))
     else:  # JSON keys and values
         answers = _texts(fields["answer"] if "answer" in fields else fields["outputs"])
@@ -91,9 +93,10 @@ def long_rows(fields: dict[str, Any], fine: bool = False) -> Iterator[tuple[Cate
 
 def _texts(value: Any) -> tuple[str, ...]:
     values = value if isinstance(value, list) else [value]
-    if not values:
-        raise InputError("It has no answer.")
-    return tuple(check_text(str(text), "An answer").strip() for text in values)
+    texts = (check_text(str(text), "An answer").strip() for text in values if text is not None)
+    if not (kept := tuple(filter(None, texts))):
+        raise InputError("It has no answer, or no question.")
+    return kept
 
 
 def _recall(question: str, answers: tuple[str, ...], lines: Sequence[str], metric: Metric) -> LongRow:
@@ -107,7 +110,8 @@ def _recall(question: str, answers: tuple[str, ...], lines: Sequence[str], metri
 
 def long_qa_row(question: str, answers: tuple[str, ...], text: str, is_choice: bool) -> LongRow:
     """A question on a long text, whose pieces are its sentences."""
-    pieces = _sentences(check_text(text, "The context"))
+    if not (pieces := _sentences(check_text(text, "The context"))):
+        raise InputError("Its context is empty.")
     return LongRow(question, answers, pieces, (0,) * len(pieces), "choice" if is_choice else "ROUGE-L")
 
 

@@ -13,6 +13,7 @@ from headtrace.files.documents import read_text
 from headtrace.files.rows import RawRow, read_records
 from headtrace.studies.focus.built_in import built_in_questions, built_in_tasks
 from headtrace.studies.focus.long_rows import Category, LongRow, kilt_row, long_rows, passages_row
+from headtrace.studies.focus.metrics import substring_match
 
 _Paths = Iterable[str | os.PathLike[str]]
 _Read = TypeVar("_Read")
@@ -47,7 +48,7 @@ def load_material(paths: _Paths = (), train: _Paths = ()) -> Material:
         if path.is_dir() or (rows and "ctxs" in rows[0].fields):
             is_kilt = bool(rows) and "positive_ctxs" in rows[0].fields
             retrieved = _read(rows, kilt_row) if is_kilt else load_retrievals([path])
-            questions += [row for row in retrieved if row.answers and not (is_kilt and sum(row.grades) > 1)]
+            questions += [row for row in retrieved if row.answers and (not is_kilt or _has_one_gold(row))]
             if popular := set(_read(rows, _popular_question)) - {None}:
                 notes.append(f"As in HELMET, {name} is without its {len(popular)} popular questions.")
             kept = [passages_row(row) for row in retrieved if row.question not in popular]
@@ -76,6 +77,10 @@ def _apart(paths: Sequence[Path], questions: Sequence[Retrieval]) -> list[Retrie
     if not (rows := [row for row in load_retrievals(paths) if row.answers and not marks(row) & taken]):
         raise InputError('No row to train on has "answers" and is apart from the other data. Give others.')
     return rows
+
+
+def _has_one_gold(row: Retrieval) -> bool:
+    return sum(row.grades) == 1 and bool(substring_match(row.answers, row.documents[row.gold].text))
 
 
 def _popular_question(fields: dict[str, Any]) -> str | None:

@@ -105,10 +105,12 @@ def _helmet(part: Part) -> Section:
     tasks = part["tasks"]
     text = f"Long-context tasks within {part['tokens']:,} tokens. The figure has the intervals."
     if cut := [f"{task['cut']} of {task['task']}" for task in tasks if task["cut"]]:
-        text += f" Rows whose own context was shortened to fit: {', '.join(cut)}."
+        text += f" Rows whose own context or label did not all fit: {', '.join(cut)}."
     sharing = [task for task in tasks if task.get("contexts", task["rows"]) < task["rows"]]
     if counts := [f"{task['contexts']} in {task['task']}" for task in sharing]:
         text += f" Questions share contexts, of which there are {', '.join(counts)}."
+    if given := [f"{shown(task['as_given'])} in {task['task']}" for task in tasks if "as_given" in task]:
+        text += f" Leaving the passages in their given order scores {', '.join(given)}."
     rows = [
         [
             name,
