@@ -168,6 +168,8 @@ def test_gains_are_paired_between_heads_and_between_models(bench, monkeypatch):
 def test_each_setting_of_helmet_gets_its_own_replies_scored(bench, monkeypatch):
     def replies(passes, name, jobs, *_):
         """Only a positive alpha finds the answer, by saying all of the context."""
+        contextual, random = (set(job.listed_edits[0].heads) for job in (jobs[0][3], jobs[0][-1]))
+        assert len(contextual) == len(random) and contextual != random
         return [
             [job.prompt.text * any(edit.scale > 0 for edit in job.listed_edits) for job in own]
             for own in jobs
@@ -182,7 +184,7 @@ def test_each_setting_of_helmet_gets_its_own_replies_scored(bench, monkeypatch):
         assert (rag["scores"][name]["value"], icl["scores"][name]["value"]) == (gain, 0)
         assert average == pytest.approx((gain + rerank["scores"][name]["value"]) / 3, abs=1e-3)
         assert name == "baseline" or rag["changes"][name]["value"] == gain
-    assert len(part["average"]) == 5 and rerank["as_given"]["value"] > 0
+    assert len(part["average"]) == 6 and rerank["as_given"]["value"] > 0
 
 
 def test_results_of_the_first_release_still_give_a_report(tmp_path):

@@ -127,7 +127,7 @@ def draw_helmet(part: Part, figure: Figure) -> None:
     series = {name: [task["changes"][name] for task in tasks] for name in tasks[0]["changes"]}
     _changes(axes, [printable(task["task"][:40]) for task in tasks], series)
     axes.set_title(f"At {part['tokens']:,} tokens")
-    figure.legend(loc="outside lower center", ncols=4)
+    figure.legend(loc="outside lower center", ncols=5)
 
 
 def draw_alignment(part: Part, figure: Figure) -> None:
@@ -155,7 +155,8 @@ def draw_alignment(part: Part, figure: Figure) -> None:
 
 def _changes(axes: Axes, labels: list[str], series: dict[str, list[Part]]) -> None:
     """Paired changes with their intervals: a row for each label, and a marker for each series."""
-    for at, ((name, changes), (style, colour)) in enumerate(zip(series.items(), _STYLES, strict=False)):
+    styles = cycle([*_STYLES, ("x--", GREY)])
+    for at, ((name, changes), (style, colour)) in enumerate(zip(series.items(), styles, strict=False)):
         value, low, high = 100 * bounds(changes)
         places = np.arange(len(labels)) + 0.18 * (at - (len(series) - 1) / 2)
         axes.errorbar(value, places, xerr=[value - low, high - value], fmt=style[0], color=colour, label=name)

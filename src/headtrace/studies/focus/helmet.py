@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from headtrace.engine import Job
+from headtrace.engine import Edit, Job
 from headtrace.errors import InputError
 from headtrace.studies.focus.bench import Bench
 from headtrace.studies.focus.long_prompts import NEW_TOKENS, Posed, contexts
 from headtrace.studies.focus.sharing import replies_by_setting
-from headtrace.studies.focus.training import train_directions
+from headtrace.studies.focus.training import train_with_control
 from headtrace.studies.scores import difference, estimate, plain
 
 _ALPHA = 0.2  # the poster's, in either sign
@@ -24,24 +24,23 @@ def helmet(bench: Bench, tokens: int = 2048, task_rows: int | None = None, share
 
     A task gets `task_rows`, by default a quarter of the bench's limit. Up to `share` of them are asked of
     one context, which is then read once. Questions that the directions were trained on are left out.
+    A last setting is the control: directions that were trained alike on random heads.
     `average` is over categories, each the mean of its tasks, and `changes` over all rows alike.
     """
     check_length(bench, tokens)
-    trained, settings = train_directions(bench), {"baseline": (0, 0.0)}
-    for alpha in (-_ALPHA, _ALPHA):
-        settings |= {f"{count} heads, {alpha:+g}": (count, alpha) for count in trained.counts}
+    settings = _settings(bench)
 
     def changes(scores: np.ndarray) -> dict[str, Any]:
         return {
             name: difference(own, scores[0]) for name, own in list(zip(settings, scores, strict=True))[1:]
         }
 
-    edits, tasks = [trained.edits(*setting, bench.rows) for setting in settings.values()], []
+    tasks = []
     by_category: dict[str, list[np.ndarray]] = {}
     for name, (category, rows) in bench.material.tasks.items():
         groups = task_contexts(bench, name, tokens, task_rows or bench.swept, share)
         cases, metrics = list(chain(*groups)), sorted({row.metric for row in rows})
-        jobs = [[Job(case.prompt, edits=own) for own in edits] for case in cases]
+        jobs = [[Job(case.prompt, edits=own) for own in settings.values()] for case in cases]
         new_tokens = _CHOICE_TOKENS if metrics == ["choice"] else NEW_TOKENS[category]
         is_list = any(row.metric == "recall" and len(row.answers) > 1 for row in rows)
         said = zip(cases, replies_by_setting(bench.passes, name, jobs, new_tokens, not is_list), strict=True)
@@ -69,6 +68,17 @@ def helmet(bench: Bench, tokens: int = 2048, task_rows: int | None = None, share
         "average": dict(zip(settings, plain(average), strict=True)),
         "changes": changes(np.concatenate(list(chain(*by_category.values())), 1)),
     }
+
+
+def _settings(bench: Bench) -> dict[str, list[Edit]]:
+    trained, control = train_with_control(bench)
+    posters = {
+        f"{count} heads, {alpha:+g}": trained.edits(count, alpha, bench.rows)
+        for alpha in (-_ALPHA, _ALPHA)
+        for count in trained.counts
+    }
+    name = f"{len(control.heads)} random heads, {_ALPHA:+g}"
+    return {"baseline": [], **posters, name: control.edits(len(control.heads), _ALPHA, bench.rows)}
 
 
 def task_contexts(bench: Bench, name: str, tokens: int, count: int, share: int) -> list[list[Posed]]:
