@@ -166,7 +166,10 @@ def test_other_weights_have_another_fingerprint(tiny_file):
     assert first.matches(same) and not first.matches(other)
 
 
-def test_ctrl_c_during_a_pass_is_not_lost(tiny_file, monkeypatch):
+def test_ctrl_c_during_a_pass_is_not_lost(tiny_file, monkeypatch, request):
+    # A shell's background jobs start with Ctrl-C ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     backend, copy, once = observing(GgufModel(tiny_file())), context.copy_of, threading.Lock()
 
     def interrupted(address):
