@@ -158,7 +158,7 @@ def _changes(axes: Axes, labels: list[str], series: dict[str, list[Part]]) -> No
     styles = cycle([*_STYLES, ("x--", GREY)])
     for at, ((name, changes), (style, colour)) in enumerate(zip(series.items(), styles, strict=False)):
         value, low, high = 100 * bounds(changes)
-        places = np.arange(len(labels)) + 0.18 * (at - (len(series) - 1) / 2)
+        places = np.arange(len(labels)) + 0.14 * (at - (len(series) - 1) / 2)
         axes.errorbar(value, places, xerr=[value - low, high - value], fmt=style[0], color=colour, label=name)
     axes.axvline(0, color="black", linewidth=0.6)
     axes.set_yticks(range(len(labels)), labels)
