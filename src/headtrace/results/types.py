@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Source = Literal["context", "both", "memory", "unsure"]
 Support = Literal["supported", "contradicted", "unsupported", "no_claim"]
+Outcome = Literal["passed", "flagged", "not_checked"]
 Narrowed = Literal["documents", "history", "question", "answer"]
 
 
@@ -125,6 +126,8 @@ class Result(BaseModel):
     judged_claims: list[Claim] | None = Field(default=None, alias="claims")
     risk: float | None = None  # the probability that some claim is contradicted or unsupported
     checker: str | None = None  # the entailment model, or None where only heads judged
+    # Why the answer was not checked. `risk` is then None. It is in the JSON only where there is one.
+    error: str | None = Field(default=None, exclude_if=lambda error: error is None)
     # What the model thought first. It is never judged. A given answer still holds it, and offsets count it.
     reasoning: str | None = None
     # What the observer could not read whole. It is in the JSON only where there is any.
@@ -137,6 +140,13 @@ class Result(BaseModel):
 
     # The views show whole documents; the JSON holds only quotes, so a result read from JSON has none.
     _texts: tuple[Document, ...] = PrivateAttr(default=())
+
+    @property
+    def outcome(self) -> Outcome:
+        """What a gate goes by. A withheld answer never passes."""
+        if self.risk is None:
+            return "not_checked"
+        return "flagged" if self.abstained or any(claim.is_flagged for claim in self.claims()) else "passed"
 
     def claims(self) -> list[Claim]:
         """The answer by sentences. One that joins several documents cites each."""
