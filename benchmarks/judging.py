@@ -61,7 +61,7 @@ def seconds(given):
     profile, times = Profile.load(SHIPPED / DEFAULT_MODEL.partition("/")[2]), []
     for sample, observation in cases(given.data, given.tokens, given.rounds + 1, profile):
         started = time.process_time()
-        Judge("", profile).result(sample, observation)
+        Judge("", profile).findings(sample, observation)
         times.append(time.process_time() - started)
     return np.reshape(times, (-1, 2))[1:]
 

@@ -115,7 +115,6 @@ class Benchmarks:
         tracer.trace("Ready?", ["It is ready."], "It is ready.")
 
         def ask(question: str, documents: list[str], most: int, check: bool) -> str:
-            tracer.pipeline.checkers(True)._recent.clear()
             return tracer.ask(question, documents, most, check=check).answer
 
         rounds = ((partial(ask, *asked, True), partial(ask, *asked, False)) for asked in self.questions(128))
@@ -133,7 +132,6 @@ class Benchmarks:
 
         def seconds(observed: tuple[Sample, ClaimInputs], checkers) -> float:
             index_of.cache_clear()
-            tracer.pipeline.checkers(True)._recent.clear()
             return timed(partial(tracer.pipeline.profile.claim_judge.judge, *observed, checkers))[0]
 
         def observed(texts: list[str]) -> list[tuple[Sample, ClaimInputs]]:
@@ -161,7 +159,6 @@ class Benchmarks:
         question = "Write a long report on all of these documents in your own words, in at least 300 words."
 
         def answer(is_streamed: bool, documents: list[str]) -> str:
-            tracer.pipeline.checkers(True)._recent.clear()
             if is_streamed:
                 return list(tracer.stream(question, documents, STREAMED_TOKENS))[-1].answer
             return tracer.ask(question, documents, STREAMED_TOKENS).answer

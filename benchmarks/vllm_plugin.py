@@ -27,6 +27,9 @@ from fastapi.testclient import TestClient
 from scipy.stats import ttest_1samp
 
 from headtrace import Result, Tracer
+from headtrace.answering.judging import Judging
+from headtrace.answering.observing import OnePass
+from headtrace.answering.retrieval import ChosenPassages
 from headtrace.backends.vllm import wire
 from headtrace.backends.vllm.launching import launched
 from headtrace.datasets.origin_loading import load_origin_rows
@@ -36,7 +39,7 @@ from headtrace.server import Settings, create_app
 from headtrace.server.forwarding import Forwarded, OwnFields
 from headtrace.stats import measure
 from headtrace.text.prompt_format import CHAT_SYSTEM
-from headtrace.text.sample import Sample
+from headtrace.text.reasoning import final_answer
 
 MODEL, NAME = "HuggingFaceTB/SmolLM2-135M-Instruct", "generator"
 AT_ONCE, BLOCK, MOST_TOKENS = 8, 16, 128
@@ -89,6 +92,11 @@ def proxied(vllm, tracer, rows):
             return list(threads.map(ask, rows))
 
 
+def result_by(judge, request, observation):
+    observing = OnePass(ChosenPassages.of(request), lambda _: observation)
+    return Judging(judge, request, observing).finish(request.answer, final_answer(request.answer))
+
+
 def agreement(arguments, rows, kept):
     pipeline = (tracer := Tracer.from_pretrained(MODEL, device="cpu")).pipeline
     pipeline.checkers = remembering(pipeline.checkers)
@@ -107,13 +115,15 @@ def agreement(arguments, rows, kept):
     no_probe = replace(judge.profile, summary=judge.profile.summary.model_copy(update={"claims": None}))
     for row, result in zip(rows, ours, strict=True):
         response = pipeline.respond(request := Request.checked(*row, answer=result.answer))
-        sample, seen = Sample(request.question, request.documents, result.answer), response.draft.observation
+        seen = response.observation
         expected.append(response.result)
         compared["the plug-in"].append(result)
         open_book = replace(seen, log_probs=seen.log_probs[[0, 0]])
-        compared["transformers, with no pass without the documents"].append(judge.result(sample, open_book))
+        compared["transformers, with no pass without the documents"].append(
+            result_by(judge, request, open_book)
+        )
         compared["transformers, with no claim probe"].append(
-            replace(judge, profile=no_probe).result(sample, seen)
+            result_by(replace(judge, profile=no_probe), request, seen)
         )
     for name, results in compared.items():
         pairs = list(zip(results, expected, strict=True))

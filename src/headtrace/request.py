@@ -47,10 +47,11 @@ class Request:
 
     @classmethod
     def checked(
-        cls, question: str, documents: Iterable[DocumentLike], *, focus: Focus = False, **options: Any
+        cls, question: str | None, documents: Iterable[DocumentLike], *, focus: Focus = False, **options: Any
     ) -> Self:
         """Raise `InputError` for a value that cannot be used. The generator checks sampling settings."""
-        if not check_text(question, "The question").strip():
+        question = "" if question is None else check_text(question, "The question")
+        if not (question.strip() or "answer" in options):
             raise InputError("The question is empty. Give the text that the model should reply to.")
         given = as_documents(documents)
         request = cls(question, given, focus=_checked_focus(focus, given), **options)

@@ -12,7 +12,8 @@ from serving import script
 from tiny import BRIDGE, QUESTION, SOUP, tiny_checker, tiny_module, tiny_tokenizer
 
 from headtrace import InputError, Result, Tracer, calibrate
-from headtrace.answering.grounding import NO_ANSWER, memory_share
+from headtrace.answering.grounding import memory_share
+from headtrace.answering.policy import NO_ANSWER
 from headtrace.backends import checkers
 
 TRUE, FALSE, ADDED = "The bridge opened in 1987.", "The bridge opened in 1978.", "Its towers are granite."
@@ -182,7 +183,8 @@ def test_require_context_gives_its_true_reason(tiny_tracer, monkeypatch, answer,
         assert result == plain and not result.abstained
     else:
         assert (result.abstained, result.answer, result.draft) == (True, reason, plain)
-        assert (result.claims(), result.spans, result.risk, result.documents[0].used) == ([], [], 0, False)
+        assert (result.claims(), result.spans, result.documents[0].used) == ([], [], False)
+        assert (result.risk, result.outcome) == (plain.risk, "flagged")
 
 
 GERMAN = "Die Brücke wurde im Jahr 1987 eröffnet, und sie ist nicht sehr lang."

@@ -17,7 +17,7 @@ from headtrace.results import Claim, Result
 DOCUMENTS = [SOUP, BRIDGE]
 FORMS = [
     " <think>{}</think>\n\n{}",
-    "{}\n</think>{}\n",
+    "<thought>{}\n</thought>{}\n",
     "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{}<|return|>",
 ]
 
@@ -64,10 +64,17 @@ def test_given_reasoning_takes_no_room_in_the_window_and_chooses_no_passage(trac
     assert [use.used for use in result.documents] == [False, True]
 
 
-def test_an_unclosed_block_leaves_nothing_to_judge(tracer):
-    result = tracer.trace(QUESTION, DOCUMENTS, "<think>It opened in 1978. Or")
-    assert (result.reasoning, result.spans, result.claims()) == ("It opened in 1978. Or", [], [])
-    assert str(result).startswith("There is only reasoning") and "<think>" not in str(result)
+@pytest.mark.parametrize("form", ["<think>{} Or", "{}</think>", "{}\n</think>\nHope that helps!"])
+def test_an_unpaired_tag_hides_nothing_from_the_judge(tracer, form):
+    result = tracer.trace(QUESTION, DOCUMENTS, form.format("It opened in 1978."))
+    assert (result.reasoning, result.outcome, result.claims()[0].support) == (None, "flagged", "contradicted")
+
+
+def test_reasoning_alone_is_not_checked(tracer):
+    result = tracer.trace(QUESTION, DOCUMENTS, "<think>It opened in 1978.</think>")
+    assert (result.reasoning, result.outcome, result.risk) == ("It opened in 1978.", "not_checked", None)
+    assert str(result).startswith("The answer was not checked.") and "<think>" not in str(result)
+    assert 'ht-overall ht-unsupported">The answer was not checked.' in result.to_html()
 
 
 def test_a_batch_of_given_answers_sets_reasoning_aside(tracer):
@@ -124,7 +131,7 @@ def test_the_dial_writes_on_from_the_final_answer(tracer, monkeypatch):
     def steer(session, judge, settings, draft):
         script(monkeypatch, tracer, " in 1987.")
         start = session.backend.prompt_format.answer(session.prompt, "It opened").ids
-        return dial._Rewriter(session, judge, settings)._rewritten(start)
+        return dial._Rewriter(session, judge, settings)._rewritten(start).draft
 
     monkeypatch.setattr("headtrace.answering.pipeline.steer", steer)
     result = tracer.ask(QUESTION, DOCUMENTS, trust="context")

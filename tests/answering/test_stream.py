@@ -13,10 +13,11 @@ from serving import script
 from tiny import BRIDGE, QUESTION, SOUP
 
 from headtrace import InputError
-from headtrace.answering.pipeline import Judged, Task
+from headtrace.answering.judging import Judged
+from headtrace.answering.pipeline import Task
 from headtrace.backends.seams import Written
 from headtrace.request import Request
-from headtrace.results import Claim, Result
+from headtrace.results import Claim
 from headtrace.text.documents import as_documents
 from headtrace.text.guessing import CopyGuesser
 from headtrace.text.sample import Sample
@@ -133,7 +134,8 @@ class Absent:
 sys.meta_path.insert(0, Absent())
 from headtrace.judge.judging import Judge
 profile, sample, observation = pickle.load(sys.stdin.buffer)
-print(Judge("tiny", profile).result(sample, observation).model_dump_json())
+for claim in Judge("tiny", profile).findings(sample, observation).claims:
+    print(claim.model_dump_json())
 """
 
 
@@ -144,7 +146,8 @@ def test_the_judge_runs_with_torch_absent(tiny_tracer):
         [sys.executable, "-c", WITHOUT_TORCH], input=given, capture_output=True, check=True
     )
     expected = tiny_tracer.trace(QUESTION, [SOUP, BRIDGE], ANSWER, check=False)
-    assert_alike(Result.model_validate_json(printed.stdout), expected.model_copy(update={"model": "tiny"}))
+    for line, claim in zip(printed.stdout.splitlines(), expected.claims(), strict=True):
+        assert_alike(Claim.model_validate_json(line), claim)
 
 
 @pytest.mark.parametrize("stop", ["END", ("END", "")])

@@ -112,7 +112,7 @@ def test_a_prompt_past_the_window_is_refused(tiny_tracer):
     ("arguments", "message"),
     [
         ({"question": " "}, "question is empty"),
-        ({"question": None}, "must be a string"),
+        ({"question": 7}, "must be a string"),
         ({"max_new_tokens": 0}, "1 or more"),
         ({"temperature": -1.0}, "temperature"),
         ({"trust": "documents"}, '"context" or "memory"'),

@@ -22,7 +22,7 @@ def verdicts(answer, reads, disputed=None):
         relevance=lambda _: {},
         thresholds=Thresholds(),
     )
-    result = judge_origins("", OriginFeatures(sample, None), judge)
+    result = judge_origins(OriginFeatures(sample, None), judge)
     return {span.text: span.source for span in result.spans}
 
 

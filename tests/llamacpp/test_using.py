@@ -85,7 +85,7 @@ def test_sampling_follows_its_settings(tracer):
     assert said(temperature=2, seed=1) == said(temperature=2, seed=1) != said(temperature=2, seed=2)
     assert said(temperature=2, top_p=1e-6) == said()
     request = Request.checked(QUESTION, DOCUMENTS, max_new_tokens=60, presence_penalty=100, check=False)
-    ids = tracer.pipeline.respond(request).draft.answer.ids
+    ids = tracer.pipeline.respond(request).observation.answer.ids
     assert len(set(ids)) == len(ids) > 10
     with pytest.raises(InputError, match="top_p"):
         said(top_p=0)
@@ -105,7 +105,7 @@ def test_the_server_gives_transformers_greedy_tokens_and_logprobs_and_stops(trac
         cut = create(**asked, stop=[ending := whole.message.content[5:9]]).choices[0].message
     assert cut.content == cut.provenance["answer"] == whole.message.content.split(ending)[0].strip()
     # Rounding may decide a tie otherwise, so transformers reads these tokens instead of choosing its own.
-    seen = tracer.pipeline.respond(Request.checked(QUESTION, DOCUMENTS, max_new_tokens=8)).draft.observation
+    seen = tracer.pipeline.respond(Request.checked(QUESTION, DOCUMENTS, max_new_tokens=8)).observation
     run, ours = tiny_tracer.model.run(seen.prompt, seen.answer.ids), whole.logprobs.content
     assert [token.logprob for token in ours] == pytest.approx(run.log_probs().tolist(), abs=0.05)
     assert run.log_probs().tolist() == pytest.approx(

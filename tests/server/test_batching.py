@@ -67,7 +67,7 @@ def test_a_long_prompt_is_read_in_pieces_between_the_others_tokens_and_only_once
     documents = [" ".join(LONG) + " Unique to this test."]
     requests = [Request.checked(QUESTION, own, max_new_tokens=12) for own in ([BRIDGE], documents, documents)]
     responses = tiny_tracer.pipeline.respond_all(requests)
-    length = len(responses[1].draft.observation.prompt.ids)
+    length = len(responses[1].observation.prompt.ids)
     assert length > 500
     assert max(map(max, passes)) <= 129
     assert any(128 in own and min(own) < 32 for own in passes)

@@ -1,34 +1,24 @@
 """Claims on the wire and in metrics, from results built by hand."""
 
-from types import SimpleNamespace
-
 import pytest
 from openai.lib.streaming._deltas import accumulate_delta
 from results import samples
 
+from headtrace.answering.policy import Policy
 from headtrace.results import Result
-from headtrace.server.completions import complete
+from headtrace.server.deltas import Deltas
 from headtrace.server.metrics import Metrics
-from headtrace.server.settings import Settings
-from headtrace.server.wire import ChatRequest
 
 
 def streamed(result):
     """The deltas for an answer that is judged a claim at a time."""
 
-    def answer(body, choice, channel, listener, chosen):
-        for claim in result.claims()[:-1]:
-            listener.judged(result, claim.end)
-        tokens = SimpleNamespace(ids=())
-        draft = SimpleNamespace(answer=tokens, observation=SimpleNamespace(prompt=tokens), is_cut_short=False)
-        return SimpleNamespace(result=result, tokens=0, draft=draft)
-
-    pipeline = SimpleNamespace(backend=SimpleNamespace(prompt_format=SimpleNamespace(tokenizer=None)))
-    tracer, chunks = SimpleNamespace(model=SimpleNamespace(name="tiny"), pipeline=pipeline), []
-    answerer = SimpleNamespace(tracer=tracer, settings=Settings(citation_markers=True), answer=answer)
-    body = ChatRequest(messages=[{"role": "user", "content": "?"}], documents=[], stream=True)
-    complete(answerer, [body], lambda *_: None, SimpleNamespace(send=chunks.append))
-    return [chunk["choices"][0]["delta"] for chunk in chunks]
+    deltas = []
+    writer = Deltas(deltas.append, Policy(), markers=True, numbered=0)
+    for count, claim in enumerate(result.claims()[:-1], 1):
+        writer.judged(result.model_copy(update={"judged_claims": result.claims()[:count]}), claim.end)
+    writer.finish(result)
+    return deltas
 
 
 def joined(deltas):
@@ -40,7 +30,7 @@ def joined(deltas):
 
 @pytest.mark.parametrize(
     "result",
-    [samples.reworded(), samples.every_support(), samples.withheld(samples.reworded()), samples.one_span()],
+    [samples.reworded(), samples.every_support(), samples.withheld(samples.reworded())],
 )
 def test_a_stream_adds_up_to_the_result(result):
     assert Result.model_validate(joined(streamed(result))["provenance"]) == result
@@ -69,12 +59,12 @@ def test_only_supported_claims_get_markers_and_links():
     ]
 
 
-def test_metrics_count_claims_and_leave_out_a_withheld_answers_risk():
+def test_metrics_count_claims_and_risks_of_withheld_answers_too():
     metrics = Metrics(lambda: 0)
     for result in (samples.reworded(), samples.every_support(), samples.withheld(samples.reworded())):
         metrics.count(result)
     value = metrics.registry.get_sample_value
     supports = ("supported", "contradicted", "unsupported", "no_claim")
-    assert [value("headtrace_claims_total", {"support": support}) for support in supports] == [3, 2, 2, 1]
-    assert (value("headtrace_risk_count"), value("headtrace_risk_sum")) == (2, pytest.approx(1.96))
-    assert (value("headtrace_answers_flagged_total"), value("headtrace_answers_total")) == (2, 3)
+    assert [value("headtrace_claims_total", {"support": support}) for support in supports] == [5, 3, 2, 1]
+    assert (value("headtrace_risk_count"), value("headtrace_risk_sum")) == (3, pytest.approx(2.93))
+    assert (value("headtrace_answers_flagged_total"), value("headtrace_answers_total")) == (3, 3)

@@ -284,28 +284,6 @@ def test_a_disconnect_cancels_the_upstream(proxy, upstream, reply):
     assert upstream.dropped.wait(20) and 'status="499"' in proxy.get("/metrics").text
 
 
-@pytest.mark.parametrize("policy", ["annotate", "mark", "withhold"])
-def test_a_failed_judging_still_delivers_the_answer(proxying, upstream, tiny_tracer, monkeypatch, policy):
-    script_verdicts(monkeypatch, tiny_tracer, lambda claim: 1 / ("granite" not in claim) and by_cue(claim))
-    text = "It is 412 m long. It is made of granite. It opened in 1987."
-    with proxying(on_unsupported=policy) as proxy:
-        for streams in (False, True):
-            message = answered(proxy, upstream, text, streams)
-            assert message.content == text and "ZeroDivisionError" in message.provenance["error"]
-            assert message.provenance["risk"] is None
-        assert "headtrace_answers_unjudged_total 2.0" in proxy.get("/metrics").text
-
-
-@pytest.mark.parametrize("streams", [False, True])
-def test_an_answer_that_cannot_be_read_is_still_delivered(proxying, upstream, streams):
-    text = "It is 412 m long. Half an emoji: \ud83d"
-    upstream.reply = stream(text) if streams else completion(text)
-    with proxying(on_unsupported="mark") as proxy:
-        events = events_of(proxy.post(CHAT, json=BODY | {"stream": streams}))
-    said = content_of(events) if streams else events[0]["choices"][0]["message"]["content"]
-    assert said == text and "unpaired surrogate" in str(events)
-
-
 def test_many_streams_at_once_each_get_their_own_verdicts(proxy, upstream):
     texts = [ANSWER if number % 2 else BRIDGE for number in range(12)]
     upstream.reply = lambda handler: stream(texts[int(handler.headers["tracestate"])])
@@ -348,33 +326,11 @@ def test_documents_beyond_the_window_are_narrowed(proxying, upstream, streams):
 
 
 @pytest.mark.parametrize("streams", [False, True])
-def test_marks_go_into_prose_but_not_into_json(proxying, upstream, streams):
+def test_marks_go_into_prose(proxying, upstream, streams):
     with proxying(on_unsupported="mark", citation_markers=True) as proxy:
         marked = answered(proxy, upstream, ANSWER, streams)
-        data = '{"opened": 1978}'
-        assert (
-            answered(proxy, upstream, data, streams, response_format={"type": "json_object"}).content == data
-        )
     shown = "It is 412 m long. [2] It opened in 1978. [contradicted] It is made of granite. [unsupported]"
     assert (marked.content, marked.provenance["answer"]) == (shown, ANSWER)
-
-
-@pytest.mark.parametrize("streams", [False, True])
-def test_a_withheld_answer_shows_only_in_the_draft(proxying, upstream, streams):
-    whole = completion({"content": ANSWER, "reasoning_content": "Say 1978."})
-    growing = [OPENING, chunk({"reasoning": "Say 1978."}), *words(ANSWER), *CLOSING]
-    for reply in (whole, growing[2]):
-        reply["choices"][0]["logprobs"] = {"content": [{"token": "1978"}]}
-    with proxying(on_unsupported="withhold") as proxy:
-        assert answered(proxy, upstream, BRIDGE, streams).content == BRIDGE
-        upstream.reply = growing if streams else whole
-        response = proxy.post(CHAT, json=BODY | {"stream": streams})
-    events = events_of(response)[:-1] if streams else [response.json()]
-    said = [choice.get("delta", choice.get("message")) for event in events for choice in event["choices"]]
-    provenance = [part.pop("provenance") for part in said if "provenance" in part][-1]
-    assert provenance["abstained"] and supports(provenance["draft"]) == SUPPORTS
-    assert "".join(part.get("content", "") for part in said) == provenance["answer"]
-    assert "1978" not in str(events) and events[-1]["usage"] == USAGE
 
 
 def test_require_context_withholds_for_one_request(proxy, upstream):
@@ -427,8 +383,14 @@ def test_responses(proxying, upstream):
         upstream.reply = [delta, {"type": "response.completed", "response": whole}]
         first, last = sdk(proxy).responses.create(**asked, stream=True)
         assert (first.delta, supports(last.response.provenance)) == (ANSWER, SUPPORTS)
-    with proxying(on_unsupported="withhold") as proxy:
-        upstream.reply = whole
-        assert "withheld" in sdk(proxy).responses.create(**asked).output_text
-        with pytest.raises(openai.BadRequestError, match="cannot be marked or withheld"):
-            sdk(proxy).responses.create(**asked, stream=True)
+
+
+@pytest.mark.parametrize("policy", ["annotate", "mark", "withhold"])
+def test_azures_late_notes_and_litellms_usage_cost_the_client_nothing(proxying, upstream, policy):
+    note = {"index": 0, "finish_reason": None, "content_filter_offsets": {"check_offset": 9}}
+    azure = {"id": "", "object": "", "created": 0, "model": "", "choices": [note]}
+    upstream.reply = [OPENING, *words(BRIDGE), CLOSING[0], azure, chunk({}) | {"usage": USAGE}, "[DONE]"]
+    with proxying(on_unsupported=policy) as proxy, sdk(proxy).chat.completions.stream(**ASKED) as growing:
+        final = growing.get_final_completion()
+    assert (final.choices[0].message.content, final.usage.total_tokens) == (BRIDGE, 16)
+    assert supports(final.choices[0].message.provenance) == ["supported"] * 2

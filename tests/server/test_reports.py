@@ -17,7 +17,7 @@ from serving import serving
 from tiny import BRIDGE, QUESTION
 from upstream import ABOUT, completion, upstream_server
 
-from headtrace import InputError
+from headtrace import InputError, Result
 from headtrace.audit import read_audit
 from headtrace.audit.live_log import LiveLog
 
@@ -42,7 +42,7 @@ def test_each_result_is_an_evaluation_event_in_the_callers_trace(tiny_tracer, ex
     with upstream_server() as upstream, serving(tiny_tracer, upstream=upstream.url) as url:
         upstream.reply = completion(ANSWER)
         reply = httpx.post(f"{url}/v1/chat/completions", json=BODY, headers=HEADERS).json()
-        httpx.post(f"{url}/v1/chat/completions", json={"messages": []})
+        httpx.post(f"{url}/v1/chat/completions", json={"messages": "none"})
     (span, failed), (record, _) = (finished() for finished in exported)
     risk = reply["choices"][0]["message"]["provenance"]["risk"]
     event = {
@@ -69,9 +69,10 @@ def test_our_own_answers_are_events_too_and_show_text_on_request(tiny_tracer, ex
     assert QUESTION in span.attributes["input.value"]
 
 
-def test_the_log_goes_on_after_a_kill_and_its_failure_costs_no_answer(tiny_tracer, tmp_path, caplog):
+def test_the_log_goes_on_after_a_kill_and_a_failure_shows_and_loses_nothing(tiny_tracer, tmp_path, caplog):
     path, given = tmp_path / "log.jsonl", {"question": QUESTION, "documents": [BRIDGE], "answer": ANSWER}
-    LiveLog(path).add("judge", "first", "The queue was full.")
+    unchecked = Result(model="", question="", answer="", spans=[], documents=[], error="The queue was full.")
+    LiveLog(path).add("judge", "first", unchecked)
     path.write_bytes(path.read_bytes() + path.read_bytes()[:50])
     with serving(tiny_tracer, on_result=partial(LiveLog(path).add, "judge")) as url:
         result = httpx.post(f"{url}/v1/trace", json=given).json()
@@ -81,8 +82,17 @@ def test_the_log_goes_on_after_a_kill_and_its_failure_costs_no_answer(tiny_trace
         path.unlink()
         path.mkdir()
         assert httpx.post(f"{url}/v1/trace", json=given).json() == result
+        health, metrics = httpx.get(f"{url}/health"), httpx.get(f"{url}/metrics").text
+        assert (health.status_code, health.json()["log"]) == (
+            503,
+            "Records cannot be written: Is a directory.",
+        )
+        assert "log_failures_total 2.0" in metrics and "log_records_waiting 1.0" in metrics
+        path.rmdir()
+        assert httpx.get(f"{url}/health").json() == {"status": "ok"}
+        assert [record.result for record in read_audit(path)] == [judged.result]
     assert "could not be recorded" in caplog.text
-    for bad, message in ((path, "Cannot write"), (tmp_path / "log.csv", r"\.jsonl")):
+    for bad, message in ((tmp_path, "Cannot write"), (tmp_path / "log.csv", r"\.jsonl")):
         with pytest.raises(InputError, match=message):
             LiveLog(bad)
 

@@ -76,10 +76,10 @@ def test_a_model_is_found_by_an_id_with_slashes(client, url, tiny_tracer):
         ("completions", {"prompt": "Hi", "echo": True}, "echo is not supported"),
         ("completions", [], "The body"),
         ("responses", {"input": "Hi", "stream": True}, "stream is not supported"),
-        ("responses", {"input": "Hi", "previous_response_id": "resp_1"}, "nothing is stored"),
+        ("responses", {"input": "Hi", "previous_response_id": "resp_1"}, "Nothing is stored"),
         ("responses", {"input": "Hi", "text": {"format": {"type": "json_object"}}}, "text.format"),
         ("responses", {"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input_image"),
-        ("responses", {}, "input must be"),
+        ("responses", {"input": 7}, "input must be"),
         ("trace", {"messages": [{"role": "user", "content": "Hi"}]}, "answer is missing"),
         ("trace", {"question": "Hi", "answer": "Hi"}, "documents is missing"),
         (

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headtrace.text.reasoning import MARKERS, split_reasoning
+from headtrace.text.reasoning import MARKERS, final_answer, split_reasoning
 
 ANALYSIS, FINAL = "<|channel|>analysis<|message|>", "<|start|>assistant<|channel|>final<|message|>"
 pieces = st.sampled_from([*MARKERS, ANALYSIS, FINAL, "final", "a", "B.", " ", "\n", "`", "<", "<|", "😀"])
@@ -15,21 +15,16 @@ pieces = st.sampled_from([*MARKERS, ANALYSIS, FINAL, "final", "a", "B.", " ", "\
         (" \n<think>\nHm.\n\nSo.\n</think>\n\nYes.\n", "Hm.\n\nSo.", "Yes."),
         ("<think>\n\n</think>\n\nYes.", None, "Yes."),
         ("<think>Hm.</think>\n<think>So.</think>Yes.", "Hm.\n\nSo.", "Yes."),
-        ("<think>Hm, it was", "Hm, it was", ""),
-        ("Hm.\n</think>\n\nyes", "Hm.", "yes"),
-        ("Hm </think> Yes.", "Hm", "Yes."),
-        ("</think>Yes.", None, "Yes."),
+        ("<think>Hm.</think>\n", "Hm.", ""),
+        ("<thought>Hm.</thought>Yes.", "Hm.", "Yes."),
         ("<think>Hm.</think>Write `</think>` last.", "Hm.", "Write `</think>` last."),
         (f"{ANALYSIS}Hm.<|end|>{FINAL}Yes.<|return|>\n", "Hm.", "Yes."),
-        (f"<|start|>assistant{ANALYSIS}Hm.<|end|><|start|>assistant<|channel|>fin", "Hm.", ""),
         (f"{ANALYSIS}Hm.<|end|><|channel|>commentary<|message|>So.{FINAL}Yes.", "Hm.\n\nSo.", "Yes."),
         ("<|channel|>final<|message|>Yes.<|end|> And no.", None, "Yes.<|end|> And no."),
-        (f"{ANALYSIS}Hm, it", "Hm, it", ""),
-        ("analysisWe need the year.assistantfinalYes.", "We need the year.", "Yes."),
     ],
 )
 def test_reasoning_is_told_from_the_answer(text, reasoning, answer):
-    split = split_reasoning(text)
+    split = final_answer(text)
     assert split[:2] == (reasoning, answer) and text[split.start :].startswith(answer)
 
 
@@ -37,6 +32,12 @@ def test_reasoning_is_told_from_the_answer(text, reasoning, answer):
     "text",
     [
         " Plain text. ",
+        "<think>Hm, it was",
+        "<think>Hm.</think><think>It was",
+        "<thought>Hm.</think>Yes.",
+        "Hm.\n</think>\n\nyes",
+        "It opened in 1978.</think>",
+        f"{ANALYSIS}Hm, it",
         "`<think>` opens it, and `</think>` closes it.",
         "It writes <think>its thoughts</think> First.",
         "Close it with `</think>`.",
@@ -48,14 +49,13 @@ def test_reasoning_is_told_from_the_answer(text, reasoning, answer):
         f"It begins with {ANALYSIS} as a rule.",
     ],
 )
-def test_a_mention_of_a_marker_is_no_reasoning(text):
-    assert split_reasoning(text) == (None, text, 0)
+def test_a_mention_or_an_unpaired_marker_hides_nothing(text):
+    assert final_answer(text) == (None, text, 0)
 
 
 def test_an_open_prompt_makes_the_first_words_reasoning():
     assert split_reasoning("Hm, it", is_open=True)[:2] == ("Hm, it", "")
     assert split_reasoning("<think>Hm.</think>Yes.", is_open=True)[:2] == ("Hm.", "Yes.")
-    assert split_reasoning("Hm.</think>Yes.", is_open=False).reasoning is None
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

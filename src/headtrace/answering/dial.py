@@ -6,15 +6,18 @@ No head is edited while an answer is judged, so verdicts on a steered answer are
 import logging
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from headtrace.answering.draft import Draft
 from headtrace.answering.grounding import key_spans
 from headtrace.backends.recall import recall
 from headtrace.backends.session import Session
 from headtrace.judge.judging import Judge
+from headtrace.judge.observation import Observation
+from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pointing import attention_on, candidates
+from headtrace.judge.origin.pooling import pool_attention
 from headtrace.judge.origin.probes import MEMORY_BELOW
 from headtrace.judge.profile import Dial
 from headtrace.results import Span
@@ -28,16 +31,45 @@ _UNSTRESSED = 0.01
 _PLAIN_WORDS = 0.15  # how much less a plain word counts as the stand-in for a name or a number
 
 
-def steer(session: Session, judge: Judge, dial: Dial, draft: Draft) -> Draft:
+class Draft(NamedTuple):
+    """An answer that has been written and observed. The dial may try several."""
+
+    observation: Observation
+    is_cut_short: bool  # by the limit on new tokens
+
+    @property
+    def answer(self) -> Prompt:
+        """Its text and tokens."""
+        return self.observation.answer
+
+
+@dataclass(frozen=True)
+class _Traced:
+    """A draft whose origins are known."""
+
+    draft: Draft
+    features: OriginFeatures
+    spans: list[Span]
+
+    @property
+    def answer(self) -> Prompt:
+        return self.draft.answer
+
+    @property
+    def observation(self) -> Observation:
+        return self.draft.observation
+
+
+def steer(session: Session, judge: Judge, dial: Dial, first: Draft) -> Draft:
     """The draft itself, if nothing in it needs to change."""
-    if not session.request.is_steered or not draft.features.sample.sentences:
-        return draft
+    if not session.request.is_steered or not session.sample("").sentences:
+        return first
     rewriter = _Rewriter(session, judge, dial)
     rewrite = rewriter.from_documents if session.request.trust == "context" else rewriter.from_memory
-    settled = 0  # characters of the answer
-    while span := next((span for span in key_spans(draft.origins) if span.start >= settled), None):
-        draft, settled = rewrite(draft, span) or (draft, span.end)
-    return draft
+    traced, settled = rewriter.traced(first), 0  # characters of the answer
+    while span := next((span for span in key_spans(traced.spans) if span.start >= settled), None):
+        traced, settled = rewrite(traced, span) or (traced, span.end)
+    return traced.draft
 
 
 @dataclass(frozen=True)
@@ -48,20 +80,25 @@ class _Rewriter:
     judge: Judge
     dial: Dial
 
-    def from_documents(self, draft: Draft, span: Span) -> tuple[Draft, int] | None:
+    def traced(self, draft: Draft) -> _Traced:
+        sample = self.session.sample(draft.answer.text)
+        features = OriginFeatures(sample, pool_attention(sample, draft.observation))
+        return _Traced(draft, features, self.judge.origins(features).spans)
+
+    def from_documents(self, draft: _Traced, span: Span) -> tuple[_Traced, int] | None:
         if span.source != "memory" or self._conflict(draft, span) < self._bar(self.dial.conflict_from):
             return None
         pointed = self._pointed_at(draft, span)
         if pointed is None or contains_words(pointed, span.text):
             return None
         # Past the main answer, plain words in place of a name would only garble an aside.
-        if span is not key_spans(draft.origins)[0] and not is_name_or_number(pointed):
+        if span is not key_spans(draft.spans)[0] and not is_name_or_number(pointed):
             return None
         end, mark = span.start + len(pointed), draft.answer.text[span.end : span.end + 1]
         bar = self._bar(MEMORY_BELOW)
         for text in (pointed, pointed + mark):
             new = self._rewritten(self._in_place_of(draft, span, text))
-            spans = new.origins.spans if new else []
+            spans = new.spans if new else []
             covering = [other for other in spans if other.start < end and span.start < other.end]
             # Heads always look somewhere. Keep their phrase only if the verdict agrees that it answers.
             if new and any(other.p_context >= bar for other in covering):
@@ -71,7 +108,7 @@ class _Rewriter:
                 break
         return None
 
-    def from_memory(self, draft: Draft, span: Span) -> tuple[Draft, int] | None:
+    def from_memory(self, draft: _Traced, span: Span) -> tuple[_Traced, int] | None:
         cut, bar = _cut(draft, span), self._bar(self.dial.confidence_from)
         tokens = slice(cut, draft.answer.tokens(span.start, span.end).stop)
         confidence = np.exp(draft.observation.log_probs[1, tokens, 1])
@@ -85,16 +122,16 @@ class _Rewriter:
         new = self._rewritten(recalled.answer)
         return (new, max(new.answer.offsets[len(recalled.answer) - 1][1], span.start + 1)) if new else None
 
-    def _rewritten(self, start: tuple[int, ...]) -> Draft | None:
+    def _rewritten(self, start: tuple[int, ...]) -> _Traced | None:
         """The answer that begins with these tokens, or None if they are already more than is allowed."""
         if len(start) > (limit := self.session.request.max_new_tokens):
             _log.warning("Steering needs more than %d new tokens. Raise the limit.", limit)
             return None
         generation = self.session.generation(start)
         *_, whole = generation.write()
-        return Draft.of(self.session, self.judge, generation.observe(whole.text.strip()), whole.is_cut_short)
+        return self.traced(Draft(generation.observe(whole.text.strip()), whole.is_cut_short))
 
-    def _in_place_of(self, draft: Draft, span: Span, text: str) -> tuple[int, ...]:
+    def _in_place_of(self, draft: _Traced, span: Span, text: str) -> tuple[int, ...]:
         """The tokens of the draft up to the span, and then of `text`."""
         answer, cut = draft.answer, _cut(draft, span)
         kept = answer.text[: min(span.start, answer.offsets[cut - 1][1])] if cut else ""
@@ -104,13 +141,13 @@ class _Rewriter:
     def _bar(self, calibrated: float) -> float:
         return calibrated**self.session.request.strength
 
-    def _conflict(self, draft: Draft, span: Span) -> float:
+    def _conflict(self, draft: _Traced, span: Span) -> float:
         """The probability that some sentence answers otherwise."""
         features, phrases = draft.features, draft.features.sample.phrases
         inside = [at for at, phrase in enumerate(phrases) if span.start <= phrase.start < span.end]
         return max(self.judge.profile.origin_probes.phrase(features, at).conflict.max() for at in inside)
 
-    def _pointed_at(self, draft: Draft, span: Span) -> str | None:
+    def _pointed_at(self, draft: _Traced, span: Span) -> str | None:
         """The phrase that the dial's heads looked at while the model began the span."""
         found = candidates(draft.features.sample, self.session.prompt, draft.answer.text[: span.start])
         if not found:
@@ -125,7 +162,7 @@ class _Rewriter:
         return found[int(np.argmax(attention))].text
 
 
-def _can_replace(recalled: str, span: Span, draft: Draft) -> bool:
+def _can_replace(recalled: str, span: Span, draft: _Traced) -> bool:
     """Whether it is another answer of the same sort, and not a repeat, a refusal or a yes or no."""
     if contains_words(draft.answer.text[: span.end], recalled) or contains_words(recalled, span.text):
         return False
@@ -135,7 +172,7 @@ def _can_replace(recalled: str, span: Span, draft: Draft) -> bool:
     return is_name_or_number(recalled) or not is_name_or_number(span.text)
 
 
-def _cut(draft: Draft, span: Span) -> int:
+def _cut(draft: _Traced, span: Span) -> int:
     """How many of the draft's tokens to keep. Digits follow a token that is only a space: drop that too."""
     answer = draft.answer
     cut = answer.tokens(span.start, span.end).start

@@ -1,4 +1,4 @@
-"""The one way from a request to a result: choose passages, generate, observe, judge."""
+"""From a request to a response: choose passages, have the answer written, judge it, and apply the policy."""
 
 import logging
 from collections import defaultdict
@@ -8,13 +8,13 @@ from functools import partial
 from operator import call
 from typing import NamedTuple
 
-from headtrace.answering.dial import steer
-from headtrace.answering.draft import Draft
-from headtrace.answering.given import FinalAnswer
-from headtrace.answering.grounding import is_ungrounded, withheld
+from headtrace.answering.dial import Draft, steer
+from headtrace.answering.judging import Judged, Judging
+from headtrace.answering.observing import OnePass
+from headtrace.answering.offsets import Offsets
+from headtrace.answering.policy import Policy
 from headtrace.answering.ranking import Ranker
 from headtrace.answering.retrieval import ChosenPassages
-from headtrace.answering.verification import verified
 from headtrace.backends.backend import Backend
 from headtrace.backends.cross_encoder import CrossEncoder
 from headtrace.backends.profiles import dial_of
@@ -28,30 +28,24 @@ from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation
 from headtrace.judge.profile import Profile
 from headtrace.request import Request
-from headtrace.results import Result, StressedText
-from headtrace.text.excerpts import Excerpt
-from headtrace.text.growing import certain_part, closed_end
-
-
-class Judged(NamedTuple):
-    """The sentences up to `end` are over. `result` has their verdicts, and no later ones."""
-
-    result: Result
-    end: int
+from headtrace.results import Result
+from headtrace.text.growing import certain_part
+from headtrace.text.reasoning import Split, final_answer
 
 
 class Response(NamedTuple):
-    """A request's result, with the draft behind it, even if that was withheld."""
+    """A request's result, with the observation behind it, even if its answer was withheld."""
 
     result: Result
-    draft: Draft
+    observation: Observation
+    offsets: Offsets  # from the documents that were observed to the caller's
+    is_cut_short: bool = False  # by the limit on new tokens
     reasoning_tokens: int = 0  # those generated beside the answer's own
-    places: Sequence[Excerpt] | None = None  # of the draft's documents in the caller's, if they are passages
 
     @property
     def tokens(self) -> int:
         """How many the model wrote."""
-        return self.reasoning_tokens + len(self.draft.answer.ids)
+        return self.reasoning_tokens + len(self.observation.answer.ids)
 
 
 @dataclass
@@ -70,6 +64,10 @@ class Pipeline:
         """What `rerank` and `focus=True` go by."""
         return Ranker(self.profile, self.cross_encoder)
 
+    def judge_for(self, request: Request) -> Judge:
+        """With the entailment model, unless the request turns that off."""
+        return Judge(self.backend.model.name, self.profile, self.checkers if request.check else None)
+
     def respond(self, request: Request) -> Response:
         """Answer one request."""
         return Task(self, request).run()
@@ -84,27 +82,37 @@ class Pipeline:
         # Given answers are read at once, so that whatever their prompts begin with is read only once.
         for batch in (batch for batch in given.values() if len(batch) > 1):
             samples = [task.session.sample(task.session.request.answer or "") for task in batch]
-            observed = zip(batch, samples, batch[0].session.backend.observe(samples), strict=True)
-            jobs |= {task: partial(task.finish, seen, Written(own.answer)) for task, own, seen in observed}
+            observed = zip(batch, batch[0].session.backend.observe(samples), strict=True)
+            jobs |= {task: partial(task.traced, observation) for task, observation in observed}
         return (
             Scheduler().map(call, list(jobs.values())) if len(jobs) > 1 else [job() for job in jobs.values()]
         )
 
 
 class Task:
-    """One request on its way through the pipeline. The model does no work until it is run."""
+    """One request on its way through the pipeline. The model does no work until it is run.
 
-    def __init__(self, pipeline: Pipeline, request: Request) -> None:
-        self._given, self._generator = FinalAnswer.of(request), pipeline.generator
-        backend, profile = pipeline.backend.in_chat(request.system, request.history), pipeline.profile
-        self._passages = ChosenPassages.of(self._given.request, backend, pipeline.retriever)
+    `policy` is a server's, and `cause_of` is as for `Judging`.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        request: Request,
+        policy: Policy | None = None,
+        cause_of: Callable[[Exception], str] | None = None,
+    ) -> None:
+        self.policy, self._cause_of = policy or Policy(request.require_context), cause_of
+        self._pipeline, self._request, self._split = pipeline, request, final_answer(request.answer or "")
+        self._judge = pipeline.judge_for(replace(request, check=request.check or self.policy.is_enforced))
+        backend = pipeline.backend.in_chat(request.system, request.history)
+        read = request if request.answer is None else replace(request, answer=self._split.answer)
+        self._passages = ChosenPassages.of(read, backend, pipeline.retriever)
         self.session = backend.session(self._passages.request)
-        if self._generator is None:
+        if pipeline.generator is None:
             _check_controls(request, backend.controls, backend.engine)
-        checkers = pipeline.checkers if request.check else None
-        self._judge = Judge(backend.model.name, profile, checkers)
-        self._ranker = pipeline.ranker
-        self._dial = dial_of(profile, backend.model, backend.prompt_format) if request.trust else None
+        profile, model = pipeline.profile, backend.model
+        self._dial = dial_of(profile, model, backend.prompt_format) if request.trust else None
 
     def run(self) -> Response:
         """Do all of it at once."""
@@ -116,70 +124,63 @@ class Task:
     def events(self, is_live: bool = True) -> Iterator[Written | Judged | Response]:
         """Yield the answer as it grows, each sentence's verdicts once it is over, and last the response.
 
-        Only the response comes if the answer is given, or if the dial or `require_context` may replace it.
+        Only the response comes if the answer is given, or if the dial or the policy may replace it.
         """
         session, request = self.session, self.session.request
         refuse_far_too_long(session.backend, session.sample(request.answer or ""))
         if company():  # or else a given answer's prompt would be tokenised for this alone
             reserve(len(session.prompt.ids) + request.max_new_tokens, session.interrupt)
         if request.answer is not None:
-            (observation,) = session.backend.observe([session.sample(request.answer)])
-            yield self.finish(observation, Written(request.answer))
+            yield self.traced(session.observe_whole(request.answer))
             return
         generator, observer = self._writers()
-        is_live = is_live and not (request.is_steered or request.require_context)
-        judged, written = None, Written("")
+        judging, written, whole = None, Written(""), None
+        if is_live and not (request.is_steered or self.policy.holds):
+            judging = self._judging(lambda text: whole or observer.observe(text))
         for written in generator.write():
-            if is_live:
+            if judging:
                 text = certain_part(written.text.lstrip(), request.stop)
-                if (end := closed_end(text)) > (judged.end if judged else 0):
-                    judged = self._judged_on(judged, observer.observe(text[:end]), end)
-                    judged.result.reasoning = written.reasoning
+                if judged := judging.feed(text, Split(written.reasoning, text, 0)):
                     yield judged
                 yield Written(text, reasoning=written.reasoning)
-        yield self.finish(observer.observe(written.text.strip()), written)
+        whole = observer.observe(written.text.strip())
+        yield self._generated(Draft(whole, written.is_cut_short), written, judging)
 
-    def finish(self, observation: Observation, written: Written) -> Response:
-        """Steer, check, verify and perhaps withhold a whole answer."""
-        session, request, judge = self.session, self.session.request, self._judge
-        first = Draft.of(session, judge, observation, written.is_cut_short)
-        if spent := max(written.tokens - len(observation.answer.ids), 0):  # the dial has only what is left
+    def traced(self, observation: Observation) -> Response:
+        """For a given answer that has been observed."""
+        result = self._judging(lambda _: observation).finish(self._request.answer or "", self._split)
+        return Response(self.policy.applied(result), observation, self._passages.offsets)
+
+    def _generated(self, first: Draft, written: Written, begun: Judging | None) -> Response:
+        session, request, offsets = self.session, self.session.request, self._passages.offsets
+        if spent := max(written.tokens - len(first.answer.ids), 0):  # the dial has only what is left
             session.request = replace(request, max_new_tokens=request.max_new_tokens - spent)
-        last = steer(session, judge, self._dial, first) if self._dial else first
-        stressed = [StressedText(**part._asdict()) for part in session.stressed if part.weight]
-        writing = {"reasoning": written.reasoning, "stressed": stressed}
-        result = last.result(judge).model_copy(update=writing)
-        if request.verify:
-            result = verified(session, last.observation, result)
-        if last is not first:
-            result = result.model_copy(update={"draft": first.result(judge).model_copy(update=writing)})
-        if request.require_context and is_ungrounded(result):
-            result = withheld(result)
-        restored = self._given.restored(self._passages.restored(result))
-        return Response(restored, last, spent, self._passages.places)
+        last = steer(session, self._judge, self._dial, first) if self._dial else first
+        stressed = [offsets.stress(part) for part in session.stressed if part.weight]
+
+        def result_of(draft: Draft, unsteered: Result | None = None) -> Result:
+            text, judging = draft.answer.text, begun or self._judging(lambda _: draft.observation)
+            return judging.finish(text, Split(written.reasoning, text, 0), stressed, unsteered)
+
+        result = self.policy.applied(result_of(last, None if last is first else result_of(first)))
+        return Response(result, last.observation, offsets, last.is_cut_short, spent)
+
+    def _judging(self, observe: Callable[[str], Observation]) -> Judging:
+        observing = OnePass(self._passages, observe, self.session)
+        return Judging(self._judge, self._request, observing, self._cause_of)
 
     def _writers(self) -> tuple[Generator, Observer]:
         session, request = self.session, self.session.request
         check_room(session.backend.model, len(session.prompt.ids), request.max_new_tokens)  # before reading
-        if self._generator:
-            generator = self._generator(request)
+        if self._pipeline.generator:
+            generator = self._pipeline.generator(request)
             _check_controls(request, generator.controls, "This generator")
             return generator, session.observer()
         if request.focus:
             from headtrace.answering.focus import apply_focus  # which needs torch
 
-            apply_focus(session, self._ranker)
+            apply_focus(session, self._pipeline.ranker)
         return (generation := session.generation()), generation
-
-    def _judged_on(self, earlier: Judged | None, observation: Observation, end: int) -> Judged:
-        """Judge only the sentences that have ended since."""
-        start = earlier.end if earlier else 0
-        sample = replace(self.session.sample(observation.answer.text), start=start, end=end)
-        result = self._passages.restored(self._judge.result(sample, observation))
-        spans, claims = (earlier.result.spans, earlier.result.claims()) if earlier else ([], [])
-        so_far = {"spans": spans + result.spans, "judged_claims": claims + result.claims()}
-        # Risk is the whole answer's, so there is none yet.
-        return Judged(result.model_copy(update=so_far | {"answer": result.answer[:end], "risk": None}), end)
 
 
 def _check_controls(request: Request, honoured: Collection[str], writer: str) -> None:
@@ -189,9 +190,9 @@ def _check_controls(request: Request, honoured: Collection[str], writer: str) ->
 
 def warn_of_limit(responses: Iterable[Response]) -> None:
     """Say once that the limit on new tokens has cut some of these short."""
-    if cut := next((response for response in responses if response.draft.is_cut_short), None):
+    if cut := next((response for response in responses if response.is_cut_short), None):
         message = "The answer stopped at the limit of %d new tokens. Raise it for more."
-        if cut.reasoning_tokens and not cut.draft.answer.text:
+        if cut.reasoning_tokens and not cut.observation.answer.text:
             message = (
                 "The model was still reasoning at the limit of %d new tokens. Raise it to get an answer."
             )

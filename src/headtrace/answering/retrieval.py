@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Self
 
 from headtrace.answering.choosing import chosen_excerpts, warn_of_choice
+from headtrace.answering.offsets import Offsets
 from headtrace.backends.backend import Backend
 from headtrace.backends.seams import Scorer
 from headtrace.errors import InputError
 from headtrace.request import Request
-from headtrace.results import Citation, Claim, DocumentUse, Result, Span, StressedText, Words
-from headtrace.results.types import showing
 from headtrace.text.documents import Document
 from headtrace.text.excerpts import Excerpt
 from headtrace.text.stress import Stressed
-
-_Part = TypeVar("_Part", Span, Claim)
 
 
 @dataclass(frozen=True)
@@ -40,51 +37,9 @@ class ChosenPassages:
         )
         return cls(narrowed, documents, chosen)
 
-    def restored(self, result: Result) -> Result:
-        """The result on the passages, in terms of the documents. One that was not read has relevance 0."""
-        if self.places is None:
-            return result
-        claims = [
-            self._recited(claim).model_copy(update={"spans": list(map(self._recited, claim.spans))})
-            for claim in result.claims()
-        ]
-        documents = [
-            DocumentUse(index=at, id=document.id, relevance=0, used=False)
-            for at, document in enumerate(self.originals)
-        ]
-        for place, passage in zip(self.places, result.documents, strict=True):
-            own = documents[place.document]
-            own.relevance, own.used = max(own.relevance, passage.relevance), own.used or passage.used
-        changed = {
-            "spans": list(map(self._recited, result.spans)),
-            "judged_claims": claims,
-            "documents": documents,
-            "stressed": list(map(self._moved_stress, result.stressed)),
-            "narrowed": ["documents"] if self.request.top_k == "auto" else result.narrowed,
-            "draft": result.draft and self.restored(result.draft),
-        }
-        return showing(result.model_copy(update=changed), self.originals)
-
-    def _recited(self, part: _Part) -> _Part:
-        moved = {key: list(map(self._moved, getattr(part, key))) for key in ("citations", "conflicts")}
-        return part.model_copy(update=moved)
-
-    def _moved(self, citation: Citation) -> Citation:
-        assert self.places is not None
-        place = self.places[citation.document]
-        whole, (start, end) = self.originals[place.document], place.in_whole(citation.start, citation.end)
-        words = None
-        if citation.words:
-            first, last = place.in_whole(citation.words.start, citation.words.end)
-            words = Words(start=first, end=last) if start <= first else None
-        moved = {"document": place.document, "start": start, "end": end, "quote": whole.text[start:end]}
-        return citation.model_copy(update=moved | {"words": words, "page": whole.page_at(start)})
-
-    def _moved_stress(self, part: StressedText) -> StressedText:
-        assert self.places is not None
-        place = self.places[part.document]
-        start, end = place.in_whole(part.start, part.end)
-        return StressedText(document=place.document, start=start, end=end, weight=part.weight)
+    @property
+    def offsets(self) -> Offsets:
+        return Offsets(self.originals, self.places)
 
 
 def _narrowed(parts: Sequence[Stressed], places: Sequence[Excerpt]) -> tuple[Stressed, ...]:

@@ -183,7 +183,7 @@ class Tracer:
 
     def trace(
         self,
-        question: str,
+        question: str | None,
         documents: Iterable[DocumentLike],
         answer: str,
         *,
@@ -194,7 +194,8 @@ class Tracer:
         """Trace an answer that already exists. This model is the judge, whichever model wrote it.
 
         `top_k`, `verify` and `check` are as for `ask`. Passages are sought by the words of the answer too.
-        Reasoning before the answer, as in a `<think>` block, is not read, but offsets still count it.
+        Reasoning before the answer, in a closed `<think>` block, is not read, but offsets still count it.
+        A text that answers no question, such as a summary, takes None or "" for it.
         """
         request = Request.checked(question, documents, answer=answer, top_k=top_k, verify=verify, check=check)
         return self.pipeline.respond(request).result
@@ -208,7 +209,10 @@ class Tracer:
         together pass the window are scored in groups that fit.
         `top_k` reads only that many passages of each, and "auto" a few of any that passes the window.
         """
-        request, pipeline = Request.checked(question, documents, answer="", top_k=top_k), self.pipeline
+        request, pipeline = (
+            replace(Request.checked(question, documents, top_k=top_k), answer=""),
+            self.pipeline,
+        )
         given = shortened(request, pipeline.backend, pipeline.retriever)
         logits = pipeline.ranker.logits(pipeline.backend.session(Request(question, given)), SHORTLIST)
         return [RankedDocument(index=at, id=given[at].id, relevance=own) for at, own in best_first(logits)]

@@ -1,16 +1,18 @@
 """Check citations by their effect: how much less likely a span or claim is once its sentence is gone."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 from headtrace.backends.session import Session
+from headtrace.judge.findings import Findings
 from headtrace.judge.observation import Observation
-from headtrace.results import Claim, Result, Span
+from headtrace.results import Claim, Span
 
 
-def verified(session: Session, observation: Observation, result: Result) -> Result:
-    """A copy of the result with a `fall` on each citation. It costs one pass for each distinct sentence."""
-    result, falls = result.model_copy(deep=True), {}
-    parts: list[Span | Claim] = [*result.spans, *result.claims()]
+def verified(session: Session, observation: Observation, found: Findings) -> Findings:
+    """A copy with a `fall` on each citation. It costs one pass for each distinct sentence."""
+    found, falls = deepcopy(found), {}
+    parts: list[Span | Claim] = [*found.spans, *found.claims]
     for part in parts:
         tokens = observation.answer.tokens(part.start, part.end)
         for citation in part.citations:
@@ -22,4 +24,4 @@ def verified(session: Session, observation: Observation, result: Result) -> Resu
                 without = session.log_probs(documents, observation.answer)
                 falls[place] = observation.log_probs[0, :, 0] - without
             citation.fall = round(float(falls[place][tokens.start : tokens.stop].sum()), 4)
-    return result
+    return found

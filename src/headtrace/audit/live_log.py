@@ -24,13 +24,12 @@ class LiveLog:
         except OSError as error:
             raise InputError(f"Cannot write to {path}: {error.strerror}. Give another --log.") from error
 
-    def add(self, judge: str, reply_id: str, outcome: Result | str) -> None:
-        """Record a result, or the reason why there is none."""
-        result, error = (None, outcome) if isinstance(outcome, str) else (outcome, None)
+    def add(self, judge: str, reply_id: str, result: Result) -> None:
+        """Record a result. After an `OSError`, the file is as it was."""
         with self._lock:
-            self._lines += 1
-            record = AuditRecord(SERVER_RUN, judge, reply_id, self._lines, result, error=error)
+            record = AuditRecord(SERVER_RUN, judge, reply_id, self._lines + 1, result)
             self._append(f"{record.to_json()}\n".encode())
+            self._lines += 1
 
     def _go_on(self) -> None:
         """Count the lines, and mend the last one if its writer was killed."""
@@ -45,5 +44,12 @@ class LiveLog:
 
     def _append(self, line: bytes) -> None:
         # It holds users' questions, so only its owner may read a new file.
-        with open(self._path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(line)
+        with open(self._path, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            size = os.fstat(file.fileno()).st_size
+            try:
+                while line:
+                    line = line[file.write(line) :]
+            except OSError:
+                if file.seekable():  # half a line would spoil the next record too
+                    file.truncate(size)
+                raise

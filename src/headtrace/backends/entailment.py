@@ -1,7 +1,6 @@
 """A natural language inference model from transformers, as the judge's `Checker`."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import chain, islice
 from operator import itemgetter
@@ -17,7 +16,6 @@ from headtrace.jobs.scheduler import together
 from headtrace.judge.checker import CONTRADICTED, ENTAILED, NEUTRAL
 
 _LAG = 3  # steps of other requests for which a check waits, to share a batch with theirs
-_REMEMBERED = 512  # pairs; a stream judges its first sentences again as the answer grows
 
 
 class EntailmentModel:
@@ -29,7 +27,6 @@ class EntailmentModel:
             raise ModelError("It is not a trained classifier.")
         self.name, self.identity = name, self._encoder.identity
         self._classes = _classes(self._encoder.module.config.id2label)
-        self._recent: OrderedDict[tuple[str, str], np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
 
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
@@ -38,12 +35,9 @@ class EntailmentModel:
 
     def _for_each(self, asked: list[Sequence[tuple[str, str]]]) -> list[np.ndarray]:
         with self._lock:
-            new = [pair for pair in dict.fromkeys(chain(*asked)) if pair not in self._recent]
-            self._recent.update(zip(new, self._checked(new), strict=True))
-            found = [np.array([self._recent[pair] for pair in pairs]) for pairs in asked]
-            while len(self._recent) > _REMEMBERED:
-                self._recent.popitem(last=False)
-        return found
+            distinct = list(dict.fromkeys(chain(*asked)))
+            found = dict(zip(distinct, self._checked(distinct), strict=True))
+        return [np.array([found[pair] for pair in pairs]) for pairs in asked]
 
     def _checked(self, pairs: Sequence[tuple[str, str]]) -> list[np.ndarray]:
         """The least neutral window decides each part of a claim, and its worst part decides the claim."""

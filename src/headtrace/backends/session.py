@@ -49,6 +49,11 @@ class Session(ABC):
     def from_memory(self, said: tuple[int, ...], budget: int, stop: StopRule) -> Continuation:
         """How an answer goes on greedily without the documents."""
 
+    def observe_whole(self, answer: str) -> Observation:
+        """Observe an answer that is over, which is quicker than following it."""
+        (observation,) = self.backend.observe([self.sample(answer)])
+        return observation
+
     def observe_questions(self, questions: Sequence[str], heads: tuple[Head, ...]) -> Iterator[Observation]:
         """These heads on each question, asked of the request's documents and not yet answered."""
         backend = replace(self.backend, heads=heads, probed_layers=())

@@ -8,6 +8,7 @@ from hashlib import sha256
 
 import numpy as np
 
+from headtrace.callers import caller
 from headtrace.errors import InputError
 from headtrace.jobs.runner import cache_folder
 
@@ -19,7 +20,7 @@ def stored_embeddings(
 ) -> list[np.ndarray]:
     """Each text's numbers, flat. Only new texts go to `embed`. `model` is all that changes its results."""
     path = cache_folder() / "embeddings" / f"{sha256(json.dumps(model).encode()).hexdigest()[:16]}.sqlite"
-    keys = [sha256(text.encode()).digest() for text in texts]
+    keys = [sha256((caller.get() + text).encode()).digest() for text in texts]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, _WAIT_SECONDS)) as store, store:

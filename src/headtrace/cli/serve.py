@@ -48,7 +48,8 @@ def serve(
         bool, Option("--citation-markers", help="Put [n] in answers by default.")
     ] = False,
     cache_tokens: Annotated[
-        int, Option(min=0, help="Tokens of recent documents that stay read, for any client. 0 keeps none.")
+        int,
+        Option(min=0, help="Tokens of recent documents that stay read, each for its caller. 0 keeps none."),
     ] = CACHE_TOKENS,
     upstream: Annotated[
         str | None,

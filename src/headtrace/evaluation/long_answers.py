@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headtrace.answering.grounding import memory_share
+from headtrace.answering.grounding import remembered_share
 from headtrace.answering.pipeline import Pipeline
 from headtrace.datasets.rows import LabelledRow
 from headtrace.evaluation.report import Report, figure_of, report_of
 from headtrace.jobs.runner import Progress
+from headtrace.judge.findings import Findings
 from headtrace.judge.judging import Judge
-from headtrace.results import Result
 from headtrace.stats import auc
 from headtrace.text.words import find_words
 from headtrace.training.recording import record_origins
@@ -24,9 +24,9 @@ def evaluate_unsupported(pipeline: Pipeline, rows: Sequence[LabelledRow], progre
     judge, words, answers = Judge(pipeline.backend.model.name, pipeline.profile), [], []
     numbers = {row.group: number for number, row in enumerate(rows)}
     for row, (features, _) in zip(rows, record_origins(pipeline.backend, rows, progress), strict=True):
-        table = _by_word(row, result := judge.origins(features))
+        table = _by_word(row, found := judge.origins(features))
         words.append(np.insert(table, 0, numbers[row.group], axis=1))
-        scores = [*table[:, 1:3].sum(0), len(table), memory_share(result)]
+        scores = [*table[:, 1:3].sum(0), len(table), remembered_share(found.spans)]
         answers.append([numbers[row.group], row.has_fault, *scores])
     every, figures = np.concatenate(words), []
     tables = {
@@ -42,14 +42,14 @@ def evaluate_unsupported(pipeline: Pipeline, rows: Sequence[LabelledRow], progre
     return report_of(pipeline, figures)
 
 
-def _by_word(row: LabelledRow, result: Result) -> np.ndarray:
+def _by_word(row: LabelledRow, found: Findings) -> np.ndarray:
     """For each word: whether it is marked, our score, the baseline's, and whether it is in a span.
 
     The baseline gives 1 to a word that the documents lack. For both, a word outside all spans scores 0.
     """
     table, stems = [], {word.stem for document in row.documents for word in find_words(document.text)}
     for word in find_words(row.answer):
-        span = next((span for span in result.spans if span.start <= word.start < span.end), None)
+        span = next((span for span in found.spans if span.start <= word.start < span.end), None)
         is_marked = row.support_of(word.start, word.end) in ("contradicted", "unsupported")
         scores = [1 - span.p_context, word.stem not in stems, True] if span else [0, 0, False]
         table.append([is_marked, *scores])

@@ -31,8 +31,8 @@ def evaluate_origins(pipeline: Pipeline, rows: Sequence[LabelledRow], progress: 
     for row, (features, inputs) in zip(rows, recorded, strict=True):
         assert inputs is not None
         observed = OriginFeatures(features.sample, features.pooled.of_heads(own))
-        result = judge.with_claims(judge.origins(observed), observed, inputs)
-        outcomes.append(outcome_of(row, features, result, recalled.get(row.question)))
+        found = judge.with_claims(observed, inputs)
+        outcomes.append(outcome_of(row, features, found, recalled.get(row.question)))
     judged = [case for case in outcomes if case.row.dataset != "citation"]
     placed = [case for case in outcomes if case.stated and case.gold]
     sourced = [case for case in placed if case.row.dataset in ("citation", "own")]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from headtrace.datasets.rows import LabelledRow
+from headtrace.judge.findings import Findings
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import PHRASE_VIEWS
-from headtrace.results import Citation, Result, Source
+from headtrace.results import Citation, Source
 from headtrace.text.documents import Place
 from headtrace.text.words import contains_words, find_words
 from headtrace.training.origin.examples import labelled_phrases
@@ -33,11 +34,11 @@ class Outcome:
         return _holds(self.conflict, self.gold)
 
 
-def outcome_of(row: LabelledRow, features: OriginFeatures, result: Result, recalled: str | None) -> Outcome:
+def outcome_of(row: LabelledRow, features: OriginFeatures, judged: Findings, recalled: str | None) -> Outcome:
     """`features` are those of every head, and `recalled` is the model's answer without documents."""
     sample, label = features.sample, row.labels[0]
     target = row.answer[label.start : label.end]
-    covering = [span for span in result.spans if span.start < label.end and label.start < span.end]
+    covering = [span for span in judged.spans if span.start < label.end and label.start < span.end]
     span = max(covering, key=lambda own: min(own.end, label.end) - max(own.start, label.start), default=None)
 
     places = [Place(sentence.document, sentence.start, sentence.end) for sentence in sample.sentences]

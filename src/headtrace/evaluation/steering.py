@@ -6,8 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from headtrace.answering.grounding import is_ungrounded
 from headtrace.answering.pipeline import Pipeline
+from headtrace.answering.policy import is_ungrounded
 from headtrace.backends.local.session import LocalSession
 from headtrace.backends.profiles import dial_of
 from headtrace.datasets.steering import SteeringQuestion

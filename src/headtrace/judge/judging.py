@@ -1,8 +1,9 @@
-"""From an observation to a result: each span's origin, each claim's support, and their agreement."""
+"""From an observation to findings: each span's origin, each claim's support, and their agreement."""
 
 from dataclasses import dataclass
 
 from headtrace.judge.checker import CheckerSource
+from headtrace.judge.findings import Findings
 from headtrace.judge.observation import Observation
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
@@ -13,8 +14,9 @@ from headtrace.judge.profile import Profile
 from headtrace.judge.short_answers import reconsidered
 from headtrace.judge.support.evidence import index_of
 from headtrace.judge.support.inputs import ClaimInputs
-from headtrace.judge.support.verdicts import Verdicts
-from headtrace.results import Claim, Result, Span
+from headtrace.judge.support.verdicts import Verdicts, risk_by
+from headtrace.judge.support.weights import CHECKED, UNCHECKED
+from headtrace.results import Claim, Span
 from headtrace.results.support import is_doubtful
 from headtrace.text.documents import Document
 from headtrace.text.phrases import is_name_or_number
@@ -29,24 +31,24 @@ class Judge:
     profile: Profile
     checkers: CheckerSource | None = None
 
-    def result(self, sample: Sample, observation: Observation) -> Result:
+    def findings(self, sample: Sample, observation: Observation) -> Findings:
         """The spans and claims that are due in the sample."""
-        features = OriginFeatures(sample, pool_attention(sample, observation))
-        return self.with_claims(self.origins(features), features, self.claim_inputs(sample, observation))
+        inputs = ClaimInputs.of(sample, observation, self.profile.origin_probes.mixes)
+        return self.with_claims(OriginFeatures(sample, pool_attention(sample, observation)), inputs)
 
-    def origins(self, features: OriginFeatures) -> Result:
-        """A result without claims, which needs no entailment model."""
-        return judge_origins(self.model, features, self.profile.origin_probes)
+    def origins(self, features: OriginFeatures) -> Findings:
+        """Findings without claims, which need no entailment model."""
+        return judge_origins(features, self.profile.origin_probes)
 
-    def claim_inputs(self, sample: Sample, observation: Observation) -> ClaimInputs:
-        """All that `with_claims` needs of an observation."""
-        return ClaimInputs.of(sample, observation, self.profile.origin_probes.mixes)
-
-    def with_claims(self, origins: Result, features: OriginFeatures, inputs: ClaimInputs) -> Result:
-        """A copy of a result from `origins`, with its claims and risk."""
+    def with_claims(self, features: OriginFeatures, inputs: ClaimInputs) -> Findings:
+        """The same as `findings`, from the parts of an observation that can be kept on disk."""
         verdicts = self.profile.claim_judge.judge(features.sample, inputs, self.checkers)
-        verdicts = reconsidered(verdicts, features, self.profile)
-        return _joined(origins, verdicts)
+        return _joined(self.origins(features), reconsidered(verdicts, features, self.profile))
+
+    def risk(self, found: Findings) -> float:
+        """The probability that some claim of a whole answer is contradicted or unsupported."""
+        combiner = self.profile.claim_judge.combiners[CHECKED if found.checker else UNCHECKED]
+        return risk_by(combiner, found.claims)
 
 
 def index_documents(documents: tuple[Document, ...]) -> None:
@@ -55,11 +57,11 @@ def index_documents(documents: tuple[Document, ...]) -> None:
     index_of(documents)
 
 
-def _joined(result: Result, verdicts: Verdicts) -> Result:
-    claims, risk, checker = verdicts
-    spans = {span.start: span for span in result.spans}
+def _joined(origins: Findings, verdicts: Verdicts) -> Findings:
+    claims, _, checker = verdicts
+    spans = {span.start: span for span in origins.spans}
     for claim in claims:
-        own = [span for span in result.spans if claim.start < span.end and span.start < claim.end]
+        own = [span for span in origins.spans if claim.start < span.end and span.start < claim.end]
         if claim.support == "unsupported" and checker is None:
             # With no entailment model, the conflict probe knows best whether a sentence gives another value.
             disputed = [span.conflicts for span in own if span.conflicts and is_name_or_number(span.text)]
@@ -68,9 +70,8 @@ def _joined(result: Result, verdicts: Verdicts) -> Result:
         claim.spans = [_agreeing(span, claim) for span in own]
         spans |= {span.start: span for span in claim.spans}
     cited = {citation.document for claim in claims for citation in claim.citations}
-    documents = [use.model_copy(update={"used": use.used or use.index in cited}) for use in result.documents]
-    judged = {"judged_claims": claims, "risk": risk, "checker": checker}
-    return result.model_copy(update=judged | {"spans": list(spans.values()), "documents": documents})
+    documents = [use.model_copy(update={"used": use.used or use.index in cited}) for use in origins.documents]
+    return Findings(list(spans.values()), documents, claims, checker)
 
 
 def _agreeing(span: Span, claim: Claim) -> Span:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from headtrace.results.types import Claim, Result, Span, Support
-from headtrace.text.reasoning import Split, split_reasoning
+from headtrace.text.reasoning import Split, final_answer
 
 # Between these values of `p_supported`, a verdict is worded as a doubt. Flags begin at about 0.7.
 _DOUBT = (0.5, 0.85)
@@ -40,6 +40,12 @@ def tone(claims: Sequence[Claim]) -> Support:
     return "supported" if any(verdicts) else "no_claim"
 
 
+def overall_tone(result: Result) -> Support:
+    """Return the same for a whole answer. One that was withheld or not checked never looks fine."""
+    found = tone(explained(result).claims())
+    return "unsupported" if (result.error or result.abstained) and found != "contradicted" else found
+
+
 def explained(result: Result) -> Result:
     """Return the result whose claims a view lists. For a withheld answer, the draft's say why."""
     return result.draft if result.abstained and result.draft and has_support(result.draft) else result
@@ -47,17 +53,21 @@ def explained(result: Result) -> Result:
 
 def judged_part(result: Result) -> Split:
     """Return the answer without any reasoning that was set aside. Older JSON may have judged that too."""
-    split = split_reasoning(result.answer)
+    split = final_answer(result.answer)
     parts: list[Span | Claim] = [*result.spans, *(result.judged_claims or ())]
-    if split.reasoning == result.reasoning and all(split.start <= part.start for part in parts):
-        return split
+    if (split.reasoning or "") in (result.reasoning or "") and all(
+        split.start <= part.start for part in parts
+    ):
+        return split._replace(reasoning=result.reasoning)
     return Split(result.reasoning, result.answer, 0)
 
 
 def summary(result: Result) -> str:
     """Return one line for a judged result, such as "1 of 4 claims is contradicted. Risk 0.97."."""
     shown = explained(result)
-    if shown.reasoning and not judged_part(shown).answer:
+    if shown.error:
+        return f"The answer was {'withheld, because it was ' * result.abstained}not checked. {shown.error}"
+    if shown.outcome == "not_checked" and shown.risk is not None:
         return "There is only reasoning, and no answer to check."
     tally = _tally(shown.claims())
     line = f"{tally[0].upper()}{tally[1:]}."

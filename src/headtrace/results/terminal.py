@@ -12,7 +12,7 @@ from rich.text import Text
 from headtrace.results.escaping import printable
 from headtrace.results.outline import MEANINGS, Outline, Phrase, Statement, disagreement
 from headtrace.results.pieces import cut_quote
-from headtrace.results.support import is_doubtful, judges, summary, tone, wording
+from headtrace.results.support import is_doubtful, judges, overall_tone, summary, tone, wording
 from headtrace.results.types import Citation, Result, Source, Span, Support
 
 _COLOURS: dict[Source, str] = {"context": "green", "both": "cyan", "memory": "magenta", "unsure": "yellow"}
@@ -61,12 +61,13 @@ def plain(result: Result) -> str:
 
 
 def _summary(outline: Outline) -> Iterator[_Row]:
-    yield Text(), Text(summary(outline.result), _TONES[tone(outline.explained.claims())])
+    yield Text(), Text(summary(outline.result), _TONES[overall_tone(outline.result)])
 
 
 def _claims(outline: Outline) -> Iterator[_Row]:
     result = outline.result
-    yield Text("Question  ", "bold"), Text(printable(result.question))
+    if result.question.strip():
+        yield Text("Question  ", "bold"), Text(printable(result.question))
     if result.reasoning:
         yield Text("Reasoning ", "bold dim"), Text(f"(not checked)\n{printable(result.reasoning)}", "dim")
     if result.abstained or not outline.statements:

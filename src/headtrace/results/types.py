@@ -144,7 +144,8 @@ class Result(BaseModel):
     @property
     def outcome(self) -> Outcome:
         """What a gate goes by. A withheld answer never passes."""
-        if self.risk is None:
+        # Earlier releases stored a risk of 0 where there was only reasoning.
+        if self.risk is None or (self.reasoning and not (self.abstained or self.claims())):
             return "not_checked"
         return "flagged" if self.abstained or any(claim.is_flagged for claim in self.claims()) else "passed"
 

@@ -3,14 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from headtrace.answering.grounding import unless_flagged
-from headtrace.answering.pipeline import Judged, Response, Task
+from headtrace.answering.judging import Judged
+from headtrace.answering.pipeline import Response, Task
+from headtrace.answering.policy import POLICIES, Policy
 from headtrace.answering.tracer import Tracer
 from headtrace.backends.seams import Written
 from headtrace.decoding import Chosen
 from headtrace.errors import InputError, PromptTooLongError
 from headtrace.request import Request
 from headtrace.results import Result
+from headtrace.server.refusals import cause_of
 from headtrace.server.settings import Settings
 from headtrace.server.wire import ChatRequest
 from headtrace.server.work import Channel
@@ -39,10 +41,18 @@ class Answerer:
     tracer: Tracer
     settings: Settings
 
+    def policy_for(self, request: Request) -> Policy:
+        """The operator's, unless the answer is the caller's own text."""
+        kind = POLICIES[self.settings.on_unsupported] if request.answer is None else Policy
+        return kind(request.require_context)
+
     def admit(self, request: Request, in_parts: bool = False) -> Task:
         """Refuse what is too long. With `top_k`, only the chosen passages count."""
         limits, window = self.settings, self.tracer.model.window
-        task = Task(self.tracer.pipeline, replace(request, most_tokens=limits.max_prompt_tokens))
+        request = replace(request, most_tokens=limits.max_prompt_tokens)
+        # An answer that was written here is not lost to a failure of the judge. A given one gets the error.
+        on_failure = cause_of if request.answer is None else None
+        task = Task(self.tracer.pipeline, request, self.policy_for(request), on_failure)
         most = min(limits.max_prompt_tokens, window) if window and not in_parts else limits.max_prompt_tokens
         session, answer = task.session, task.session.request.answer or ""  # without its reasoning
         texts = [request.system or "", request.question, answer, *(text for _, text in request.history)]
@@ -80,12 +90,11 @@ class Answerer:
         session.chosen = [] if chosen is None else chosen
         session.request = replace(session.request, max_new_tokens=new_tokens)
         session.interrupt = channel.check
-        withholds = self.settings.on_unsupported == "withhold" and session.request.answer is None
-        for event in task.events(is_live=listener is not None and not withholds):
+        for event in task.events(is_live=listener is not None):
             if isinstance(event, Written) and listener:
                 listener.thought(event.reasoning or "")
                 listener.grew(event.text)
             elif isinstance(event, Judged) and listener:
                 listener.judged(*event)
         assert isinstance(event, Response)
-        return event._replace(result=unless_flagged(event.result)) if withholds else event
+        return event

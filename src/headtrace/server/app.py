@@ -1,5 +1,6 @@
 """The routes."""
 
+import asyncio
 import json
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
@@ -20,10 +21,10 @@ from headtrace.results.types import with_found_texts
 from headtrace.server import page, responses, text_completions
 from headtrace.server.answering import Answerer
 from headtrace.server.completions import complete
-from headtrace.server.guard import Guard
+from headtrace.server.guard import Guard, identify_caller
 from headtrace.server.metrics import Metrics
 from headtrace.server.proxy import Proxy
-from headtrace.server.refusals import GONE, Refusal, invalid, json_response, refusal_of
+from headtrace.server.refusals import GONE, Refusal, as_object, invalid, json_response, refusal_of
 from headtrace.server.reports import Report, Reports
 from headtrace.server.rerank import rerank
 from headtrace.server.settings import GRACE_SECONDS, Settings
@@ -73,7 +74,9 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
                 metrics.seconds.labels(path).observe(time.monotonic() - begun)
 
             try:
-                work, streams = plan(await _body(request, settings.max_body_bytes), request)
+                content = await _body(request, settings.max_body_bytes)
+                identify_caller(request, as_object(content) or {})
+                work, streams = plan(content, request)
                 events = line.events(request, work)
                 if streams:
                     # Until the first event, a failure can still have its own status.
@@ -139,6 +142,8 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
 
     @app.get("/health")
     async def health() -> Response:
+        if failure := await asyncio.to_thread(reports.record_waiting):
+            return json_response({"status": "degraded", "log": failure}, 503)
         return json_response({"status": "ok"})
 
     model = {"id": tracer.model.name, "object": "model", "created": started, "owned_by": "headtrace"}

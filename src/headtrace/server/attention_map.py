@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from headtrace.answering.pipeline import Response
 from headtrace.judge.profile import Summary
 from headtrace.text.prompt_format import document_span
+from headtrace.text.sample import sentences_of
 
 _HEADS, _AROUND = 8, 4  # words shown on each side
 
@@ -23,23 +24,28 @@ class AttendedWord:
 
 
 def most_attended(summary: Summary, response: Response, first: int, last: int) -> list[AttendedWord]:
-    """One for each of the profile's best retrieval heads, for the draft's characters `first:last`."""
-    draft, passages = response.draft, response.places
-    prompt, sample = draft.observation.prompt, draft.features.sample
-    places = [(sentence, at) for sentence in sample.sentences for at in range(len(sentence.words))]
+    """One for each of the profile's best retrieval heads, for the answer's characters `first:last`."""
+    observation, passages, documents = (
+        response.observation,
+        response.offsets.places,
+        response.offsets.documents,
+    )
+    read = documents if passages is None else [place.cut_from(documents) for place in passages]
+    prompt = observation.prompt
+    places = [(sentence, at) for sentence in sentences_of(tuple(read)) for at in range(len(sentence.words))]
     columns = []
     for sentence, at in places:
         shift, word = prompt.spans[document_span(sentence.document)][0], sentence.words[at]
         tokens = prompt.tokens(shift + word.start, shift + word.end)
         columns.append(slice(max(tokens.start, 1), tokens.stop))  # idle heads rest on the first token
-    said = draft.answer.tokens(first, last)
-    attention = draft.observation.predicting(range(said.start, max(said.stop, said.start + 1)))
+    said = observation.answer.tokens(first, last)
+    attention = observation.predicting(range(said.start, max(said.stop, said.start + 1)))
     found = []
     for head in summary.retrieval_heads[:_HEADS] if places else ():
         row = attention[summary.observed_heads.index(head)]
         weights = [float(row[own].sum()) for own in columns]
         sentence, at = places[weights.index(max(weights))]
-        text, words = sample.documents[sentence.document].text, sentence.words
+        text, words = read[sentence.document].text, sentence.words
         start, end = words[max(at - _AROUND, 0)].start, words[min(at + _AROUND, len(words) - 1)].end
         around = text[start : words[at].start], words[at].text, text[words[at].end : end]
         document = passages[sentence.document].document if passages else sentence.document

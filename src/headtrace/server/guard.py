@@ -1,16 +1,28 @@
 """Who may ask: checks on the Host, the Origin and the key, before any route."""
 
+import json
 import re
 import secrets
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from headtrace.callers import caller
 from headtrace.server.refusals import Refusal
 from headtrace.server.settings import Settings, as_address, is_loopback
 
 _OPEN = re.compile(r"/|/health|/page/scripts/\w+\.js")  # they hold nothing of any request
+_CALLER_FIELDS = (
+    "user",
+    "cache_salt",
+    "safety_identifier",
+    "prompt_cache_key",
+)  # the last two succeed `user`
 
 
 class Guard:
@@ -43,6 +55,12 @@ class Guard:
         name = _without_port(host)
         is_named = bool(name) and name in map(_without_port, self._settings.allowed_hosts)
         return is_named or is_loopback(name) or bool(self._settings.api_key and as_address(name))
+
+
+def identify_caller(request: Request, fields: Mapping[str, Any]) -> None:
+    """From here on, this request shares caches only with those of the same key, `user` and `cache_salt`."""
+    names = [request.headers.get("authorization"), *(fields.get(name) for name in _CALLER_FIELDS)]
+    caller.set(sha256(json.dumps(names).encode()).hexdigest())
 
 
 def _without_port(host: str) -> str:

@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from headtrace.answering.grounding import is_from_memory
 from headtrace.results import Result, Source, Support
+from headtrace.results.support import explained
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 180)
 _RISKS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -26,12 +27,15 @@ class Metrics:
         self.seconds = histogram("headtrace_request_seconds", "With the wait.", ["route"], buckets=_SECONDS)
         self._answers = counter("headtrace_answers", "Answers traced.")
         self._remembered = counter("headtrace_answers_from_memory", "Answers from memory.")
-        self._withheld = counter("headtrace_answers_withheld", "By require_context.")
-        self.unjudged = counter("headtrace_answers_unjudged", "An upstream's, delivered without verdicts.")
+        self._withheld = counter("headtrace_answers_withheld", "By the policy, or by require_context.")
+        self._unjudged = counter("headtrace_answers_unjudged", "Not checked, whether delivered or withheld.")
+        self.log_failures = counter("headtrace_log_failures", "Attempts to write a record that failed.")
+        self.log_lost = counter("headtrace_log_records_lost", "Records that were given up.")
+        self.log_waiting = gauge("headtrace_log_records_waiting", "Records that wait to be written.")
         self._spans = counter("headtrace_spans", "Spans by verdict.", ["source"])
         self._claims = counter("headtrace_claims", "Claims by support.", ["support"])
         self._flagged = counter("headtrace_answers_flagged", "With a contradicted or unsupported claim.")
-        self._risk = histogram("headtrace_risk", "Of answers that were not withheld.", buckets=_RISKS)
+        self._risk = histogram("headtrace_risk", "Of answers that were checked.", buckets=_RISKS)
         self._share = gauge("headtrace_memory_share", "Of all answers so far, those from memory.")
         gauge("headtrace_queue", "Requests running or waiting.").set_function(in_queue)
         for source in get_args(Source):
@@ -41,17 +45,18 @@ class Metrics:
         self._lock, self._counts = threading.Lock(), [0, 0]
 
     def count(self, result: Result) -> None:
-        """Count an answer as its client got it. A withheld one adds no claim and no risk."""
-        claims = [claim for claim in result.claims() if claim.support]
-        for claim in claims:
+        """Count an answer as it was written, even if it was then withheld."""
+        self._withheld.inc(result.abstained)
+        if (result := explained(result)).risk is None:
+            self._unjudged.inc()
+            return
+        for claim in result.claims():
             self._claims.labels(claim.support).inc()
-        self._flagged.inc(any(claim.is_flagged for claim in claims))
-        if result.risk is not None and not result.abstained:
-            self._risk.observe(result.risk)
+        self._flagged.inc(result.outcome == "flagged")
+        self._risk.observe(result.risk)
         remembered = is_from_memory(result)
         self._answers.inc()
         self._remembered.inc(remembered)
-        self._withheld.inc(result.abstained)
         for span in result.spans:
             self._spans.labels(span.source).inc()
         with self._lock:

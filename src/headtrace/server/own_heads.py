@@ -2,40 +2,34 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
-from headtrace.answering.following import Follower
+from headtrace.answering.judging import Judging
+from headtrace.answering.observing import OnePass
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.backends.vllm import wire
 from headtrace.errors import HeadtraceError, first_line
 from headtrace.judge.checker import CheckerSource
 from headtrace.judge.judging import Judge
-from headtrace.judge.observation import Observation
-from headtrace.results import Result
+from headtrace.request import Request
 from headtrace.server.forwarding import Forwarded
 from headtrace.server.refusals import Refusal
 from headtrace.server.upstream import Upstream
-from headtrace.text.reasoning import split_reasoning
-
-
-class Observed(NamedTuple):
-    """An answer as its generator saw it."""
-
-    judge: Judge
-    observation: Observation
-
-    def result(self, follower: Follower, text: str, _: Callable[[], None]) -> Result:
-        """In place of `Follower.result`."""
-        return follower.result_by(self.judge, self.observation, text)
+from headtrace.text.reasoning import Split
 
 
 class OwnHeads:
     """For one request. Each reply says whether they are on offer, so the upstream may change at any time."""
 
-    def __init__(self, upstream: Upstream, models: dict[str, wire.ServedModel], forwarded: Forwarded) -> None:
-        self._upstream, self._models, self._forwarded = upstream, models, forwarded
+    def __init__(
+        self,
+        upstream: Upstream,
+        models: dict[str, wire.ServedModel],
+        forwarded: Forwarded,
+        checkers: CheckerSource | None,
+    ) -> None:
+        self._upstream, self._models, self._forwarded, self._checkers = upstream, models, forwarded, checkers
         self._route: str | None = None  # while the upstream holds the request for us
         self._profile = ""
 
@@ -56,21 +50,24 @@ class OwnHeads:
                 headers.get(wire.PROFILE_HEADER, ""),
             )
 
-    async def observed(self, text: str, checkers: CheckerSource | None, seconds: float) -> Observed | None:
-        """None if the local model has to read the answer after all."""
-        if not (self._route and text.strip()) or split_reasoning(text).reasoning:
+    async def judging(self, split: Split, choice: int, seconds: float) -> Judging | None:
+        """By the generator's heads, or None if the local model has to read the answer after all."""
+        if not (self._route and split.answer) or split.reasoning:
             return None
         try:
             async with asyncio.timeout(seconds):
-                content = await self._fetched(self._route, await asyncio.to_thread(self._answered, text))
+                request = await asyncio.to_thread(self._forwarded.request, choice)
+                passages = await asyncio.to_thread(ChosenPassages.of, request)
+                content = await self._fetched(self._route, _answered(passages.request, split.answer))
                 self._route = None
                 if self._profile not in self._models:
                     self._models[self._profile] = wire.ServedModel.unpacked(
                         await self._fetched(wire.PROFILE_ROUTE)
                     )
             model = self._models[self._profile]
-            judge = Judge(model.name, model.profile, checkers if self._forwarded.own.check else None)
-            return Observed(judge, await asyncio.to_thread(wire.unpack_observation, content))
+            judge = Judge(model.name, model.profile, self._checkers if request.check else None)
+            observation = await asyncio.to_thread(wire.unpack_observation, content)
+            return Judging(judge, request, OnePass(passages, lambda _: observation))
         except Exception as error:  # other errors' texts could quote the answer
             cause = first_line(error) if isinstance(error, HeadtraceError | Refusal) else type(error).__name__
             logging.getLogger("headtrace").warning(
@@ -84,11 +81,6 @@ class OwnHeads:
             with suppress(Refusal, wire.UnobservedError):
                 await self._fetched(f"{self._route}/release", b"")
 
-    def _answered(self, text: str) -> bytes:
-        request = ChosenPassages.of(self._forwarded.request()).request
-        asked = {name: getattr(request, name) for name in ("question", "documents", "system", "history")}
-        return wire.Answered(answer=text.strip(), **asked).model_dump_json().encode()
-
     async def _fetched(self, route: str, body: bytes | None = None) -> bytes:
         async with self._upstream.reply(route, {}, body) as reply:
             content = await reply.aread()
@@ -97,3 +89,8 @@ class OwnHeads:
         if not reply.is_success:
             raise wire.UnobservedError(f"The plug-in answered with status {reply.status_code}.")
         return content
+
+
+def _answered(request: Request, answer: str) -> bytes:
+    asked = {name: getattr(request, name) for name in ("question", "documents", "system", "history")}
+    return wire.Answered(answer=answer, **asked).model_dump_json().encode()

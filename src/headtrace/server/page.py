@@ -85,14 +85,15 @@ class _Growing:
 def answer(answerer: Answerer, body: PageRequest, count: Callable[[Result], None], channel: Channel) -> None:
     """Send the model's answer as it grows, or none of a given one, and last the whole view."""
     response = answerer.answer(body, 0, channel, _Growing(channel))
-    count(result := response.result)
+    count(response.result)
+    result = answerer.policy_for(body.request()).shown(response.result)
     summary, outline = answerer.tracer.pipeline.profile.summary, Outline(result)
-    shift, tables = outline.final.start, []  # the draft holds no reasoning
+    shift, tables = outline.final.start, []  # the observation holds no reasoning
     for span in result.spans:
         looks = most_attended(summary, response, span.start - shift, span.end - shift)
         tables.append(filled(_asset("heads.html"), span=span, looks=looks, outline=outline))
     notes = page_notes.on_steering(result, body.request(), body.unsteered)
-    channel.send(_view(result, notes, tables) | {"cut": response.draft.is_cut_short})
+    channel.send(_view(result, notes, tables) | {"cut": response.is_cut_short})
 
 
 def view(body: ViewRequest, channel: Channel) -> None:

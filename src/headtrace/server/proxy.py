@@ -14,14 +14,18 @@ from httpx_sse import EventSource
 from sse_starlette import EventSourceResponse
 from starlette.requests import ClientDisconnect
 
+from headtrace.answering.policy import POLICIES
 from headtrace.backends.vllm.wire import ServedModel
 from headtrace.server.answering import Answerer
 from headtrace.server.forwarding import Forwarded, Route
+from headtrace.server.guard import identify_caller
 from headtrace.server.own_heads import OwnHeads
-from headtrace.server.refusals import GONE, Refusal, json_response, refusal_of
-from headtrace.server.relay import ChunkRelay, ResponseRelay, add_to_completion, add_to_response, as_object
-from headtrace.server.relayed import Judging
+from headtrace.server.refusals import GONE, Refusal, as_object, json_response, refusal_of
+from headtrace.server.relay import ChunkRelay, add_to_completion
+from headtrace.server.relayed import Exchange
 from headtrace.server.reports import Reports
+from headtrace.server.response_relay import ResponseRelay, add_to_response
+from headtrace.server.sealing import sealed_error
 from headtrace.server.settings import GRACE_SECONDS
 from headtrace.server.upstream import Upstream, bad_gateway, headers_for_client
 from headtrace.server.work import WorkQueue, on_disconnect
@@ -104,12 +108,18 @@ class Proxy:
         """All of one request, as a task that the client's leaving cancels."""
         begun, status, watcher = time.monotonic(), GONE, None
         try:
-            report, forwarded = self._reports.of(request), Forwarded.parsed(route, await read(request))
-            if exchange := asyncio.current_task():
-                watcher = self._start(on_disconnect(request, exchange.cancel))
-            own_heads = OwnHeads(self.upstream, self._generators, forwarded)
-            judging = Judging(self._answerer, self._queue, self._live, request, forwarded, report, own_heads)
-            status = await self._forward(judging, outbox)
+            report, fields = self._reports.of(request), as_object(await read(request))
+            if fields is None:
+                raise Refusal(400, "The body is not a JSON object. Send one, in UTF-8.", "invalid_value")
+            identify_caller(request, fields)
+            forwarded = Forwarded.parsed(route, fields, POLICIES[self._answerer.settings.on_unsupported])
+            if task := asyncio.current_task():
+                watcher = self._start(on_disconnect(request, task.cancel))
+            heads = OwnHeads(
+                self.upstream, self._generators, forwarded, self._answerer.tracer.pipeline.checkers
+            )
+            exchange = Exchange(self._answerer, self._queue, self._live, request, forwarded, report, heads)
+            status = await self._forward(exchange, outbox)
         except ClientDisconnect:
             pass
         except Exception as error:
@@ -125,26 +135,24 @@ class Proxy:
             self._reports.metrics.seconds.labels(f"/v1/{route}").observe(time.monotonic() - begun)
             outbox.end()
 
-    async def _forward(self, judging: Judging, outbox: _Outbox) -> int:
+    async def _forward(self, exchange: Exchange, outbox: _Outbox) -> int:
         """Gives the status, for the metrics."""
-        forwarded, is_response = judging.forwarded, judging.forwarded.route == "responses"
-        if is_response and judging.rewrites and forwarded.fields.get("stream"):
-            message = (
-                "A streamed response cannot be marked or withheld. Use chat completions, or do not stream."
-            )
-            raise Refusal(400, message, "unsupported_parameter", "stream")
+        forwarded, is_response = exchange.forwarded, exchange.forwarded.route == "responses"
+        if forwarded.policy.holds:
+            await asyncio.to_thread(forwarded.check_can_be_judged)
+        seals = forwarded.policy.seals
         body = forwarded.body() if forwarded.top_k is None else await asyncio.to_thread(forwarded.body)
-        relay = (ResponseRelay if is_response else ChunkRelay)(judging, outbox.send)
-        asking = judging.own_heads.asking
+        relay = (ResponseRelay if is_response else ChunkRelay)(exchange, outbox.send)
+        asking = exchange.own_heads.asking
         try:
-            async with self.upstream.reply(forwarded.route, judging.http.headers, body, **asking) as reply:
-                judging.own_heads.note(reply.headers)
+            async with self.upstream.reply(forwarded.route, exchange.http.headers, body, **asking) as reply:
+                exchange.own_heads.note(reply.headers)
                 if streams := reply.is_success and "text/event-stream" in reply.headers.get(
                     "content-type", ""
                 ):
                     outbox.begin_stream(headers_for_client(reply))
                     if failure := await self._pump(reply, relay):
-                        outbox.send(failure)
+                        outbox.send(sealed_error(failure) if seals else failure)
                         return 502
                 else:
                     await reply.aread()
@@ -153,15 +161,17 @@ class Proxy:
                 if not is_response:
                     outbox.send(_DONE)
             elif reply.is_success:
-                await (add_to_response if is_response else add_to_completion)(whole := _whole(reply), judging)
+                await (add_to_response if is_response else add_to_completion)(
+                    whole := _whole(reply), exchange
+                )
                 outbox.response.set_result(json_response(whole, reply.status_code, headers_for_client(reply)))
             else:
-                outbox.response.set_result(self._as_it_came(reply))
+                outbox.response.set_result(self._as_it_came(reply, seals))
             return reply.status_code
         finally:
             relay.close()
-            if judging.own_heads.are_offered:
-                self._start(judging.own_heads.release())
+            if exchange.own_heads.are_offered:
+                self._start(exchange.own_heads.release())
 
     async def _pump(self, reply: httpx.Response, relay: ChunkRelay | ResponseRelay) -> dict[str, Any] | None:
         """Relay a stream to its end. Gives the upstream's error event, if it ends with one."""
@@ -169,7 +179,9 @@ class Proxy:
             if sent.data.strip() == _DONE:
                 with suppress(TimeoutError, httpx.HTTPError):  # read to its end, the connection can be reused
                     await asyncio.wait_for(anext(events, None), _DRAIN_SECONDS)
-                return None
+                if isinstance(relay, ChunkRelay):
+                    return None
+                break
             if not sent.data.strip():
                 continue
             if (event := as_object(sent.data)) is None:
@@ -183,10 +195,12 @@ class Proxy:
             raise bad_gateway("closed its stream before the answer was complete. Try again")
         return None
 
-    def _as_it_came(self, reply: httpx.Response) -> Response:
+    def _as_it_came(self, reply: httpx.Response, seals: bool = False) -> Response:
         # An error page of the upstream's must not run as one of ours.
         headers = headers_for_client(reply) | {"Content-Security-Policy": "sandbox"}
         content = self.upstream.redacted(reply.content)
+        if seals and (failure := as_object(content)) and sealed_error(failure) != failure:
+            content = json.dumps(sealed_error(failure)).encode()
         return Response(content, reply.status_code, headers, reply.headers.get("content-type"))
 
     def _start(self, work: Any) -> asyncio.Task[Any]:

@@ -5,6 +5,7 @@ import logging
 from typing import Any
 
 from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from headtrace.errors import HeadtraceError, PromptTooLongError
@@ -49,6 +50,31 @@ def refusal_of(error: Exception) -> Refusal:
         return Refusal(400, str(error), "invalid_value")
     logging.getLogger("headtrace.server").error("A request failed: %r", error, exc_info=error)
     return Refusal(500, "The server failed on this request. Its log has the cause.", "internal_error")
+
+
+def is_queue_full(error: Exception) -> bool:
+    """Whether it may well pass if it is tried again."""
+    return isinstance(error, Refusal) and error.status == 429
+
+
+def cause_of(error: Exception) -> str:
+    """Why an answer was not checked, in words that a client may read. A client's leaving is raised again."""
+    if isinstance(error, ClientDisconnect):
+        raise error
+    if is_queue_full(error):
+        return "The queue for judging is full. A higher --queue lets more answers wait."
+    if (refusal := refusal_of(error)).status == 500:
+        return f"Judging failed with {type(error).__name__}. The server's log has the cause."
+    return str(refusal)
+
+
+def as_object(data: str | bytes) -> dict[str, Any] | None:
+    """Parsed JSON, or None unless it is an object."""
+    try:
+        parsed = json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+    return parsed if isinstance(parsed, dict) else None
 
 
 def invalid(error: ValidationError) -> Refusal:

@@ -1,67 +1,93 @@
-"""An upstream's reply, whole or streamed, passed on with the provenance added."""
+"""An upstream's chat or text completion, whole or streamed, passed on with the provenance added."""
 
-import json
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from headtrace.server.completions import Delta
-from headtrace.server.relayed import Judging, RelayedAnswer
+from headtrace.server.deltas import Delta, joined
+from headtrace.server.relayed import Exchange, RelayedAnswer
+from headtrace.server.sealing import Event, objects, seal_choice, seal_completion
 
-Event = dict[str, Any]
 _ABOUT = ("id", "object", "created", "model", "system_fingerprint")  # our chunks have the upstream's
 _REASONING = ("reasoning_content", "reasoning")  # servers differ on its name
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
-async def add_to_completion(reply: Event, judging: Judging) -> None:
+class _Choice:
+    """Finds what a user would see or hear of one choice, and writes it back to the same field."""
+
+    def __init__(
+        self, exchange: Exchange, index: int, key: str | None, send: Callable[[Delta], None]
+    ) -> None:
+        """`key` names a chat's message or delta."""
+        self.answer = RelayedAnswer(exchange, send, index)
+        self.is_annotated = self._has_audio = False
+        self._exchange, self._key = exchange, key
+        self._fields: list[str] = []  # that have had text, in order
+
+    def said_in(self, choice: Event) -> Event:
+        said = choice.get(self._key) if self._key else choice
+        return said if isinstance(said, dict) else {}
+
+    def read(self, choice: Event) -> None:
+        """If the text is to be rewritten, this takes it out."""
+        answer, said = self.answer, self.said_in(choice)
+        answer.reasoning += next(filter(None, (_text(said.get(name)) for name in _REASONING)), "")
+        answer.calls_tools |= bool(said.get("tool_calls") or said.get("function_call"))
+        self.is_annotated |= bool(said.get("annotations"))
+        self._has_audio |= bool(audio := said.get("audio"))
+        spoken = audio if isinstance(audio, dict) else {}
+        places = (
+            [(said, "content"), (said, "refusal"), (spoken, "transcript")] if self._key else [(said, "text")]
+        )
+        for holder, name in places:
+            if not (value := holder.get(name)):
+                continue
+            if not isinstance(value, str | list):
+                answer.failure = f"The upstream's {name} is not text."
+            if text := _text(value):
+                answer.add("\n\n" * (self._fields[-1:] not in ([], [name])) + text)
+                self._fields.append(name)
+            if self._exchange.rewrites and (text or self._exchange.policy.seals):
+                holder[name] = ""
+
+    async def finish(self, reply_id: object) -> None:
+        if self._has_audio and not self._fields:
+            self.answer.failure = "The upstream's audio has no transcript."
+        await self.answer.finish(reply_id)
+
+    def seal(self, choice: Event) -> None:
+        if self.answer.is_withheld or self._exchange.policy.seals:
+            seal_choice(choice, self._key, self.answer.is_withheld, self.answer.has_reasoning)
+
+    def write(self, said: Event, text: str) -> None:
+        field = "content" if self.answer.is_withheld or not self._fields else self._fields[0]
+        holder = said.setdefault("audio", {}) if field == "transcript" else said
+        holder[field if self._key else "text"] = text
+
+
+async def add_to_completion(reply: Event, exchange: Exchange) -> None:
     """Change a whole reply of `/chat/completions` or `/completions` in place."""
-    is_chat = judging.forwarded.route == "chat/completions"
-    for choice in _objects(reply.get("choices")):
-        said, key = (choice.get("message"), "content") if is_chat else (choice, "text")
-        if not isinstance(said, dict):
-            continue
-        answer, content, links = await _judged_whole(judging, reply, said, _text(said.get(key)))
-        if answer.provenance:
-            said["provenance"] = answer.provenance
-            if judging.rewrites and content != answer.text:
-                said[key] = content
-            if answer.is_withheld:
-                _drop_traces(choice, said)
-            elif links:
-                said["annotations"] = [*_objects(said.get("annotations")), *links]
-
-
-async def add_to_response(reply: Event, judging: Judging) -> None:
-    """Change a whole reply of `/responses` in place. Its texts, joined, are the answer."""
-    output = _objects(reply.get("output"))
-    messages = [item for item in output if item.get("type") == "message"]
-    parts = [part for item in messages for part in _objects(item.get("content")) if "text" in part]
-    if not parts:
-        return
-    answer, content, _ = await _judged_whole(judging, reply, {}, _text(parts))
-    reply["provenance"] = answer.provenance
-    if judging.rewrites and content != answer.text:
-        for part in parts:  # their annotations counted the earlier text
-            part |= {"text": content if part is parts[0] else "", "annotations": [], "logprobs": []}
-        if "output_text" in reply:
-            reply["output_text"] = content
-    if answer.is_withheld:
-        reply["output"] = [item for item in output if item.get("type") != "reasoning"]
-
-
-async def _judged_whole(
-    judging: Judging, reply: Event, said: Event, text: str
-) -> tuple[RelayedAnswer, str, list[Event]]:
-    """With the text as it is rewritten, and its annotations."""
-    deltas: list[Delta] = []
-    answer = RelayedAnswer(judging, deltas.append)
-    answer.text = text
-    _note(answer, said)
-    await answer.finish(reply.get("id"))
-    links = [link for delta in deltas for link in delta.get("annotations", ())]
-    plain = [{key: value for key, value in link.items() if key != "index"} for link in links]
-    return answer, "".join(delta.get("content", "") for delta in deltas), plain
+    key, is_withheld = "message" if exchange.forwarded.route == "chat/completions" else None, False
+    reply["choices"] = objects(reply.get("choices"))
+    for at, choice in enumerate(reply["choices"]):
+        deltas: list[Delta] = []
+        (own := _Choice(exchange, _index(choice, at), key, deltas.append)).read(emptied := deepcopy(choice))
+        await own.finish(reply.get("id"))
+        text, links = joined(deltas)
+        if is_rewritten := exchange.policy.seals or (exchange.rewrites and text != own.answer.text):
+            choice |= emptied
+            own.seal(choice)
+        said = own.said_in(choice)
+        if is_rewritten and text:
+            own.write(said, text)
+        if links:
+            said["annotations"] = [*objects(said.get("annotations")), *links]
+        if own.answer.result:
+            said["provenance"] = own.answer.result.model_dump(mode="json")
+        is_withheld |= own.answer.is_withheld
+    if is_withheld or exchange.policy.seals:
+        seal_completion(reply)
 
 
 class ChunkRelay:
@@ -70,142 +96,100 @@ class ChunkRelay:
     Clients stop at `finish_reason`, and take the usage from the last chunk, so the provenance goes first.
     """
 
-    def __init__(self, judging: Judging, send: Callable[[Event], None]) -> None:
-        self._judging, self._send = judging, send
-        self._is_chat = judging.forwarded.route == "chat/completions"
-        self._key = "content" if self._is_chat else "text"
-        self._answers: dict[int, RelayedAnswer] = {}
+    def __init__(self, exchange: Exchange, send: Callable[[Event], None]) -> None:
+        self._exchange, self._send = exchange, send
+        self._key = "delta" if exchange.forwarded.route == "chat/completions" else None
+        self._choices: dict[int, _Choice] = {}
         self._about: Event = {}
         # While an answer may yet be withheld, the upstream's chunks wait, and ours wait behind them.
         self._held: list[Event] = []
-        self._ours: list[Event] = []
+        self._ours: list[tuple[int, Delta]] = []
         self._closing: list[Event] = []
-        self._finished, self._annotated = set[int](), set[int]()
+        self._finished = set[int]()
 
     @property
     def is_complete(self) -> bool:
         """Whether every choice has had its `finish_reason`."""
-        return bool(self._answers) and self._finished == self._answers.keys()
+        return bool(self._choices) and self._finished == self._choices.keys()
 
     def take(self, event: Event) -> None:
         """Relay one of the upstream's chunks. This never waits."""
-        choices = event["choices"] = _objects(event.get("choices"))
-        if choices:
-            self._about = {name: event[name] for name in _ABOUT if name in event}
+        choices = event["choices"] = objects(event.get("choices"))
+        if choices:  # Azure's notes from its content filter leave these fields empty
+            self._about |= {name: event[name] for name in _ABOUT if event.get(name)}
+        is_late = bool(choices) and self._finished.issuperset(map(_index, choices))  # as LiteLLM's usage is
         for choice in choices:
             self._read(choice)
         ending = [choice for choice in choices if choice.get("finish_reason")]
-        if ending or (not choices and (event.get("usage") or self._closing)):
-            if not any(choice not in ending or self._says_more(choice) for choice in choices):
+        if ending or is_late or (not choices and (event.get("usage") or self._closing)):
+            if not any(self._says_more(own) or _index(own) not in self._finished for own in choices):
                 self._closing.append(event)
                 return
             # The last words may come in the closing chunk, and need not wait with it.
             self._closing.append(event | {"choices": list(map(self._end_of, ending))})
             going = [choice | {"finish_reason": None} for choice in choices]
             event = {name: value for name, value in event.items() if name != "usage"} | {"choices": going}
-        (self._held.append if self._judging.holds else self._send)(event)
+        (self._held.append if self._exchange.policy.holds else self._send)(event)
 
     async def finish(self) -> None:
         """Send the remaining verdicts, and then close the stream as the upstream did."""
-        for answer in self._answers.values():
-            await answer.finish(self._about.get("id"))
-        for choice in (choice for event in self._held for choice in event["choices"]):
-            if self._answers[choice.get("index", 0)].is_withheld:
-                _drop_traces(choice, self._said(choice))
-        for event in (*self._held, *self._ours, *self._closing):
+        for own in self._choices.values():
+            await own.finish(self._about.get("id"))
+        if self._exchange.policy.seals or any(own.answer.is_withheld for own in self._choices.values()):
+            for event in (*self._held, *self._closing):
+                seal_completion(event)
+                for choice in event["choices"]:
+                    self._choices[_index(choice)].seal(choice)
+        for event in (*self._held, *(self._chunk(*own) for own in self._ours), *self._closing):
             self._send(event)
 
     def close(self) -> None:
-        for answer in self._answers.values():
-            answer.close()
+        for own in self._choices.values():
+            own.answer.close()
 
     def _read(self, choice: Event) -> None:
-        index, said = choice.get("index", 0), self._said(choice)
-        if index not in self._answers:
-            self._answers[index] = RelayedAnswer(self._judging, partial(self._add, index))
-        _note(answer := self._answers[index], said)
-        if text := _text(said.get(self._key)):
-            answer.grow(text)
-            if self._judging.rewrites:
-                said[self._key] = ""
-        if said.get("annotations"):
-            self._annotated.add(index)
+        if (index := _index(choice)) not in self._choices:
+            self._choices[index] = _Choice(self._exchange, index, self._key, partial(self._add, index))
+        self._choices[index].read(choice)
+        self._choices[index].answer.follow()
         if choice.get("finish_reason"):
             self._finished.add(index)
 
     def _add(self, index: int, delta: Delta) -> None:
-        if index in self._annotated:  # clients would merge our annotations into the upstream's
-            delta.pop("annotations", None)
-        own = {"delta": delta} if self._is_chat else {"text": delta.pop("content", "")} | delta
-        event = self._about | {"choices": [{"index": index, "finish_reason": None} | own]}
-        (self._ours.append if self._judging.holds else self._send)(event)
+        if self._exchange.policy.holds:
+            self._ours.append((index, delta))
+        else:
+            self._send(self._chunk(index, delta))
 
-    def _said(self, choice: Event) -> Event:
-        said = choice.get("delta") if self._is_chat else choice
-        return said if isinstance(said, dict) else {}
+    def _chunk(self, index: int, delta: Delta) -> Event:
+        own, text = self._choices[index], delta.pop("content", "")
+        if own.is_annotated:  # clients would merge our annotations into the upstream's
+            delta.pop("annotations", None)
+        if text or not self._key:
+            own.write(delta, text)
+        said = {self._key: delta} if self._key else delta
+        return self._about | {"choices": [{"index": index, "finish_reason": None} | said]}
 
     def _says_more(self, choice: Event) -> bool:
-        said = self._said(choice) if self._is_chat else {"text": choice.get("text")}
+        said = self._choices[_index(choice)].said_in(choice) if self._key else {"text": choice.get("text")}
         return any(value for name, value in said.items() if name != "role") or bool(choice.get("logprobs"))
 
     def _end_of(self, choice: Event) -> Event:
-        nothing: Event = {"delta": {}} if self._is_chat else {"text": ""}
-        return {"index": choice.get("index", 0), "finish_reason": choice["finish_reason"]} | nothing
+        nothing: Event = {"delta": {}} if self._key else {"text": ""}
+        return {"index": _index(choice), "finish_reason": choice["finish_reason"]} | nothing
 
 
-class ResponseRelay:
-    """A stream of `/responses`. Its last event holds the whole response, which gets the provenance."""
-
-    def __init__(self, judging: Judging, send: Callable[[Event], None]) -> None:
-        self._judging, self._send = judging, send
-        self._last: Event | None = None
-
-    @property
-    def is_complete(self) -> bool:
-        return self._last is not None
-
-    def take(self, event: Event) -> None:
-        if event.get("type") in _LAST_EVENTS:
-            self._last = event
-        else:
-            self._send(event)
-
-    async def finish(self) -> None:
-        if self._last:
-            await add_to_response(self._last.get("response") or {}, self._judging)
-            self._send(self._last)
-
-    def close(self) -> None:
-        """Nothing is judged before the end."""
-
-
-def as_object(data: str | bytes) -> Event | None:
-    """Parsed JSON, or None unless it is an object."""
-    try:
-        parsed = json.loads(data)
-    except (ValueError, RecursionError):
-        return None
-    return parsed if isinstance(parsed, dict) else None
-
-
-def _objects(listed: Any) -> list[Event]:
-    return [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
+def _index(choice: Event, default: int = 0) -> int:
+    return index if isinstance(index := choice.get("index"), int) else default
 
 
 def _text(content: Any) -> str:
     """Some servers give content as a list of parts."""
     if isinstance(content, str):
         return content
-    return "".join(part["text"] for part in _objects(content) if isinstance(part.get("text"), str))
-
-
-def _note(answer: RelayedAnswer, said: Event) -> None:
-    answer.reasoning += next(filter(None, (_text(said.get(name)) for name in _REASONING)), "")
-    answer.calls_tools |= bool(said.get("tool_calls") or said.get("function_call"))
-
-
-def _drop_traces(choice: Event, said: Event) -> None:
-    """Of a withheld answer. Its reasoning and its tokens would give it away."""
-    for name in (*_REASONING, "reasoning_details", "annotations", "audio"):
-        said.pop(name, None)
-    choice.update({name: None for name in ("logprobs", "token_ids") if name in choice})
+    parts = (
+        (part.get("text") if isinstance(part, dict) else part for part in content)
+        if isinstance(content, list)
+        else ()
+    )
+    return "".join(part for part in parts if isinstance(part, str))

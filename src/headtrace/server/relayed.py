@@ -1,34 +1,36 @@
-"""Judge an upstream's answer beside its stream, and say what the client gets of it."""
+"""Judge one answer of an upstream's beside its stream, and pass on what the policy allows."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import regex
 from starlette.requests import ClientDisconnect, Request
 
-from headtrace.answering.following import Follower
-from headtrace.answering.grounding import is_ungrounded, unless_flagged, withheld
+from headtrace.answering.judging import Judging
+from headtrace.answering.narrowing import WithinLimits
+from headtrace.answering.policy import Policy
 from headtrace.results import Result
 from headtrace.results.types import with_found_texts
 from headtrace.server.answering import Answerer
-from headtrace.server.completions import Delta, Deltas
+from headtrace.server.deltas import Delta, Deltas
 from headtrace.server.forwarding import Forwarded
 from headtrace.server.own_heads import OwnHeads
-from headtrace.server.refusals import Refusal, refusal_of
+from headtrace.server.refusals import cause_of, is_queue_full
 from headtrace.server.reports import Report
 from headtrace.server.work import Channel, WorkQueue
-from headtrace.text.documents import check_text
-from headtrace.text.reasoning import split_reasoning
+from headtrace.text.documents import well_formed
+from headtrace.text.growing import certain_part
+from headtrace.text.reasoning import Split, final_answer
 
 Found = TypeVar("Found")
 _NEXT_SENTENCE = regex.compile(r"[\p{Sentence_Terminal}\n]\W{0,20}\w")
 _PATIENCE = 20  # characters to wait for, after a full stop that ended no sentence
 
 
-@dataclass(frozen=True)
-class Judging:
+@dataclass
+class Exchange:
     """What the answers to one request share."""
 
     answerer: Answerer
@@ -40,9 +42,8 @@ class Judging:
     own_heads: OwnHeads
 
     @property
-    def holds(self) -> bool:
-        """Whether an answer may yet be withheld, so that none of it may be sent early."""
-        return self.answerer.settings.on_unsupported == "withhold" or self.forwarded.own.require_context
+    def policy(self) -> Policy:
+        return self.forwarded.policy
 
     @property
     def markers(self) -> bool:
@@ -51,161 +52,179 @@ class Judging:
         return is_wanted and not self.forwarded.is_structured
 
     @property
-    def marks(self) -> bool:
-        return self.answerer.settings.on_unsupported == "mark" and not self.forwarded.is_structured
-
-    @property
     def rewrites(self) -> bool:
         """Whether the text waits for its verdicts, and so reaches the client in our deltas."""
-        return self.holds or self.markers or self.marks
+        return self.policy.holds or self.policy.marks or self.markers
 
 
 class RelayedAnswer:
     """One choice of a reply. `send` gets the deltas that we add to the upstream's own."""
 
-    def __init__(self, judging: Judging, send: Callable[[Delta], None]) -> None:
-        self._judging, self._send = judging, send
-        self.text, self.reasoning = "", ""
-        self.calls_tools = self.is_withheld = False
-        self.provenance: dict[str, Any] | None = None  # once it is finished, unless it only calls tools
-        self._follower: Follower | None = None
+    def __init__(self, exchange: Exchange, send: Callable[[Delta], None], choice: int = 0) -> None:
+        self._exchange, self._send, self._choice = exchange, send, choice
+        self.reasoning, self.calls_tools = "", False
+        self.failure: str | None = None  # why it cannot be checked
+        self.result: Result | None = None  # as the client gets it, unless it only calls tools
+        self._written, self._echo = "", exchange.forwarded.echo(choice)
+        self._judging: tuple[Judging, WithinLimits] | None = None
+        self._so_far: Result | None = None
         self._deltas: Deltas | None = None
-        self._numbered = 0
         self._following: asyncio.Task[None] | None = None
-        self._judged = self._next_try = 0  # characters
+        self._next_try = 0  # characters
         self._is_live = self._is_over = False
-        self._failure: str | None = None
 
-    def grow(self, more: str) -> None:
-        """Take more text, and start on the sentences that it ends. This never waits."""
-        self.text += more
-        is_idle = self._following is None or self._following.done()
-        if is_idle and self._is_due():
+    @property
+    def text(self) -> str:
+        """What the model wrote, without the prompt that it echoed."""
+        return well_formed(self._written.removeprefix(self._echo))
+
+    @property
+    def is_withheld(self) -> bool:
+        return bool(self.result and self.result.abstained)
+
+    @property
+    def has_reasoning(self) -> bool:
+        return bool(self.reasoning or final_answer(self.text).start)
+
+    def add(self, more: str) -> None:
+        self._written += more
+
+    def follow(self) -> None:
+        """Start on the sentences that have ended. This never waits."""
+        if (self._following is None or self._following.done()) and self._is_due():
             self._following = asyncio.create_task(self._follow())
 
     async def finish(self, reply_id: object) -> None:
-        """Send all that is left, with the provenance. No failure of the judging keeps the text back."""
-        self._is_over = True
-        if self.calls_tools and not split_reasoning(self.text).answer.strip():
-            self._added({"content": self.text})
+        """Send all that is left, with the provenance."""
+        self._is_over, policy = True, self._exchange.policy
+        if self.calls_tools and not (self.failure or final_answer(self.text).answer.strip()):
+            self._added({"content": "" if policy.seals else self.text})
             return
-        result = await self._result()
+        applied = policy.applied(await self._checked() or self._not_checked())
         self.close()
-        if result:
-            result = with_found_texts(result, self._judging.forwarded.conversation.found)
-            self.provenance = result.model_dump(mode="json")
-            self._deltas_of().finish(result)
-        else:
-            model = self._judging.answerer.tracer.model.name
-            blank = Result(model=model, question="", answer="", spans=[], documents=[]).model_dump(
-                mode="json"
-            )
-            # The text is put in afterwards, since it may be what could not be read.
-            self.provenance = blank | {"answer": self.text, "error": self._failure}
-            self._added({"content": self.text[self._deltas_of().sent :]})
-            self._added({"provenance": self.provenance})
+        self.result = self._writer().finish(applied)
         named = reply_id if isinstance(reply_id, str) else None
-        await asyncio.to_thread(self._judging.report, result or str(self._failure), named)
+        await asyncio.to_thread(self._exchange.report, applied, named)
 
     def close(self) -> None:
         """Stop judging, and free the model's caches."""
         if self._following:
             self._following.cancel()
         if self._is_live:
-            self._judging.live.release()
-        self._follower, self._is_live = None, False
+            self._exchange.live.release()
+        self._judging, self._is_live = None, False
 
     def _is_due(self) -> bool:
-        judging = self._judging
-        if judging.holds or self._failure or self._is_over or (judging.live.locked() and not self._is_live):
+        exchange, judged = self._exchange, len(self._so_far.answer) if self._so_far else 0
+        has_place = self._is_live or not exchange.live.locked()
+        # The generator's own heads are read once, when the answer is over.
+        if exchange.policy.holds or exchange.own_heads.are_offered or self.failure or self._is_over:
             return False
-        if judging.own_heads.are_offered:  # they are read once, when the answer is over
+        if not has_place or len(self._written) < self._next_try or self._echo.startswith(self._written):
             return False
-        return len(self.text) >= self._next_try and bool(_NEXT_SENTENCE.search(self.text, self._judged))
+        return bool(_NEXT_SENTENCE.search(self._written.removeprefix(self._echo), judged))
 
     async def _follow(self) -> None:
         while self._is_due():
-            self._is_live = self._is_live or await self._judging.live.acquire()
-            text, judged = self.text, None
+            self._is_live = self._is_live or await self._exchange.live.acquire()
+            text, length, judged = self.text, len(self._written), None
+            split = _trimmed(final_answer(text, is_growing=True))
             try:
-                judged = await self._step(Follower.judged, text)
+                judged = await self._step(
+                    Judging.feed, text, split._replace(answer=certain_part(split.answer, ()))
+                )
             except Exception as error:
-                self._failure = None if _is_full(error) else _cause(error)  # a later step may find room
+                self.failure = None if is_queue_full(error) else _cause(error)  # a later step may find room
             if judged:
-                self._judged = judged.end
-                self._deltas_of().judged(*judged)
+                self._so_far = judged.result
+                self._writer().judged(*judged)
             else:
-                self._next_try = len(text) + _PATIENCE
+                self._next_try = length + _PATIENCE
 
-    async def _result(self) -> Result | None:
-        seconds, result = self._judging.answerer.settings.judge_timeout, None
+    async def _checked(self) -> Result | None:
+        exchange, seconds = self._exchange, self._exchange.answerer.settings.judge_timeout
+        split = _trimmed(final_answer(text := self.text))
+        split = split._replace(reasoning=self._all_reasoning(split))
         try:
             async with asyncio.timeout(seconds):
                 if self._following:
                     await self._following
-                checkers = self._judging.answerer.tracer.pipeline.checkers
-                observed = await self._judging.own_heads.observed(self.text, checkers, seconds / 2)
-                while not (result or self._failure):
+                own = await exchange.own_heads.judging(split, self._choice, seconds / 2)
+                while not self.failure:
                     try:
-                        result = await self._step(observed.result if observed else Follower.result, self.text)
-                    except Refusal as refusal:
-                        if not (_is_full(refusal) and self._judging.holds):
+                        result = await self._step(Judging.finish, text, split, own)
+                        return with_found_texts(result, exchange.forwarded.conversation(self._choice).found)
+                    except Exception as error:
+                        if not (is_queue_full(error) and exchange.policy.holds):
                             raise
-                        await asyncio.sleep(0.25)  # a crowd must not be a way past the policy
+                        await asyncio.sleep(0.25)  # a crowd must not cost a right answer
         except TimeoutError:
-            self._failure = f"Judging took more than {seconds:g} s. A higher --judge-timeout allows more."
-        except ClientDisconnect:
-            raise
+            self.failure = f"Judging took more than {seconds:g} s. A higher --judge-timeout allows more."
         except Exception as error:
-            self._failure = _cause(error)
-        return result and self._enforced(result)
+            self.failure = cause_of(error)
+        return None
 
-    def _enforced(self, result: Result) -> Result:
-        result = result.model_copy(update={"reasoning": result.reasoning or self.reasoning or None})
-        if self._judging.forwarded.own.require_context and is_ungrounded(result):
-            result = withheld(result)
-        elif self._judging.answerer.settings.on_unsupported == "withhold":
-            result = unless_flagged(result)
-        self.is_withheld = result.abstained
-        return result
+    def _not_checked(self) -> Result:
+        """Verdicts that the client has had already stand."""
+        name, text = self._exchange.answerer.tracer.model.name, self.text
+        known = self._so_far or Result(model=name, question="", answer="", spans=[], documents=[], claims=[])
+        reasoning = self._all_reasoning(final_answer(text))
+        return known.model_copy(update={"answer": text, "reasoning": reasoning, "error": self.failure})
 
-    async def _step(self, step: Callable[[Follower, str, Callable[[], None]], Found], text: str) -> Found:
+    def _all_reasoning(self, split: Split) -> str | None:
+        return "\n\n".join(filter(None, (well_formed(self.reasoning), split.reasoning))) or None
+
+    async def _step(
+        self,
+        step: Callable[[Judging, str, Split], Found],
+        text: str,
+        split: Split,
+        own: Judging | None = None,
+    ) -> Found:
         """One turn in the model's queue."""
-        judging, follower = self._judging, self._follower
-        pipeline, limits = judging.answerer.tracer.pipeline, judging.answerer.settings
+        exchange, begun = self._exchange, self._judging
 
         def work(channel: Channel) -> None:
-            own = follower or Follower(
-                pipeline, judging.forwarded.request(), limits.max_prompt_tokens, limits.max_new_tokens
-            )
-            channel.send((own, step(own, check_text(text, "The answer"), channel.check)))
+            judging, observing = begun or self._begun()
+            observing.interrupt = channel.check
+            channel.send(((judging, observing), step(own or judging, text, split)))
 
-        ((self._follower, found),) = [event async for event in judging.queue.events(judging.http, work)]
-        self._numbered = judging.forwarded.conversation.numbered
+        ((self._judging, found),) = [event async for event in exchange.queue.events(exchange.http, work)]
         return found
 
-    def _deltas_of(self) -> Deltas:
-        judging = self._judging
-        self._deltas = self._deltas or Deltas(self._added, judging.markers, self._numbered, judging.marks)
+    def _begun(self) -> tuple[Judging, WithinLimits]:
+        answerer, forwarded = self._exchange.answerer, self._exchange.forwarded
+        pipeline, limits, request = (
+            answerer.tracer.pipeline,
+            answerer.settings,
+            forwarded.request(self._choice),
+        )
+        observing = WithinLimits(pipeline.backend, request, limits.max_prompt_tokens, limits.max_new_tokens)
+        if forwarded.unseen:
+            observing.narrowed.add("history")
+        return Judging(pipeline.judge_for(request), request, observing), observing
+
+    def _writer(self) -> Deltas:
+        exchange = self._exchange
+        if self._deltas is None:
+            numbered = 0 if self.failure else exchange.forwarded.conversation(self._choice).numbered
+            self._deltas = Deltas(self._added, exchange.policy, exchange.markers, numbered)
         return self._deltas
 
     def _added(self, delta: Delta) -> None:
         """The upstream's own events carry the reasoning and, unless it is rewritten, the text."""
-        theirs = {"reasoning_content"} if self._judging.rewrites else {"reasoning_content", "content"}
+        if self._exchange.rewrites and self._echo and self._written.startswith(self._echo):
+            self._send({"content": self._echo})
+            self._written, self._echo = self._written.removeprefix(self._echo), ""
+        theirs = {"reasoning_content"} if self._exchange.rewrites else {"reasoning_content", "content"}
         if delta := {key: value for key, value in delta.items() if value and key not in theirs}:
             self._send(delta)
 
 
-def _is_full(error: Exception) -> bool:
-    return isinstance(error, Refusal) and error.status == 429
+def _trimmed(split: Split) -> Split:
+    answer = split.answer.lstrip()
+    return Split(split.reasoning, answer.rstrip(), split.start + len(split.answer) - len(answer))
 
 
 def _cause(error: Exception) -> str:
-    if _is_full(error):
-        return "The queue for judging is full. A higher --queue lets more answers wait."
-    if isinstance(error, ClientDisconnect):
-        return "The client left."
-    refusal = refusal_of(error)
-    if refusal.status == 500:
-        return f"Judging failed with {type(error).__name__}. The server's log has the cause."
-    return str(refusal)
+    return "The client left." if isinstance(error, ClientDisconnect) else cause_of(error)

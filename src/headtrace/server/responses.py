@@ -3,42 +3,72 @@
 from typing import Any
 
 from headtrace.errors import InputError
+from headtrace.server.sealing import objects
 from headtrace.server.wire import refuse_unsupported
 
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {"stream": (False,), "background": (False,), "n": (1,)}
 _STORED = ("previous_response_id", "conversation", "prompt")
+_HOSTED = ("file_search_call", "web_search_call", "code_interpreter_call", "mcp_call")
 _ECHOED = ("instructions", "max_output_tokens", "temperature", "top_p", "metadata")
 
 
 def as_chat(fields: dict[str, Any]) -> dict[str, Any]:
     """The body of the chat request that asks for the same."""
     refuse_unsupported(fields, _UNSUPPORTED)
-    if stored := [name for name in _STORED if fields.get(name)]:
-        raise InputError(f"{stored[0]} is not supported, as nothing is stored. Send every turn in input.")
     if isinstance(text := fields.get("text"), dict):
         refuse_unsupported({"text.format": text.get("format")}, {"text.format": ({"type": "text"},)})
-    items = fields.get("input")
-    items = [{"role": "user", "content": items}] if isinstance(items, str) else items
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise InputError("input must be a string, or a list of messages and tools' results.")
-    system = [{"role": "system", "content": fields["instructions"]}] if fields.get("instructions") else []
+    if unseen := unseen_by(fields):
+        raise InputError(f"Nothing is stored here, so {unseen} cannot be read. Send every turn in input.")
     included = fields["include"] if isinstance(fields.get("include"), list) else []
     return fields | {
-        "messages": system + list(map(_message, items)),
+        "messages": messages_in(fields),
         "max_completion_tokens": fields.get("max_output_tokens"),
         "logprobs": "message.output_text.logprobs" in included,
     }
 
 
-def _message(item: dict[str, Any]) -> dict[str, Any]:
-    kind = item.get("type", "message")
-    if kind in ("function_call_output", "custom_tool_call_output"):
-        return {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
-    if kind in ("function_call", "custom_tool_call", "reasoning"):
-        return {"role": "assistant", "content": None}
-    if kind != "message":
-        raise InputError(f"input has an item of type {kind!r}. Send messages and tools' results only.")
-    return item
+def items_of(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """A request's input."""
+    items = fields.get("input") or []
+    items = [{"role": "user", "content": items}] if isinstance(items, str) else items
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise InputError("input must be a string, or a list of messages and tools' results.")
+    return items
+
+
+def messages_in(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """A request's instructions and input, as a chat's messages."""
+    messages = [{"role": "system", "content": fields["instructions"]}] if fields.get("instructions") else []
+    for item in items_of(fields):
+        if item.get("type", "message") == "message" and "role" in item:
+            messages.append(item)
+        elif results := _results(item):
+            name = item.get("call_id") or item.get("id")
+            messages += [{"role": "tool", "tool_call_id": name, "content": result} for result in results]
+        else:
+            messages.append({"role": "assistant", "content": None})
+    return messages
+
+
+def is_hosted(item: dict[str, Any]) -> bool:
+    """Whether it tells of a tool that the upstream ran itself."""
+    return item.get("type") in _HOSTED
+
+
+def unseen_by(fields: dict[str, Any]) -> str | None:
+    """Names what a request refers to without holding it, if anything."""
+    if stored := next((name for name in _STORED if fields.get(name)), None):
+        return f"what {stored} names"
+    for item in items_of(fields):
+        if (is_hosted(item) and not _results(item)) or item.get("type") == "item_reference":
+            return f"the results of {item['type']}"
+    return None
+
+
+def _results(item: dict[str, Any]) -> list[Any]:
+    """What a tool gave. File search has `results`, and the code interpreter `outputs`."""
+    listed = objects(item.get("results")) + objects(item.get("outputs"))
+    return list(filter(None, [item.get("output"), *(own.get("text") or own.get("logs") for own in listed)]))
 
 
 def from_chat(fields: dict[str, Any], chat: dict[str, Any]) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 import ipaddress
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
+from headtrace.answering.policy import POLICIES
+from headtrace.errors import InputError
 from headtrace.results import Result
 
 GRACE_SECONDS = 30  # for running requests, at shutdown
-Policy = Literal["annotate", "mark", "withhold"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,14 +24,18 @@ class Settings:
     max_prompt_tokens: int = 32_768  # or the model's window, if that is smaller
     max_new_tokens: int = 1024
     citation_markers: bool = False  # for requests that do not say
-    on_unsupported: Policy = "annotate"  # for an answer with a contradicted or unsupported claim
+    on_unsupported: str = "annotate"  # the policy for an answer that is flagged, or was not checked
     # An OpenAI-compatible server that writes the answers. Its address may hold credentials too.
     upstream: str | None = field(default=None, repr=False)
     upstream_key: str | None = field(default=None, repr=False)
     upstream_timeout: float = 300.0  # seconds that it may be silent
     judge_timeout: float = 120.0  # seconds that its finished answer may wait for the verdicts
-    # Gets each reply's id, with its result or else the reason why it was not judged.
-    on_result: Callable[[str, Result | str], None] | None = None
+    # Gets each reply's id and its result, with any withheld draft. After an OSError it is called again.
+    on_result: Callable[[str, Result], None] | None = None
+
+    def __post_init__(self) -> None:
+        if self.on_unsupported not in POLICIES:
+            raise InputError(f"on_unsupported is {self.on_unsupported!r}. Give one of {', '.join(POLICIES)}.")
 
 
 def as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

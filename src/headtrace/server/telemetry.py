@@ -30,22 +30,20 @@ class Evaluations:
         capture = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
         self._shows_text = capture.lower() in ("true", "span_only", "span_and_event")
 
-    def emit(
-        self, outcome: Result | str, reply_id: str | None, headers: Mapping[str, str], begun: int
-    ) -> None:
+    def emit(self, outcome: Result, reply_id: str | None, headers: Mapping[str, str], begun: int) -> None:
         """Under the span that `traceparent` names, if the request has that header."""
         event: dict[str, Any] = {"gen_ai.evaluation.name": _NAME}
         event |= {"gen_ai.response.id": reply_id} if reply_id else {}
         span = self._tracer.start_span("headtrace.evaluation", propagate.extract(headers), start_time=begun)
         span.set_attribute("openinference.span.kind", "EVALUATOR")
-        if isinstance(outcome, Result):
+        if not outcome.error:
             verdict = _verdict(outcome)
             names = {"score": "score.value", "label": "score.label", "explanation": "explanation"}
             event |= {f"gen_ai.evaluation.{names[key]}": value for key, value in verdict.items()}
             span.set_attributes(self._for_openinference(explained(outcome), verdict))
         else:
             event["error.type"] = "not_judged"
-            span.set_status(trace.StatusCode.ERROR, outcome)
+            span.set_status(trace.StatusCode.ERROR, outcome.error)
         span.set_attributes(event)
         span.add_event(_EVENT, event)
         self._logger.emit(event_name=_EVENT, attributes=event, context=trace.set_span_in_context(span))

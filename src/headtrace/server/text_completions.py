@@ -19,10 +19,10 @@ def as_chats(fields: dict[str, Any]) -> list[dict[str, Any]]:
         raise InputError(f"prompt must be a string, or a list of 1 to {_MOST_PROMPTS} strings.")
     count = None if fields.get("logprobs") is False else fields.get("logprobs")
     chat = fields | {"logprobs": count is not None, "top_logprobs": count}
-    return [chat | {"messages": _messages(prompt)} for prompt in prompts]
+    return [chat | {"messages": as_messages(prompt)} for prompt in prompts]
 
 
-def _messages(prompt: str) -> list[dict[str, str]]:
+def as_messages(prompt: str) -> list[dict[str, str]]:
     """LlamaIndex writes a whole chat as "role: text", and ends it with the assistant's label."""
     turns = prompt.rstrip().removesuffix("\nassistant:")
     before, *said = _SPEAKER.split(turns)

@@ -189,11 +189,11 @@ class TraceRequest(_Body):
     def _is_whole(self) -> Self:
         if self.answer is None and self.messages:
             _, self.answer = split_answer(self.messages, lenient=True)
-        for name in ("answer",) if self.messages else ("question", "documents", "answer"):
+        for name in ("answer",) if self.messages else ("documents", "answer"):
             if getattr(self, name) is None:
                 raise ValueError(
-                    f"{name} is missing. Send question, documents and answer, or messages that end with the "
-                    "assistant's answer"
+                    f"{name} is missing. Send documents, answer and any question, or messages that end with "
+                    "the assistant's answer"
                 )
         return self
 

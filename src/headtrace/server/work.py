@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from statistics import fmean
 from typing import Any
 
@@ -64,7 +65,7 @@ class WorkQueue:
                 raise Refusal(429, message, "queue_full", headers={"Retry-After": wait})
             self.taken += 1
         channel = Channel()
-        future = self._threads.submit(self._run, work, channel)
+        future = self._threads.submit(copy_context().run, self._run, work, channel)
         future.add_done_callback(lambda _: self._release(channel))
         watcher = asyncio.create_task(on_disconnect(request, channel.abandon))
         try:

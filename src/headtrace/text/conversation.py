@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from headtrace.errors import InputError
-from headtrace.text.documents import Document, check_text
+from headtrace.text.documents import Document, check_text, well_formed
 from headtrace.text.joined_documents import marked_documents
 from headtrace.text.rag_prompts import PromptParts, split_prompt
-from headtrace.text.reasoning import split_reasoning
+from headtrace.text.reasoning import final_answer
 
 Message = Mapping[str, Any]
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -54,8 +54,11 @@ def read_conversation(
     Args:
         documents: Those that came beside the messages. Only tools' results are then added to them.
         lenient: Skip what cannot be read, such as an image, and whatever the assistant has begun to say.
+            The question may then be empty.
     """
     turns = [turn for at, message in enumerate(messages) if (turn := _turn(message, at, lenient))]
+    if lenient and all(turn.role != "user" for turn in turns):
+        turns.append(_Turn("user", [], ""))
     asking = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=None)
     spoken = [turn.role for turn in turns if turn.role != "system"]
     if asking is None or (spoken[-1] == "assistant" and not lenient):
@@ -114,11 +117,11 @@ def _turn(message: Message, at: int, lenient: bool) -> _Turn | None:
         kind = part.get("type") if isinstance(part, dict) else type(part).__name__
         text = part.get(_TEXT_PARTS.get(str(kind))) if isinstance(part, dict) else part
         if isinstance(text, str):
-            texts.append(check_text(text, name))
+            texts.append(well_formed(text) if lenient else check_text(text, name))
         elif not lenient:
             raise InputError(f"{name} has a part of type {kind!r}, which cannot be read. Send text only.")
     call = message.get("tool_call_id")
-    return _Turn(_ROLES[role], texts, check_text(call, name) if isinstance(call, str) else f"message {at}")
+    return _Turn(_ROLES[role], texts, well_formed(call) if isinstance(call, str) else f"message {at}")
 
 
 def _has_parts(content: Any) -> bool:
@@ -136,7 +139,7 @@ def _parts(turn: _Turn, may_search: bool) -> PromptParts:
         ]
         return PromptParts("", found, "", is_marked=True)
     if turn.role == "assistant":
-        return PromptParts("", [], split_reasoning(turn.text).answer)
+        return PromptParts("", [], final_answer(turn.text).answer)
     if may_search:
         return split_prompt(turn.text, asks=turn.role == "user")
     return PromptParts("", [], turn.text) if turn.role == "user" else PromptParts(turn.text, [], "")

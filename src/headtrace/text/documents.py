@@ -51,6 +51,11 @@ def check_text(value: object, name: str) -> str:
     return value
 
 
+def well_formed(text: str) -> str:
+    """With a replacement character for half an emoji, as JavaScript leaves where it cuts a string."""
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 def as_documents(documents: Iterable[DocumentLike]) -> tuple[Document, ...]:
     """Check the caller's documents. Their order and number never change, so indices stay the caller's."""
     if isinstance(documents, str | bytes | Mapping | Document) or not isinstance(documents, Iterable):

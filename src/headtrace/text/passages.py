@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 import regex
 
+from headtrace.callers import kept_by_caller
 from headtrace.text.broken_words import mend_words
 from headtrace.text.json_fields import find_json
 from headtrace.text.plain_words import Passage, Structure, plain_text
@@ -28,7 +28,7 @@ def find_passages(text: str) -> list[Passage]:
     return list(_find_passages(with_line_feeds(text)))
 
 
-@lru_cache(maxsize=128)
+@kept_by_caller(128)
 def _find_passages(text: str) -> tuple[Passage, ...]:
     prose, passages = text, []
     for find in (find_json, find_tables, find_settings):

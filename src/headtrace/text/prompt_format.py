@@ -25,6 +25,7 @@ _PLAIN_ENDING = re.compile(r"\n(?:\n|Question|Answer)")
 _IDLE_ROWS = 5
 # Stand-ins go through the chat template, so users' text is never trimmed by it or searched for.
 _SYSTEM_SLOT, _USER_SLOT = "\ue000system\ue001", "\ue000user\ue001"
+_NO_QUESTION = "Summarize the documents."  # heads are read at the question, so a prompt needs one
 _GREETING = "Hello."  # for templates in which the user must speak first
 
 _Turns = list[tuple[str, str]]
@@ -156,7 +157,7 @@ class PromptFormat:
                     listed += [Named(title_span(index), document.title), "\n"]
                 listed.append(Named(document_span(index), document.text))
         template = self.turn_template if listed else re.sub(r"\{documents\}\s*", "", self.turn_template)
-        asked: list[str | Named] = [Named("question", question)]
+        asked: list[str | Named] = [Named("question", question if question.strip() else _NO_QUESTION)]
         fields = {"{documents}": listed, "{question}": asked}
         pieces = re.split(r"(\{documents\}|\{question\})", template)
         return [part for piece in pieces for part in fields.get(piece, [piece])]

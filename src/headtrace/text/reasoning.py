@@ -6,16 +6,14 @@ from typing import NamedTuple
 from headtrace.text.growing import certain_part
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_THOUGHT = "<thought>", "</thought>"  # Gemini's
 _MESSAGE_ENDS = ("<|end|>", "<|return|>", "<|call|>")  # of harmony, the format of gpt-oss
-MARKERS = (_OPEN, _CLOSE, "<|start|>", "<|channel|>", "<|message|>", *_MESSAGE_ENDS)
+MARKERS = (_OPEN, _CLOSE, *_THOUGHT, "<|start|>", "<|channel|>", "<|message|>", *_MESSAGE_ENDS)
 
-_BLOCK = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)
-_OPEN_BLOCK = re.compile(r"\s*(?:<think>)?(.*?)(?:</think>|\Z)", re.DOTALL)
+_BLOCK = re.compile(r"\s*<(think|thought)>(?P<said>.*?)(?:</\1>|\Z)", re.DOTALL)
+_OPEN_BLOCK = re.compile(r"\s*(?:<think>)?(?P<said>.*?)(?:</think>|\Z)", re.DOTALL)
 _HEADER = re.compile(r"\s*<\|(?:start|channel)\|>(?!\s)(.*?)(?:<\|message\|>|\Z)", re.DOTALL)
 _MESSAGE = re.compile(r"(.*?)(?:<\|(?:end|return|call)\|>|(?=<\|(?:start|channel)\|>)|\Z)", re.DOTALL)
-# What is left of harmony in a log whose writer skipped special tokens.
-_UNMARKED = re.compile(r"\s*analysis(\S.*?)assistantfinal", re.DOTALL)
-_MENTION = re.compile(r"""[`"'“‘(]</think>[`"'”’)]| </think>(?: *[a-z.,;:)]|\s*\Z)""")
 
 
 class Split(NamedTuple):
@@ -26,22 +24,30 @@ class Split(NamedTuple):
     start: int
 
 
-def split_reasoning(text: str, *, is_open: bool | None = None, is_growing: bool = False) -> Split:
+def final_answer(text: str, is_growing: bool = False) -> Split:
+    """For a text that a user will see. Only reasoning that is both opened and closed is set aside.
+
+    A front end shows any other as the answer, so it must be judged as that.
+    """
+    reasoning, answer, start = split_reasoning(text, is_growing=is_growing)
+    if start and not answer and not is_growing and not _is_closed(text):
+        return Split(None, text, 0)
+    return Split(reasoning, answer, start)
+
+
+def split_reasoning(text: str, *, is_open: bool = False, is_growing: bool = False) -> Split:
     """Reasoning counts only before the answer, so a later marker is the answer's own text.
 
     Args:
-        is_open: Whether the prompt ended inside `<think>`. If that is not known, a closing tag with no
-            opening one shows it, but only in a whole text.
+        is_open: Whether the prompt ended inside `<think>`.
         is_growing: Leave out what more text could change. Both parts then only ever get longer.
     """
     if is_growing:
         text = certain_part(text, MARKERS)
     block = (_OPEN_BLOCK if is_open else _BLOCK).match(text)
-    if not block and is_open is None and not is_growing:
-        block = _OPEN_BLOCK.match(text) if _closes_unopened(text) else _UNMARKED.match(text)
     thoughts, at, end = [], 0, len(text)
     while block:
-        thoughts.append(block[1])
+        thoughts.append(block["said"])
         block = _BLOCK.match(text, at := block.end())
     while header := _HEADER.match(text, at):
         if not re.search("analysis|commentary", header[1]):
@@ -71,8 +77,5 @@ def skipping_reasoning(prompt: str) -> str:
     return "<|channel|>final<|message|>" if prompt.rstrip().endswith("<|start|>assistant") else ""
 
 
-def _closes_unopened(text: str) -> bool:
-    """Whether the first `</think>` ends reasoning, and is not quoted, in code, or a word of a sentence."""
-    before, tag, _ = text.partition(_CLOSE)
-    is_mentioned = before.count("`") % 2 or _MENTION.match(text, max(len(before) - 1, 0))
-    return bool(tag) and _OPEN not in before and not is_mentioned
+def _is_closed(reasoning: str) -> bool:
+    return reasoning.rstrip().endswith((_CLOSE, _THOUGHT[1], *_MESSAGE_ENDS))

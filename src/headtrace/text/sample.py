@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
+from headtrace.callers import kept_by_caller
 from headtrace.text.claims import Statement, find_statements
 from headtrace.text.documents import Document
 from headtrace.text.phrases import Phrase, find_phrases
@@ -65,7 +66,7 @@ class Sample:
         return max((index for index in shared if shared[index] > 0), key=shared.__getitem__, default=None)
 
 
-@lru_cache(maxsize=DOCUMENT_SETS_KEPT)
+@kept_by_caller(DOCUMENT_SETS_KEPT)
 def sentences_of(documents: tuple[Document, ...]) -> tuple[Sentence, ...]:
     """Kept, since a stream asks again at each of its sentences."""
     sentences = []

@@ -1,12 +1,12 @@
 """Sentence boundaries, as offsets into the caller's own string."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import pairwise
 
 import regex
 import sentencex
 
+from headtrace.callers import kept_by_caller
 from headtrace.text.prompt import Offsets
 from headtrace.text.words import guess_language
 
@@ -76,7 +76,7 @@ def pieces(text: str, start: int, end: int) -> Iterator[Offsets]:
     return (piece.span() for piece in _PIECE.finditer(text, start, end) if _HAS_WORD.search(piece[0]))
 
 
-@lru_cache(maxsize=512)  # a document is cut into sentences, and again into passages
+@kept_by_caller(512)  # a document is cut into sentences, and again into passages
 def _remembered(text: str) -> list[Offsets]:
     return _split(text)
 

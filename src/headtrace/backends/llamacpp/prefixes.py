@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 
 from headtrace.backends.llamacpp.context import Saved
+from headtrace.callers import caller
 
 
 class Prefixes:
@@ -11,17 +12,17 @@ class Prefixes:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._kept: OrderedDict[tuple[int, ...], Saved] = OrderedDict()
+        self._kept: OrderedDict[tuple[str, tuple[int, ...]], Saved] = OrderedDict()
         self._lock = threading.Lock()
 
     def get(self, ids: tuple[int, ...]) -> Saved | None:
         with self._lock:
-            if ids in self._kept:
-                self._kept.move_to_end(ids)
-            return self._kept.get(ids)
+            if (key := (caller.get(), ids)) in self._kept:
+                self._kept.move_to_end(key)
+            return self._kept.get(key)
 
     def put(self, ids: tuple[int, ...], saved: Saved) -> None:
         with self._lock:
-            self._kept[ids] = saved
-            while sum(map(len, self._kept)) > self.capacity:
+            self._kept[caller.get(), ids] = saved
+            while sum(len(kept) for _, kept in self._kept) > self.capacity:
                 self._kept.popitem(last=False)

@@ -1,15 +1,15 @@
-"""From probabilities to the result that users see."""
+"""From probabilities to the spans that users see."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from headtrace.judge.findings import Findings
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.long_claims import plain_in_long_claims, weighed_with_neighbours
 from headtrace.judge.origin.probes import CONTEXT_FROM, MEMORY_BELOW, OriginProbes, PhraseScores, Thresholds
-from headtrace.results import Citation, DocumentUse, Result, Source, Span, Words
-from headtrace.results.types import showing
+from headtrace.results import Citation, DocumentUse, Source, Span, Words
 from headtrace.text.phrases import Phrase
 from headtrace.text.sample import Sample
 from headtrace.text.words import find_words
@@ -17,8 +17,8 @@ from headtrace.text.words import find_words
 _MOST_CITATIONS = 3
 
 
-def judge_origins(model: str, features: OriginFeatures, probes: OriginProbes) -> Result:
-    """A result that has spans and documents, but no claims yet."""
+def judge_origins(features: OriginFeatures, probes: OriginProbes) -> Findings:
+    """Spans and documents, but no claims yet."""
     sample, thresholds = features.sample, probes.thresholds
     relevance: dict[int, float] = {}
     if sample.sentences:
@@ -36,8 +36,7 @@ def judge_origins(model: str, features: OriginFeatures, probes: OriginProbes) ->
         DocumentUse(index=at, id=document.id, relevance=round(relevance.get(at, 0.0), 4), used=at in used)
         for at, document in enumerate(sample.documents)
     ]
-    result = Result(model=model, question=sample.question, answer=sample.answer, spans=spans, documents=uses)
-    return showing(result, sample.documents)
+    return Findings(spans, uses)
 
 
 def _source(score: PhraseScores, thresholds: Thresholds) -> Source:

@@ -1,10 +1,10 @@
 """The words of some documents, indexed once for all the answers that are judged on them."""
 
 from collections import defaultdict
-from functools import lru_cache
 
 import numpy as np
 
+from headtrace.callers import kept_by_caller
 from headtrace.text.documents import Document
 from headtrace.text.sample import DOCUMENT_SETS_KEPT, sentences_of
 
@@ -33,7 +33,7 @@ class WordIndex:
         return self._numbers.get(stem, -1)
 
 
-@lru_cache(maxsize=DOCUMENT_SETS_KEPT)
+@kept_by_caller(DOCUMENT_SETS_KEPT)
 def word_index(documents: tuple[Document, ...]) -> WordIndex:
     """The index, kept for a stream's later sentences and for further questions."""
     return WordIndex(documents)

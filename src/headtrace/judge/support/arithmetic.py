@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import combinations
 
+from headtrace.callers import kept_by_caller
 from headtrace.text.moments import write_date, write_time
 from headtrace.text.quantities import FRACTION_PRECISION, Quantity, find_quantities, has_decimal_comma
 
@@ -114,7 +114,7 @@ def compare_quantities(claim: str, evidence: str, documents: Sequence[str] = ())
     )  # fmt: skip
 
 
-@lru_cache(maxsize=1024)
+@kept_by_caller(1024)
 def _quantities_of(document: str, default_decimal_comma: bool) -> tuple[Quantity, ...]:
     quantities = find_quantities(document, default_decimal_comma)
     return tuple({(found.spelling, found.unit, found.numbers): found for found in quantities}.values())

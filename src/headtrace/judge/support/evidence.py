@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -11,6 +11,7 @@ import regex
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from headtrace.callers import kept_by_caller
 from headtrace.judge.probe import Probe
 from headtrace.judge.support.inputs import POINTERS, ClaimInputs
 from headtrace.text.claims import Statement
@@ -116,7 +117,7 @@ class PassageIndex:
         return follows_short and bool(_REFERS_BACK.match(self.passages[at].text))
 
 
-@lru_cache(maxsize=DOCUMENT_SETS_KEPT)
+@kept_by_caller(DOCUMENT_SETS_KEPT)
 def index_of(documents: tuple[Document, ...]) -> PassageIndex:
     """The index, kept for a stream's later sentences and for further questions."""
     return PassageIndex(documents)

@@ -47,8 +47,7 @@ class Assessment:
     def decided(self, combiner: Combiner) -> Verdicts:
         """The verdicts by this combiner, which must read only features that were gathered."""
         claims = [self._claim(statement, combiner) for statement in self.statements]
-        faults = np.array([1 - (claim.p_supported or 0) for claim in claims if claim.support != "no_claim"])
-        return Verdicts(claims, round(combiner.risk(faults), 4), self.checker.name if self.checker else None)
+        return Verdicts(claims, risk_by(combiner, claims), self.checker.name if self.checker else None)
 
     def _claim(self, statement: Statement, combiner: Combiner) -> Claim:
         start, end = statement.start, statement.end
@@ -108,6 +107,12 @@ class ClaimJudge:
                 )
             assessed[case.view.statement] = case, features
         return Assessment(sample.answer, statements, assessed, checker)
+
+
+def risk_by(combiner: Combiner, claims: Sequence[Claim]) -> float:
+    """The probability that some of these claims is contradicted or unsupported."""
+    faults = [1 - (claim.p_supported or 0) for claim in claims if claim.support != "no_claim"]
+    return round(combiner.risk(np.array(faults)), 4)
 
 
 def _citations(case: Case) -> list[Citation]:

@@ -28,4 +28,4 @@ def _generate(backend: Backend, prompts: Sequence[tuple[int, ...]]) -> list[str]
     budget = min(NEW_TOKENS, (model.window or width + NEW_TOKENS) - width)
     runs = backend.continued(prompts, budget)
     texts = [decode_keeping(model.tokenizer, run.ids, MARKERS) for run in runs]
-    return [split_reasoning(text, is_open=False).answer for text in texts]
+    return [split_reasoning(text).answer for text in texts]

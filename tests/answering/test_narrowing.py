@@ -5,8 +5,10 @@ from scripted import script_verdicts
 from tiny import BRIDGE, QUESTION, SOUP
 
 from headtrace import PromptTooLongError, Result
-from headtrace.answering.following import Follower
+from headtrace.answering.judging import Judging
+from headtrace.answering.narrowing import WithinLimits
 from headtrace.request import Request
+from headtrace.text.reasoning import final_answer
 
 ANSWER = "The Velmor bridge opened in 1978. The ferry Ysolde carries forty lorries."
 FERRY = "The ferry Ysolde carries forty lorries."
@@ -21,9 +23,11 @@ def verdicts(monkeypatch, tiny_tracer):
 
 def followed(tracer, documents, text, *, step=None, question=QUESTION, limits=(600, 200), **options):
     """The result, and the claims that each step gave."""
-    follower = Follower(tracer.pipeline, Request.checked(question, documents, **options), *limits)
-    steps = [follower.judged(text[:end], lambda: None) for end in (range(0, len(text), step) if step else ())]
-    result = follower.result(text, lambda: None)
+    pipeline, request = tracer.pipeline, Request.checked(question, documents, **options)
+    judging = Judging(pipeline.judge_for(request), request, WithinLimits(pipeline.backend, request, *limits))
+    parts = [text[:end] for end in (range(0, len(text), step) if step else ())]
+    steps = [judging.feed(part, final_answer(part, is_growing=True)) for part in parts]
+    result = judging.finish(text, final_answer(text))
     assert (result.answer, result.question) == (text, question)
     for part in [*result.claims(), *result.spans]:
         assert text[part.start : part.end] == part.text

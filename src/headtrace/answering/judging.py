@@ -1,0 +1,105 @@
+"""The one way from an answer's text to its result, whoever writes it."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from headtrace.answering.observing import Observing
+from headtrace.answering.offsets import unread
+from headtrace.answering.verification import verified
+from headtrace.judge.findings import Findings
+from headtrace.judge.judging import Judge
+from headtrace.request import Request
+from headtrace.results import Result, StressedText
+from headtrace.results.types import showing
+from headtrace.text.growing import closed_end
+from headtrace.text.reasoning import Split
+
+_ONLY_REASONING = "The model gave only reasoning, and no answer. Allow it more tokens."
+
+
+class Judged(NamedTuple):
+    """The sentences up to `end` are over. `result` has their verdicts, no later ones, and no risk yet."""
+
+    result: Result
+    end: int
+
+
+class Judging:
+    """Push an answer in as it grows, or all at once. A verdict that was given stands.
+
+    Each call takes all of the text so far, and the `Split` that says where its answer is.
+    A failure is raised, unless `cause_of` turns it into the `error` of a result that was not checked.
+    """
+
+    def __init__(
+        self,
+        judge: Judge,
+        request: Request,
+        observing: Observing,
+        cause_of: Callable[[Exception], str] | None = None,
+    ) -> None:
+        self._judge, self._request, self._observing, self._cause_of = judge, request, observing, cause_of
+        self._found = [Findings([], unread(request.documents))]
+        self._done = 0  # characters of the answer
+        self._error: str | None = None
+
+    def feed(self, text: str, split: Split) -> Judged | None:
+        """Judge the sentences that have ended since. None if there is no further verdict."""
+        if (end := closed_end(split.answer)) <= self._done or not self._judged_to(end, split):
+            return None
+        return Judged(self._result(text[: split.start + end], split), split.start + end)
+
+    def finish(
+        self, text: str, split: Split, stressed: Sequence[StressedText] = (), draft: Result | None = None
+    ) -> Result:
+        """Judge the rest. `stressed` and `draft` tell how the answer was written."""
+        if split.reasoning and not split.answer:
+            self._error = _ONLY_REASONING
+        return self._result(text, split, self._judged_to(sys.maxsize, split), stressed, draft)
+
+    def _judged_to(self, end: int, split: Split) -> bool:
+        if self._error:
+            return False
+        try:
+            for sample, observation, offsets, session in self._observing.passes(
+                split.answer, self._done, end
+            ):
+                found = self._judge.findings(sample, observation)
+                if self._request.verify and session:
+                    found = verified(session, observation, found)
+                self._found.append(replace(offsets, shift=offsets.shift + split.start).restored(found))
+        except Exception as error:
+            if self._cause_of is None:
+                raise
+            self._error = self._cause_of(error)
+            return False
+        self._done = end
+        return True
+
+    def _result(
+        self,
+        text: str,
+        split: Split,
+        is_checked: bool = False,
+        stressed: Sequence[StressedText] = (),
+        draft: Result | None = None,
+    ) -> Result:
+        found = Findings.joined(self._found)
+        result = Result(
+            model=self._judge.model,
+            question=self._request.question,
+            answer=text,
+            spans=found.spans,
+            documents=found.documents,
+            claims=found.claims,
+            risk=self._judge.risk(found) if is_checked else None,
+            checker=found.checker,
+            error=self._error,
+            reasoning=split.reasoning,
+            narrowed=sorted(self._observing.narrowed),
+            stressed=list(stressed),
+            draft=draft,
+        )
+        return showing(result, self._request.documents)

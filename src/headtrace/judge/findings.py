@@ -1,0 +1,36 @@
+"""What the judge finds in one pass, before it becomes part of a result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from headtrace.results import Claim, DocumentUse, Span
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Offsets and indices count the answer and the documents that the pass read."""
+
+    spans: list[Span]
+    documents: list[DocumentUse]
+    claims: list[Claim] = field(default_factory=list)
+    checker: str | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Of consecutive parts of one answer, on the same documents."""
+        documents = [
+            DocumentUse(
+                index=uses[0].index,
+                id=uses[0].id,
+                relevance=max(use.relevance for use in uses),
+                used=any(use.used for use in uses),
+            )
+            for uses in zip(*(part.documents for part in parts), strict=True)
+        ]
+        return cls(
+            [span for part in parts for span in part.spans],
+            documents,
+            [claim for part in parts for claim in part.claims],
+            next((part.checker for part in parts if part.checker), None),
+        )
