@@ -65,6 +65,7 @@ def test_every_container_gives_the_same_rows(tmp_path):
         (b"Only prose.", "has no columns"),
         (b"PK\x03\x04 cut", "as an xlsx workbook"),
         (b'{"dev": [{"a": 1, "b": 2}], "test": [{"a": 1, "b": 2}]}', "each of dev, test"),
+        (b'{"data": [{"query": "a"}], "retried": [{"query": "b"}]}', "each of data, retried"),
         (b'{"a": ' * 70 + b"1" + b"}" * 70, "more than 64 levels"),
         (b"PAR1 cut", "damaged Parquet"),
         (gzip.compress(b"{}")[:-6], "damaged gzip"),
@@ -161,12 +162,34 @@ def test_any_list_survives_each_notation(items):
         ({"frage": "a", "contexts": []}, "--column question=NAME"),
         ({"question": "a", "contexts": "['cut short"}, "not a whole one"),
         ({"question": "a", "contexts": "['a' ... 'z']"}, "NumPy"),
-        ({"question": " ", "contexts": []}, "is empty"),
+        ({"contexts": [], "answer": "a", "ms": 3}, r"not read: ms\. .* --column question= if"),
+        ({"query": "a", "contexts": [], "answer": "b", "completion": "c"}, "Both answer and completion"),
+        ({"query": "a", "contexts": [], "answer": {"choices": [{"text": "b"}] * 2}}, "has 2 choices"),
     ],
 )
 def test_what_is_ambiguous_is_named(fields, message):
     with pytest.raises(InputError, match=message):
         logged_row(fields, {})
+
+
+def test_a_summary_has_no_question(tmp_path):
+    row = {"id": 1, "documents": [{"id": 1, "text": "D."}], "document_ids": [7], "answer": "A."}
+    for content in (row, row | {"question": " "}, row | {"question": None}):
+        assert logged(tmp_path, content) == logged(tmp_path, [content]) == [("", ["D."], "A.")]
+    assert logged(tmp_path, [row | {"prompt": "Sum it up.", "ms": 3}], "question=") == [("", ["D."], "A.")]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"frage": "Q?", "contexts": ["D."], "answer": "A."},
+        {"frage": "Q?", "contexts": ["D."], "antwort": "A."},
+        {"inputs.frage": "Q?", "inputs.quellen": "D.", "inputs.antwort": "A."},
+    ],
+)
+def test_a_graders_call_is_not_taken_for_the_row(tmp_path, row):
+    with pytest.raises(InputError, match=r"No column holds the question.*frage"):
+        logged(tmp_path, [row | {"grader": {"prompt": "Rate it.", "response": "4"}}])
 
 
 def test_a_column_may_be_a_path(tmp_path):
@@ -252,6 +275,7 @@ CHAT = [{"role": "user", "content": "Q?"}]
         {"messages": [*CHAT, {"role": "assistant", "content": "A."}]},
         {"request": {"query": "Q?"}, "hits": [{"id": 1, "text": "D."}]},
         {"input": {"text": "Q?"}, "output": {"answer": "A."}},
+        {"frage": "Q?", "quellen": [{"nr": 1, "inhalt": "D."}], "antwort": "A."},
     ],
 )
 @pytest.mark.parametrize("name", ["log.jsonl", "log.json"])

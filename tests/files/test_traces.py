@@ -105,6 +105,26 @@ def test_documents_of_evaluation_tools_have_their_text_and_id(path):
     assert [(found.id, found.text) for found in row.documents] == [("d1", OPENED), ("d2", LONG)]
 
 
+@pytest.mark.parametrize("name", ["plain", "grader", "target"])
+def test_azures_results_give_the_applications_answer(name):
+    assert read(LOGS / f"azure-{name}.json") == ({None: (ASKED, [OPENED], SAID)}, {})
+
+
+def test_a_run_that_lists_its_ancestors_has_the_last_as_its_parent(tmp_path):
+    rows = [ROOT, search("a", ASKED, OPENED), search("b", ASKED, OPENED, TOLL)]
+    for row, ancestors in zip(rows, ([], ["root"], ["root", "a"]), strict=True):
+        rows[rows.index(row)] = row | {"trace_id": None, "parent_run_id": None, "parent_run_ids": ancestors}
+    assert read(saved(tmp_path / "log.json", [{"items": rows}])) == ({"root": (ASKED, [OPENED], SAID)}, {})
+
+
+def test_named_columns_tell_one_row_from_a_wrapper(tmp_path):
+    row = {"frage": ASKED, "results": [{"nr": 1, "text": OPENED}], "antwort": SAID}
+    for content in (row, {"name": "Mine", "date": "Monday", "zeilen": [row]}):
+        path = saved(tmp_path / "log.json", [content])
+        good, _ = read(path, "question=frage", "documents=results", "answer=antwort")
+        assert good == {None: (ASKED, [OPENED], SAID)}
+
+
 def test_rows_come_in_any_order_and_later_traces_do_not_move_earlier_ones(tmp_path):
     runs = list(map(json.loads, gzip.decompress((LOGS / "langsmith.jsonl.gz").read_bytes()).splitlines()))
     expected = read(LOGS / "langsmith.jsonl.gz")
@@ -239,12 +259,86 @@ def test_rows_with_few_fields_in_every_order(tmp_path, name):
         assert read(saved(tmp_path / "log.jsonl", rows)) == ({"t": (ASKED, [OPENED], SAID)}, {})
 
 
-@pytest.mark.parametrize("found", [[{"id": "d1"}], ["doc_123", "docs/bridge.md#2"]])
+@pytest.mark.parametrize(
+    "found",
+    [
+        [{"id": "d1"}],
+        ["doc_123", "docs/bridge.md#2"],
+        ["Bridge guide.pdf", "大桥-2"],
+        [OPENED, "d2"],
+        "d1, d2",
+    ],
+)
 @pytest.mark.parametrize("text", [TOLL, "大桥于1987年开通。"])
 def test_calls_with_no_trace_stand_alone_and_say_when_documents_lack_text(tmp_path, found, text):
     rows = [genai(found) | {"gen_ai.operation.name": "chat"}, {"attributes": genai([{"content": text}])}]
     good, bad = read(saved(tmp_path / "log.jsonl", rows))
     assert list(good.values()) == [(ASKED, [text], SAID)] and "no text for its documents" in bad[None]
+
+
+def said(*texts):
+    return [{"role": "assistant", "content": text} for text in texts]
+
+
+BOTH = {"choices": [{"message": message} for message in said(SAID, TOLL)]}
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        BOTH,
+        said(SAID, TOLL),
+        {"choices": [{"text": SAID}, {"text": TOLL}]},
+        {"generations": [[{"text": SAID}, {"text": TOLL}]]},
+        {"candidates": [{"content": {"role": "model", "parts": [{"text": text}]}} for text in (SAID, TOLL)]},
+    ],
+)
+def test_each_choice_is_a_row(tmp_path, output):
+    chat = {
+        "id": "t",
+        "messages": [{"role": "user", "content": filled(ASKED)}],
+        "response": json.dumps(output),
+    }
+    plain = {"id": "t", "question": ASKED, "contexts": [OPENED], "response": output}
+    for rows in ([FOUND, observed("GENERATION", ASKED, output)], [chat], [plain]):
+        good, _ = read(saved(tmp_path / "log.jsonl", rows))
+        assert good == {"t": (ASKED, [OPENED], SAID), "t-2": (ASKED, [OPENED], TOLL)}
+
+
+@pytest.mark.parametrize(
+    ("returned", "answers"),
+    [
+        (TOLL, [TOLL]),
+        (BOTH, [SAID, TOLL]),
+        (f"{SAID} It is free.", [f"{SAID} It is free."]),
+        ("大桥于1978年开通。", ["大桥于1978年开通。"]),
+        ("ok", [SAID, TOLL]),
+        ("<generator object chat at 0x7f>", [SAID, TOLL]),
+        (f"content='{SAID}' id='1'", [SAID, TOLL]),
+        (["It opened", " in 1987."], [SAID, TOLL]),
+    ],
+)
+def test_all_that_the_application_returned_is_audited(tmp_path, returned, answers):
+    asked = call("b", filled(ASKED), "") | {"outputs": BOTH}
+    good, _ = read(saved(tmp_path / "log.jsonl", [ROOT | {"outputs": {"output": returned}}, asked]))
+    assert [answer for *_, answer in good.values()] == answers
+
+
+def test_keys_in_fullwidth_letters(tmp_path):
+    def wide(value):
+        if isinstance(value, dict):
+            return {"".join(chr(ord(own) + 0xFEE0) for own in key): wide(value[key]) for key in value}
+        return list(map(wide, value)) if isinstance(value, list) else value
+
+    for rows in (
+        [ROOT, search("a", ASKED, OPENED), call("b", ASKED, SAID)],
+        [FOUND, GENERATED],
+        SPARSE["documents on the call's own span"],
+        TRACES["a reranker"],
+        TRACES["nested runs"],
+        TRACES["a trace with its observations"],
+    ):
+        assert read(saved(tmp_path / "log.jsonl", wide(rows))) == ({"t": (ASKED, [OPENED], SAID)}, {})
 
 
 def test_an_answer_that_was_logged_as_a_number(tmp_path):
@@ -279,11 +373,12 @@ def test_nothing_vanishes_silently(tmp_path, caplog):
         search("a", ASKED, OPENED, trace="unfinished"),
         {"trace_id": "health", "span_id": "1", "attributes": {"http.route": "/health"}},
         {"trace_id": "private", "span_id": "2", "attributes": {"gen_ai.operation.name": "chat"}},
+        {"trace_id": "agent", "span_id": "3", "attributes": {"gen_ai.operation.name": "invoke_agent"}},
         {"id": "plain", "trace_id": "x", "question": ASKED, "contexts": [OPENED], "answer": SAID},
         [1],
     ]
     good, bad = read(saved(tmp_path / "log.jsonl", rows))
-    assert list(good) == ["plain"] and list(bad) == ["unfinished", "private", None]
+    assert list(good) == ["plain"] and list(bad) == ["unfinished", "private", "agent", None]
     assert "no answer" in bad["unfinished"] and "which are left out: 1" in caplog.text
 
 

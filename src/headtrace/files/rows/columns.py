@@ -1,14 +1,14 @@
 """Find the question, the documents and the answer in a row, whichever tool wrote it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from headtrace.errors import InputError
 from headtrace.files.rows.cells import as_text, structured
 from headtrace.files.rows.documents import documents_in
-from headtrace.files.rows.messages import chat_in, reply_in
-from headtrace.files.rows.names import NAMES, Role, bare, is_question
+from headtrace.files.rows.messages import chat_in, replies_in
+from headtrace.files.rows.names import NAMES, Role, bare, is_question, named
 from headtrace.files.rows.paths import first_of, is_blank, value_at
 from headtrace.files.rows.raw import RawRow
 from headtrace.files.workbooks import Digits
@@ -19,6 +19,8 @@ Columns = Mapping[Role, str]  # the user's own choices; a name may be a path, as
 # A row that was joined from several has a field for each role, and this one, with "history", "system" and
 # "faults". Those say by role why a field is missing, so that `--column` can still supply it.
 JOINED = "(trace)"
+_CHOICE = "(choice)"  # which of its reply's choices a row stands for, from 0
+_OF_A_REPLY = ("choices", "generations", "candidates", "role", "output")
 _GOLD = ("answers", "subanswer", "organswer")  # how names end whose lists give one answer in several forms
 
 
@@ -26,7 +28,7 @@ _GOLD = ("answers", "subanswer", "organswer")  # how names end whose lists give 
 class LoggedRow:
     """What a log says was asked, retrieved and answered."""
 
-    question: str
+    question: str  # empty where there is none, as for a summary
     documents: tuple[Document, ...]
     answer: str | None  # None where the row has none
     history: tuple[tuple[str, str], ...] = ()
@@ -34,12 +36,12 @@ class LoggedRow:
 
 
 def parse_columns(choices: Iterable[str]) -> dict[Role, str]:
-    """From the command line's ROLE=NAME."""
+    """From the command line's ROLE=NAME. The question's name is empty where rows have none."""
     columns: dict[Role, str] = {}
     for choice in choices:
-        role, _, name = choice.partition("=")
+        role, equals, name = choice.partition("=")
         roles = [known for known, tiers in NAMES.items() if any(bare(role) in tier for tier in tiers)]
-        if not roles or not name.strip():
+        if not roles or not (name.strip() or (equals and roles[0] == "question")):
             raise InputError(f"--column {choice!r} is not ROLE=NAME. The roles are {', '.join(NAMES)}.")
         columns[roles[0]] = name.strip()
     return columns
@@ -48,11 +50,7 @@ def parse_columns(choices: Iterable[str]) -> dict[Role, str]:
 def expanded(rows: Iterable[RawRow]) -> Iterator[RawRow]:
     """A SQuAD article becomes a row for each question, and a row comes out of a wrapper of its own."""
     for row in rows:
-        objects = [cell for cell in row.fields.values() if isinstance(cell, dict)]
-        inner = [fields for fields in objects if any(map(is_question, fields))]
-        if len(inner) == 1 and not any(map(is_question, row.fields)):
-            unwrapped = {str(key).lower(): value for key, value in inner[0].items()}
-            row = row._replace(fields=row.fields | unwrapped)
+        row = row._replace(fields=row.fields | _wrapped(row.fields))
         try:
             questions = [
                 {"title": row.fields.get("title"), "context": paragraph["context"], **asked}
@@ -64,11 +62,36 @@ def expanded(rows: Iterable[RawRow]) -> Iterator[RawRow]:
         yield from (row._replace(fields=fields) for fields in questions or [row.fields])
 
 
+def _wrapped(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of the one object that holds the question, unless that is another call, as a grader's."""
+    inner = [cell for cell in fields.values() if isinstance(cell, dict) and any(map(is_question, cell))]
+    if len(inner) != 1 or any(is_question(name) or name.startswith("inputs.") for name in fields):
+        return {}
+    own = {str(key).lower(): value for key, value in inner[0].items()}
+    is_prompted = not any(bare(key) in NAMES["question"][0] for key in own)
+    is_beside_another = named(fields, "answer") or (is_prompted and named(fields, "documents"))
+    return {} if named(own, "answer") and is_beside_another else own
+
+
+def choices_of(row: RawRow, columns: Columns) -> list[RawRow]:
+    """A row for each choice of its reply. A row that cannot be read stays as it is."""
+    try:
+        name = column_of(row.fields, "answer", columns)
+        chat = _chat_column(row.fields, columns)
+        count = (
+            len(_answers(_value(row.fields, name), name, chat is not None)) if name and name != chat else 1
+        )
+    except InputError:
+        return [row]
+    return [row._replace(fields=row.fields | {_CHOICE: at}) for at in range(count)] if count > 1 else [row]
+
+
 def column_of(fields: Mapping[str, Any], role: Role, columns: Columns) -> str | None:
     """The name under which a row has this role. A chat's messages may have the documents and the answer."""
     if role in columns:
-        _value(fields, columns[role])
-        return columns[role]
+        if columns[role]:
+            _value(fields, columns[role])
+        return columns[role] or None
     if JOINED in fields:
         if fault := fields[JOINED]["faults"].get(role):
             raise InputError(fault)
@@ -80,25 +103,40 @@ def column_of(fields: Mapping[str, Any], role: Role, columns: Columns) -> str | 
     if role in ("documents", "answer") and (name := _chat_column(fields, columns)):
         is_answered = split_answer(chat_in(_value(fields, name)) or [], lenient=True)[1] is not None
         return name if role == "documents" or is_answered else None
-    if role in ("question", "documents"):
-        raise InputError(
-            f"No column holds the {role}; the row has {', '.join(fields) or 'none'}. "
-            f"Name it with --column {role}=NAME."
-        )
+    if role == "documents":
+        raise InputError(f"{lacking(fields, role, columns)}.")
+    if role == "question" and _unread(fields, columns):
+        raise InputError(f"{lacking(fields, role, columns)}, or give --column question= if there is none.")
     return None
+
+
+def lacking(fields: Mapping[str, Any], role: Role, columns: Columns) -> str:
+    """The start of a message for a row with no column of this role."""
+    unread = ", ".join(_unread(fields, columns))
+    return (
+        f"No column holds the {role}. {f'These are not read: {unread}. ' if unread else ''}"
+        f"Name it with --column {role}=NAME"
+    )
+
+
+def _unread(fields: Mapping[str, Any], columns: Columns) -> list[str]:
+    """An object that a path leads into is among them, since it may hold more."""
+    read = [columns[role].lower() if role in columns else _named(fields, role) for role in NAMES]
+    ids = {bare(_ids_column(name)) for name in read if name}
+    return [name for name in fields if name not in (*read, JOINED, _CHOICE) and bare(name) not in ids]
 
 
 def has_columns(fields: Mapping[str, Any], columns: Columns) -> bool:
     """Whether the row has each column that the user names, with a question and documents in theirs."""
     try:
-        values = {role: _value(fields, name) for role, name in columns.items()}
+        values = {role: _value(fields, name) for role, name in columns.items() if name}
     except InputError:
         return False
-    return not _is_empty(values["question"]) and not _is_empty(values["documents"])
+    return not any(_is_empty(values[role]) for role in ("question", "documents") if role in values)
 
 
 def row_id(fields: Mapping[str, Any], columns: Columns) -> str | int | None:
-    """The row's own id, or None if it has none or several that differ."""
+    """The row's own id, or None if it has none or several that differ. A second choice's ends in "-2"."""
     try:
         name = column_of(fields, "id", columns)
     except InputError:
@@ -106,23 +144,30 @@ def row_id(fields: Mapping[str, Any], columns: Columns) -> str | int | None:
     value = _value(fields, name) if name else None
     if _is_empty(value):
         return None
+    if choice := fields.get(_CHOICE):
+        value = f"{as_text(value)}-{choice + 1}"
     if type(value) is int or isinstance(value, Digits):
         return int(value)
     return as_text(value).encode(errors="backslashreplace").decode()
 
 
 def logged_row(fields: Mapping[str, Any], columns: Columns) -> LoggedRow:
-    """Raise `InputError` if the row lacks a question or a column of documents."""
+    """Raise `InputError` if the row's columns cannot be told or read."""
     names = {role: column_of(fields, role, columns) or "" for role in NAMES}
     values = {role: _value(fields, name) if name else None for role, name in names.items()}
-    if _is_empty(values["question"]):
-        raise InputError(f"The question, in {names['question']}, is empty. Fill it in.")
     chat = _chat_column(fields, columns)
     has_documents = names["documents"] != chat and not is_blank(values["documents"])
     documents = _documents(fields, values["documents"], names) if has_documents else None
     has_answer = names["answer"] != chat and not _is_empty(values["answer"])
-    answer = _answer(values["answer"], names["answer"], chat is not None) if has_answer else None
-    question = "" if names["question"] == chat else _text(values["question"], names["question"])
+    answers = _answers(values["answer"], names["answer"], chat is not None) if has_answer else [None]
+    if len(answers) > 1 and _CHOICE not in fields:
+        raise InputError(f"The reply in {names['answer']!r} has {len(answers)} choices. Give a row for each.")
+    if (answer := answers[fields.get(_CHOICE, 0)]) == "":
+        raise InputError(
+            f"The reply in {names['answer']!r} has no text, as when it calls a tool. Log its answer."
+        )
+    has_question = names["question"] != chat and not _is_empty(values["question"])
+    question = _text(values["question"], names["question"]) if has_question else ""
     if chat is None:
         joined = fields.get(JOINED, {})
         history = tuple(map(tuple, joined.get("history", ())))
@@ -135,17 +180,14 @@ def logged_row(fields: Mapping[str, Any], columns: Columns) -> LoggedRow:
 
 
 def _named(fields: Mapping[str, Any], role: Role) -> str | None:
-    for tier in NAMES[role]:
-        found = [name for name in fields if bare(name) in tier]
-        filled = [name for name in found if not _is_empty(fields[name])]
-        if any(fields[name] != fields[filled[0]] for name in filled):
-            raise InputError(
-                f"Both {' and '.join(filled)} could be the {role}. Choose with --column {role}=NAME."
-            )
-        # An empty column of retrieved documents, or of answers, does not hand its role to the reference ones.
-        if found:
-            return (filled or found)[0]
-    return None
+    # An empty column of retrieved documents, or of answers, does not hand its role to the reference ones.
+    found = next(iter(named(fields, role)), [])
+    filled = [name for name in found if not _is_empty(fields[name])]
+    if any(fields[name] != fields[filled[0]] for name in filled):
+        raise InputError(
+            f"Both {' and '.join(filled)} could be the {role}. Choose with --column {role}=NAME."
+        )
+    return next(iter(filled or found), None)
 
 
 def _nested(fields: Mapping[str, Any], role: Role) -> str | None:
@@ -162,7 +204,7 @@ def _nested(fields: Mapping[str, Any], role: Role) -> str | None:
 
 def _chat_column(fields: Mapping[str, Any], columns: Columns) -> str | None:
     """Where the row has a chat's messages: in place of its question or, if it has no documents, beside it."""
-    if JOINED in fields and "question" not in columns:
+    if JOINED in fields and not columns.get("question"):
         return None
     name = columns.get("question") or _named(fields, "question")
     if name and chat_in(_value(fields, name)):
@@ -174,13 +216,17 @@ def _chat_column(fields: Mapping[str, Any], columns: Columns) -> str | None:
 def _documents(fields: Mapping[str, Any], value: Any, names: Mapping[Role, str]) -> tuple[Document, ...]:
     # One column of "context" is one text, but DeepEval (whose question is "input") joins several with bars.
     column = bare(names["documents"])
-    is_joined = not column.endswith("context") or column.startswith("retriev")
+    is_joined = not column.endswith("context") or "retriev" in column
     documents = documents_in(value, is_joined or bare(names["question"]) == "input")
-    ids = structured(first_of(fields, f"{column.removesuffix('s')}_ids"))  # as RAGAS has them
+    ids = structured(first_of(fields, _ids_column(column)))
     if not isinstance(ids, list) or len(ids) != len(documents):
         return documents
     named = (name if type(name) is int or name is None else as_text(name) for name in ids)
     return tuple(replace(document, id=name) for document, name in zip(documents, named, strict=True))
+
+
+def _ids_column(documents: str) -> str:
+    return f"{documents.removesuffix('s')}_ids"  # as RAGAS has them
 
 
 def _value(fields: Mapping[str, Any], name: str) -> Any:
@@ -189,7 +235,7 @@ def _value(fields: Mapping[str, Any], name: str) -> Any:
     try:
         return value_at(fields, name)
     except LookupError:
-        known = ", ".join(field for field in fields if field != JOINED)
+        known = ", ".join(field for field in fields if field not in (JOINED, _CHOICE))
         raise InputError(f"There is no column {name!r}; the row has {known}. Check --column.") from None
 
 
@@ -197,15 +243,16 @@ def _is_empty(value: object) -> bool:
     return is_blank(value) or value == []
 
 
-def _answer(value: Any, column: str, follows_chat: bool) -> str:
-    """Beside a chat, a table may hold the model's whole reply as JSON."""
-    inner = structured(value) if follows_chat else value
-    is_reply = isinstance(inner, dict) and first_of(inner, "choices", "generations", "role", "output")
-    if not is_reply and not (isinstance(inner, list) and chat_in(inner)):
-        return _text(value, column)
-    if (value := reply_in(inner)) is None:
-        raise InputError(f"The reply in {column!r} has no text, as when it calls a tool. Log its answer.")
-    return _text(value, column)
+def _answers(value: Any, column: str, follows_chat: bool) -> Sequence[str | None]:
+    """One for each choice. A table may hold the model's whole reply as JSON."""
+    inner = structured(value)
+    # An answer may itself be written in JSON, so beside a plain question only a reply's own keys count.
+    keys = ("choices.0.message", "choices.0.text") if inner is not value and not follows_chat else _OF_A_REPLY
+    is_reply = isinstance(inner, dict) and first_of(inner, *keys)
+    if is_reply or (isinstance(inner, list) and (follows_chat or inner is value) and chat_in(inner)):
+        return [check_text(reply, repr(column)) for reply in replies_in(inner)]
+    text = _text(value, column)
+    return [text if text.strip() else None]
 
 
 def _text(value: Any, column: str) -> str:

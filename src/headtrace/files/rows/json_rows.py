@@ -3,14 +3,14 @@
 import io
 import json
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
 from headtrace.errors import InputError
 from headtrace.files.rows.json_values import PIECE, TOO_DEEP, JsonValues, in_memory, is_list
-from headtrace.files.rows.names import bare, is_question
+from headtrace.files.rows.names import bare, is_documents, is_question, named
 from headtrace.files.rows.otlp import otlp_spans
 from headtrace.files.rows.raw import (
     CODE_FENCE,
@@ -27,10 +27,11 @@ _WRAPPER_DEPTH = 4
 # Only a row has one of these: SQuAD's, comp-mech's, and those of traces and batches.
 _OF_A_ROW = {"paragraphs", "baseprompt", "observations", "runtype", "traceid", "attributes", "customid"}
 _OF_A_ROW |= {"genaiinputmessages"}
+IsRow = Callable[[dict[str, Any]], bool]
 _SPACE = " \t\r\n\ufeff"  # files that were joined end to end keep each one's BOM
 
 
-def json_rows(text: TextIO, path: Path) -> Iterator[RawRow]:
+def json_rows(text: TextIO, path: Path, is_row: IsRow) -> Iterator[RawRow]:
     """The first lines tell whether the file is JSON Lines or one JSON text."""
     is_lines = _is_lines(text)
     text.seek(0)
@@ -38,7 +39,7 @@ def json_rows(text: TextIO, path: Path) -> Iterator[RawRow]:
         for number, line in _lines(text, MAX_ROW_CHARACTERS):
             yield from _line(path, number, line)
     else:
-        yield from _whole(text, path)
+        yield from _whole(text, path, is_row)
 
 
 def is_named_json_lines(path: Path) -> bool:
@@ -87,7 +88,7 @@ def _rows_of(value: Any, path: Path, line: int) -> Iterable[RawRow]:
     return (raw_row(path, "line", line, in_memory(row)) for row in otlp_spans(value) or [value])
 
 
-def _whole(file: TextIO, path: Path) -> Iterator[RawRow]:
+def _whole(file: TextIO, path: Path, is_row: IsRow) -> Iterator[RawRow]:
     """One value, or several in a row."""
     if file.seek(0, io.SEEK_END) > MAX_JSON_BYTES:
         raise InputError(f"{path} is one JSON text of over 1 GiB. Save it as JSON Lines or Parquet.")
@@ -95,23 +96,30 @@ def _whole(file: TextIO, path: Path) -> Iterator[RawRow]:
     with tempfile.TemporaryFile() as scratch:
         values = iter(JsonValues(file, path, scratch))
         first = list(islice(values, 2))
-        if len(first) == 1 and (rows := _rows_in_only_value(first[0][1], path)) is not None:
+        if len(first) == 1 and (rows := _rows_in_only_value(first[0][1], path, is_row)) is not None:
             yield from (raw_row(path, "row", number, in_memory(row)) for number, row in enumerate(rows, 1))
             return
         for line, value in chain(first, values):
             yield from _rows_of(value, path, line)
 
 
-def _rows_in_only_value(value: Any, path: Path) -> Iterable[Any] | None:
-    if isinstance(value, dict) and len(value) > 1 and is_named_json_lines(path):
-        # One line is read as it would be among others, unless it plainly holds rows.
+def _rows_in_only_value(value: Any, path: Path, is_row: IsRow) -> Iterable[Any] | None:
+    if isinstance(value, dict) and len(value) > 1 and _may_be_a_row(value, path, is_row):
+        # It is read as it would be among others, unless it plainly holds rows.
         try:
-            rows = _unwrapped(value, path, _WRAPPER_DEPTH)
+            first = next(iter(_unwrapped(value, path, _WRAPPER_DEPTH) or ()), None)
         except InputError:
             return None
-        if not _are_known_rows(rows or ()):
+        if not (_is_known_row(first) or (isinstance(first, dict) and is_row(first))):
             return None
     return _unwrapped(value, path, _WRAPPER_DEPTH)
+
+
+def _may_be_a_row(value: dict[str, Any], path: Path, is_row: IsRow) -> bool:
+    """A question and an answer are two texts, and the list beside them is then of documents."""
+    texts = [key for key, item in value.items() if isinstance(item, str)]
+    has_texts = len(texts) > 1 and not any(bare(key) in _WRAPPERS for key in value)
+    return is_named_json_lines(path) or has_texts or bool(named(texts, "answer")) or is_row(value)
 
 
 def _unwrapped(value: Any, path: Path, depth: int) -> Iterable[Any] | None:
@@ -136,7 +144,7 @@ def _unwrapped(value: Any, path: Path, depth: int) -> Iterable[Any] | None:
         return [{"id": key} | row for key, row in value.items()]  # by id, or pandas' "index"
     unwrapped = {key: _unwrapped(item, path, depth - 1) for key, item in value.items()}
     inner = {key: rows for key, rows in unwrapped.items() if rows is not None}
-    found = {key: rows for key, rows in inner.items() if bare(key) in _WRAPPERS}
+    found = {key: rows for key, rows in inner.items() if bare(key) in _WRAPPERS or _are_known_rows(rows)}
     found = found or {key: rows for key, rows in inner.items() if _are_rows(rows)}
     asks = (
         any(map(is_question, item))
@@ -156,9 +164,13 @@ def _is_one_row(fields: dict[str, Any]) -> bool:
     return any(is_question(key) and isinstance(value, str) for key, value in fields.items())
 
 
+def _is_known_row(fields: Any) -> bool:
+    keys = fields if isinstance(fields, dict) else ()
+    return any(is_question(key) or is_documents(key) or bare(key) in _OF_A_ROW for key in keys)
+
+
 def _are_known_rows(rows: Iterable[Any]) -> bool:
-    first = next(iter(rows), None)
-    return isinstance(first, dict) and any(is_question(key) or bare(key) in _OF_A_ROW for key in first)
+    return is_list(rows) and _is_known_row(next(iter(rows), None))
 
 
 def _are_rows(rows: Iterable[Any]) -> bool:

@@ -38,25 +38,41 @@ def chat_in(value: Any) -> list[dict[str, Any]] | None:
     return [message for item in value for message in _messages(item)] or None
 
 
-def reply_in(value: Any, depth: int = _DEEPEST) -> str | None:
-    """What a model or a chain answered: of several choices, the first. None if it gave no text."""
+def reply_in(value: Any) -> str | None:
+    """What a model or a chain answered: of several choices, the first with text. None if it gave no text."""
+    return next(filter(None, replies_in(value)), None)
+
+
+def replies_in(value: Any, depth: int = _DEEPEST) -> list[str]:
+    """The text of each choice, which is "" for one that only calls a tool."""
     inner = structured(value)
     if type(value) in (int, float):  # as where an answer of "1987" was logged as JSON
-        return as_text(value)
+        return [as_text(value)]
     if not depth or not isinstance(inner, dict | list):
-        return value if isinstance(value, str) and value.strip() else None
+        return [value if isinstance(value, str) and value.strip() else ""]
     if messages := _messages(inner) or (chat_in(inner) if isinstance(inner, list) else None):
-        is_choices = all(message["role"] == "assistant" for message in messages)
-        message = messages[0 if is_choices else -1]
-        return message["content"] if message["role"] == "assistant" and message["content"].strip() else None
+        said = [
+            own["content"] if own["role"] == "assistant" and own["content"].strip() else ""
+            for own in messages
+        ]
+        return said if all(message["role"] == "assistant" for message in messages) else said[-1:]
     if isinstance(inner, list):
-        # Only a model writes a list as text. In a logged object, it is the list of choices.
-        return value if isinstance(value, str) else reply_in(inner[0], depth - 1) if inner else None
-    held = (first_of(inner, key) for key in (*_ANSWER_KEYS, *_REPLY_KEYS, "content"))
-    found = next(filter(None, (reply_in(part, depth - 1) for part in held)), None)
+        # Only a model writes a list as text.
+        return [value] if isinstance(value, str) else _replies_among(inner, depth - 1)
+    held = (replies_in(first_of(inner, key), depth - 1) for key in (*_ANSWER_KEYS, *_REPLY_KEYS, "content"))
     # An answer may be written in JSON, unlike a logged reply that has no text.
     is_own_json = isinstance(value, str) and not first_of(inner, *_REPLY_KEYS, "output", "tool_calls")
-    return found or (value if is_own_json else None)
+    return next(filter(any, held), [value if is_own_json else ""])
+
+
+def _replies_among(items: list[Any], depth: int) -> list[str]:
+    if any(isinstance(item, dict) and item.get("type") == "text" for item in items):  # the parts of one
+        return ["\n".join(_texts(items))]
+    if all(isinstance(item, dict) for item in items) or all(isinstance(item, list) for item in items):
+        return [reply for item in items for reply in replies_in(item, depth)] or [""]
+    # Several bare texts may be a stream's pieces or alternatives. In a mixed list, sources follow the answer.
+    is_unclear = len(items) > 1 and all(isinstance(item, str) for item in items)
+    return [""] if is_unclear else replies_in(items[0], depth)
 
 
 def _messages(item: Any) -> list[dict[str, Any]]:

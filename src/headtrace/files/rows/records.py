@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from headtrace.errors import InputError
 from headtrace.files.decoding import decoded, is_utf8
 from headtrace.files.rows.cells import items_in
-from headtrace.files.rows.json_rows import is_named_json_lines, json_rows
+from headtrace.files.rows.json_rows import IsRow, is_named_json_lines, json_rows
 from headtrace.files.rows.raw import MAX_FILE_BYTES, RawRow, bounded_lines
 from headtrace.files.rows.tables import delimited_rows, parquet_rows, workbook_rows
 
@@ -28,8 +28,11 @@ _OPENS_JSON = re.compile(r"""\{\s*+(?:["'}]|\Z)|\[\s*+(?:[\[{\]]|\Z)|[\[{][ \t]*
 _MOST_PACKED = 500  # times; text packs about five times, and a file made to exhaust a disk a thousand
 
 
-def stream_records(path: Path) -> Generator[RawRow]:
-    """A row at a time. One that cannot be read has a `fault`; a file that cannot be read raises."""
+def stream_records(path: Path, is_row: IsRow = lambda _: False) -> Generator[RawRow]:
+    """A row at a time. One that cannot be read has a `fault`; a file that cannot be read raises.
+
+    `is_row` tells a row from a wrapper in JSON, where the caller knows its keys.
+    """
     with ExitStack() as stack:
         try:
             file: IO[bytes] = stack.enter_context(path.open("rb"))
@@ -44,7 +47,7 @@ def stream_records(path: Path) -> Generator[RawRow]:
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
         row = None
-        for row in _rows(file, path):
+        for row in _rows(file, path, is_row):
             yield row
         if row is None:
             raise InputError(
@@ -116,7 +119,7 @@ def _telling_part(file: IO[bytes]) -> bytes:
     return b"".join(sound if 2 * len(sound) >= len(telling) else telling)
 
 
-def _rows(file: IO[bytes], path: Path) -> Iterator[RawRow]:
+def _rows(file: IO[bytes], path: Path, is_row: IsRow) -> Iterator[RawRow]:
     if _begins(file, b"PAR1"):
         yield from parquet_rows(file, path)
     elif _begins(file, b"PK\x03\x04"):
@@ -130,7 +133,7 @@ def _rows(file: IO[bytes], path: Path) -> Iterator[RawRow]:
             text.seek(0)
             is_named_json = ".json" in path.suffixes and opening.startswith(("{", "[", "/", "`"))
             if is_named_json or is_named_json_lines(path) or _OPENS_JSON.match(opening):
-                yield from json_rows(text, path)
+                yield from json_rows(text, path, is_row)
             elif opening:
                 yield from delimited_rows(text, path)
         except UnicodeDecodeError as error:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
+from unicodedata import normalize
 
 from headtrace.files.rows.cells import as_text, structured
 from headtrace.files.rows.messages import chat_in
@@ -17,18 +18,19 @@ from headtrace.files.rows.paths import first_of, is_blank
 from headtrace.files.rows.raw import MAX_DEPTH
 
 # A "helper", unlike a chain or an agent, cannot be the application whose steps lie beside it.
-Kind = Literal["model", "retriever", "reranker", "helper", "other"]
+Kind = Literal["model", "retriever", "reranker", "helper", "chain", "other"]
 Fields = Mapping[str, Any]
 BATCH = "an OpenAI batch"
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(["llm", "chatmodel", "generation", "chat", "textcompletion", "generatecontent"], "model"),
     **dict.fromkeys(["retriever", "retrieval"], "retriever"),
     "reranker": "reranker",
+    **dict.fromkeys(["chain", "agent", "invokeagent", "invokeworkflow"], "chain"),
     **dict.fromkeys(["tool", "executetool", "embedding", "embeddings", "prompt", "parser"], "helper"),
     **dict.fromkeys(["event", "guardrail", "evaluator"], "helper"),
 }
 _OWN_QUESTIONS = {*NAMES["question"][0], "messages"}
-_LANGFUSE_TYPES = {*_KINDS, "span", "agent", "chain"}
+_LANGFUSE_TYPES = {*_KINDS, "span"}
 _ITEM = re.compile(r"(.+?)\.(\d{1,6})\.(.+)")
 # Attributes by OpenInference's names, OpenTelemetry's, OpenLLMetry's and Langfuse's, the most exact first.
 _KIND = ("openinference.span.kind", "langfuse.observation.type", "gen_ai.operation.name", "span_kind")
@@ -36,7 +38,9 @@ _INPUT = (
     "llm.input_messages", "gen_ai.input.messages", "gen_ai.prompt", "gen_ai.retrieval.query.text",
     "reranker.query", "langfuse.observation.input", "input.value", "llm.prompts",
 )  # fmt: skip
-_DOCUMENTS = ("reranker.output_documents", "retrieval.documents", "gen_ai.retrieval.documents")
+_DOCUMENTS = ("reranker.output_documents", "retrieval.documents")
+# A name may have spaces too, but it is short, and does not end as a sentence does.
+_PROSE = re.compile(r".*[.!?。！？][\s\"'”’)]*|\s*(\S+\s+){9}.*|.{200,}", re.DOTALL)
 _OUTPUT = (
     "llm.output_messages", "gen_ai.output.messages", "gen_ai.completion", "langfuse.observation.output",
     "output.value",
@@ -61,7 +65,11 @@ class Span:
     @property
     def has_content(self) -> bool:
         """Whether it is about an answer, unlike a health check or a query to a database."""
-        return self.kind not in ("helper", "other") or self.input is not None or self.output is not None
+        return (
+            self.kind in ("model", "retriever", "reranker")
+            or self.input is not None
+            or self.output is not None
+        )
 
 
 def spans_in(fields: Fields, depth: int = MAX_DEPTH) -> list[Span]:
@@ -70,7 +78,7 @@ def spans_in(fields: Fields, depth: int = MAX_DEPTH) -> list[Span]:
     has_question = any(map(is_question, names))
     if not depth or names & _OWN_QUESTIONS or (has_question and any(map(is_documents, names))):
         return []
-    if "runtype" in names and names & {"inputs", "outputs"}:
+    if "runtype" in names and names & {"inputs", "outputs", "parentrunid", "parentrunids"}:
         run = _langsmith(fields)
         return [run, *_inside(fields, "child_runs", depth, trace_id=run.trace, parent_run_id=run.id)]
     if "customid" in names and names & {"body", "response", "error"} and not has_question:
@@ -87,21 +95,24 @@ def spans_in(fields: Fields, depth: int = MAX_DEPTH) -> list[Span]:
     if first_of(fields, "gen_ai.input.messages", "attributes.gen_ai.input.messages"):
         return _open_telemetry(fields, "")  # a call that stands alone
     # A page of an API's results.
-    return [span for name in ("data", "runs", "observations") for span in _inside(fields, name, depth)]
+    return [
+        span for name in ("data", "runs", "items", "observations") for span in _inside(fields, name, depth)
+    ]
 
 
 def _inside(fields: Fields, name: str, depth: int, **inherited: object) -> list[Span]:
-    rows = fields.get(name)
+    rows = next((cell for key, cell in fields.items() if bare(key) == bare(name)), None)
     listed = [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []
     return [span for row in listed for span in spans_in(inherited | row, depth - 1)]
 
 
 def _langsmith(run: Fields) -> Span:
+    # `parent_run_ids` runs from the root down to the parent.
     return Span(
         "a LangSmith export",
-        _name(run, "trace_id", "parent_run_id", "id") or "",
+        _name(run, "trace_id", "parent_run_ids.0", "parent_run_id", "id") or "",
         _name(run, "id"),
-        _name(run, "parent_run_id"),
+        _name(run, "parent_run_id", "parent_run_ids.-1"),
         _kind(first_of(run, "run_type")),
         _time(first_of(run, "start_time")),
         first_of(run, "inputs"),
@@ -115,7 +126,7 @@ def _langfuse(observation: Fields) -> Span:
     has_failed = bare(first_of(observation, "level")) == "error"
     kind, output = _kind(first_of(observation, "type")), _unquoted(first_of(observation, "output"))
     # Before Langfuse had a type for it, a retrieval was a plain span that only its name marked.
-    if kind == "other" and "retriev" in bare(first_of(observation, "name")):
+    if kind in ("chain", "other") and "retriev" in bare(first_of(observation, "name")):
         found = structured(output)
         kind = "retriever" if isinstance(found, list) and not chat_in(found) else kind
     return Span(
@@ -135,7 +146,7 @@ def _langfuse(observation: Fields) -> Span:
 def _langfuse_trace(fields: Fields, depth: int) -> Iterator[Span]:
     """The trace's own input and output become the span above its observations."""
     own = fields["trace"] if isinstance(fields.get("trace"), dict) else fields
-    root = _langfuse({**own, "trace_id": own.get("id"), "observations": None})
+    root = _langfuse({**own, "trace_id": first_of(own, "id"), "observations": None})
     yield replace(root, id=f"trace {root.trace}")
     for span in _inside(fields, "observations", depth, traceId=root.trace):
         yield replace(span, parent=span.parent or f"trace {root.trace}")
@@ -160,8 +171,10 @@ def _open_telemetry(span: Fields, trace: str) -> list[Span]:
     events = structured(span.get("events"))
     for holder in [*(events if isinstance(events, list) else ()), span]:
         flat |= plain_attributes(structured(first_of(holder, "attributes")))
-    attributes = _listed(flat)
+    attributes = _listed({normalize("NFKC", name): value for name, value in flat.items()})
     documents = first_of(attributes, *_DOCUMENTS)
+    if documents is None and (documents := first_of(attributes, "gen_ai.retrieval.documents")) is not None:
+        documents = _ids_apart(structured(documents))
     kind = _kind(named := first_of(attributes, *_KIND))
     if named is None:
         is_call = first_of(attributes, *_INPUT[:3]) is not None
@@ -193,6 +206,12 @@ def _open_telemetry(span: Fields, trace: str) -> list[Span]:
         whole, id=name, parent=whole.id or "its span", kind="retriever", input=None, output=documents
     )
     return [whole, within]
+
+
+def _ids_apart(found: Any) -> list[Any]:
+    """OpenTelemetry asks only for each document's id, so a bare string is that, unless it is prose."""
+    items = found if isinstance(found, list) else [found]
+    return [{"id": item} if isinstance(item, str) and not _PROSE.fullmatch(item) else item for item in items]
 
 
 def _listed(flat: Fields, depth: int = 3) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 from headtrace.errors import InputError
 from headtrace.files.rows.cells import structured
 from headtrace.files.rows.documents import documents_in
-from headtrace.files.rows.messages import chat_in, reply_in
+from headtrace.files.rows.messages import chat_in, replies_in
 from headtrace.files.rows.names import NAMES
 from headtrace.files.rows.paths import first_of
 from headtrace.files.traces.spans import Span
@@ -57,9 +57,14 @@ class Call:
     span: Span
 
     @cached_property
+    def replies(self) -> list[str]:
+        """The text of each choice."""
+        return [] if self.span.error else replies_in(self.span.output)
+
+    @cached_property
     def reply(self) -> str:
-        """Its text, which is empty if the call failed or only called tools."""
-        return "" if self.span.error else reply_in(self.span.output) or ""
+        """Its first text, which is empty if the call failed or only called tools."""
+        return next(filter(None, self.replies), "")
 
     @cached_property
     def messages(self) -> Sequence[dict[str, Any]]:

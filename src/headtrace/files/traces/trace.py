@@ -10,12 +10,14 @@ from typing import Any
 from headtrace.errors import InputError
 from headtrace.files.rows.cells import structured
 from headtrace.files.rows.columns import JOINED
-from headtrace.files.rows.messages import chat_in, reply_in
+from headtrace.files.rows.messages import chat_in, replies_in, reply_in
 from headtrace.files.traces.spans import BATCH, Span
 from headtrace.files.traces.steps import Call, Retrieval, documents_of, question_of
 from headtrace.text.documents import Document
 
 _END_OF_CAUSE = re.compile(r"\n|(?<=.)Traceback \(most")
+_STATUS = re.compile(r"[!-~]+|<[^/]*>")  # as "ok", an id or a `<generator object>`
+_PRINTED = re.compile(r"""[\w.]+\(|\w+=|[\[{]\s*["'{]|\[\w+\(""")  # how an object opens, as Python prints it
 _NEAR = 4  # calls on either side, among which one may grade another
 _ASKS = ("?", "？")
 _NO_CONTENT = "Have the tracing record inputs and outputs"
@@ -32,7 +34,7 @@ class Trace:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """The fields of a row for each answer. A trace that should have one and has none gives a row too."""
-        if not any(span.has_content for span in self.spans):
+        if not any(span.has_content or span.kind == "chain" for span in self.spans):
             self.remarks["Traces with no call of a model, input or output, which are left out"] += 1
             return
         answering = [] if self._failure else self._answering()
@@ -55,12 +57,12 @@ class Trace:
         """The outermost span with an input or an output, if the steps are not beside it but within it."""
         roots = [span for span in self.spans if not span.parent]
         if len(roots) > 1:  # no parents were logged, so only their content can tell
-            outer = [span for span in roots if span.kind == "other" and span.has_content]
+            outer = [span for span in roots if span.kind in ("chain", "other") and span.has_content]
             outer = list(filter(self._sums_up, outer)) if any(call.reply for call in self._calls) else outer
             return outer[0] if len(outer) == 1 else None
         level = roots or [span for span in self.spans if span.parent not in self._by_id]
         while len(level) == 1:
-            if level[0].kind in ("other", "helper") and level[0].has_content:
+            if level[0].kind in ("chain", "other", "helper") and level[0].has_content:
                 return level[0]
             level = [span for span in self.spans if level[0].id and span.parent == level[0].id]
         return None
@@ -107,7 +109,7 @@ class Trace:
         """The calls whose replies are answers, as against queries, grades and titles."""
         calls = [call for call in self._calls if call.reply]
         shown = (self._shown or "").strip()
-        if same := [call for call in calls if call.reply.strip() == shown]:
+        if same := [call for call in calls if shown and shown in map(str.strip, call.replies)]:
             return same[-1:]
         queries = {found.query for found in self._retrievals}
         begun = min((found.span.start or 0 for found in self._retrievals), default=0)
@@ -144,7 +146,7 @@ class Trace:
         )
         faults: dict[str, str] = {}
         readers: dict[str, Callable[[], object]] = {
-            "answer": lambda: self._answer(call),
+            "answer": lambda: _as_reply(self._answers(call)),
             "question": lambda: asked or self._question(prompt, retrievals),
             "documents": lambda: list(map(_as_fields, self._documents(prompt, retrievals))),
         }
@@ -156,16 +158,22 @@ class Trace:
         history, system = prompt.setting(_found_by(retrievals))
         return row | {JOINED: {"faults": faults, "history": history, "system": system}}
 
-    def _answer(self, call: Call | None) -> str:
+    def _answers(self, call: Call | None) -> list[str]:
+        """What the user was shown. Where the log does not say which choice that was, all of them."""
         if self._failure:
             raise InputError(
                 f"The run failed, so it has no answer: {_END_OF_CAUSE.split(self._failure.strip())[0][:300]}"
             )
-        if call and self._shown and _is_reworded(call, self._shown):
-            self.remarks["Answers that the application changed, which are audited as it returned them"] += 1
-            return self._shown
-        if answer := call.reply if call else self._shown:
-            return answer
+        shown = (self._shown or "").strip()
+        if self._outer and shown and not (call and _stands_for(call, shown)):
+            own = {reply.strip(): reply for reply in (call.replies if call else ())}
+            if call and shown not in own:
+                self.remarks[
+                    "Answers that the application changed, which are audited as it returned them"
+                ] += 1
+            return [own.get(reply.strip(), reply) for reply in replies_in(structured(self._outer.output))]
+        if call:
+            return call.replies
         if self.spans[0].source == BATCH and self.spans[0].output is None:
             raise InputError("The batch has no reply to this request. Put its file of errors beside it too.")
         if any(call.span.output is not None for call in self._calls):
@@ -212,9 +220,14 @@ def _is_template(prompt: Call, query: str, retrieved: Sequence[Document]) -> boo
     return (is_plainer and not prompt.has_documents) or prompt.asks_with(retrieved)
 
 
-def _is_reworded(call: Call, shown: str) -> bool:
-    """Whether the application returned other words, and not a status or a `<generator object>`."""
-    return " " in shown.strip() and not shown.startswith("<") and not call.is_within(shown)
+def _stands_for(call: Call, shown: str) -> bool:
+    """Whether the application returned no words of its own, but a status or an object around the reply."""
+    is_object = _PRINTED.match(shown) and call.is_within(shown)
+    return bool(is_object or _STATUS.fullmatch(shown)) and shown not in map(str.strip, call.replies)
+
+
+def _as_reply(texts: Sequence[str]) -> object:
+    return texts[0] if len(texts) == 1 else {"choices": [{"text": text} for text in texts]}
 
 
 def _as_fields(document: Document) -> dict[str, Any]:
