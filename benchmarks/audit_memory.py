@@ -54,9 +54,9 @@ def measure(count: int, out: Path) -> dict[str, float]:
             print(json.dumps(row), file=file)
     times = [time.perf_counter()]
 
-    def report(records):
+    def report(records, summary):
         times.append(time.perf_counter())
-        return write_report(records, rows.name, page)
+        write_report(records, summary, rows.name, page)
 
     with patch.multiple(Worker, _judge="none", _results=lambda _, requests: list(map(result_for, requests))):
         summary = Audit(rows, out, lambda: None, {}).run(lambda *_: None, restart=True, report=report)

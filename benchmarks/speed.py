@@ -233,9 +233,9 @@ class Benchmarks:
     def run_audit(self) -> None:
         def audit(rows: Path, size: int) -> list:
             out = rows.with_name("out.jsonl")
-            Audit(rows, out, lambda: self.tracer, {}, max_new_tokens=NEW_TOKENS, batch_rows=size).run(
-                no_progress, restart=True
-            )
+            Audit(
+                rows, out, lambda: self.tracer, {}, max_new_tokens=NEW_TOKENS, batch_rows=size, generate=True
+            ).run(no_progress, restart=True)
             return [[(span.text, span.source) for span in record.result.spans] for record in read_audit(out)]
 
         with tempfile.TemporaryDirectory() as folder:

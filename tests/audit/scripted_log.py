@@ -22,7 +22,7 @@ HELLO, RIGHT, WRONG, ADDED, DOUBTED, ODD = VERDICTS
 
 
 class ScriptedTracer:
-    """It takes each line of an answer as a claim, with its verdict from the table."""
+    """It takes each line of an answer as a claim, with its verdict from the table. It writes RIGHT."""
 
     model = SimpleNamespace(precision="float32")
     profile = SimpleNamespace(
@@ -40,9 +40,10 @@ class ScriptedTracer:
         return self
 
     def respond_all(self, requests):
-        results = [self.trace(request.question, request.documents, request.answer) for request in requests]
+        results = [self.trace(own.question, own.documents, own.answer or RIGHT) for own in requests]
         return [
-            SimpleNamespace(result=result, draft=SimpleNamespace(is_cut_short=False)) for result in results
+            SimpleNamespace(result=result, draft=SimpleNamespace(is_cut_short=False), is_cut_short=False)
+            for result in results
         ]
 
     def trace(self, question, documents, answer):
@@ -67,7 +68,11 @@ class ScriptedTracer:
             DocumentUse(index=index, id=None, relevance=1, used=RIGHT in answer)
             for index in range(len(documents))
         ]
-        verdicts = {"claims": claims, "risk": risk, "checker": self.checker} if self.judges else {}
+        verdicts = (
+            {"claims": claims, "risk": risk, "checker": self.checker}
+            if self.judges
+            else {"error": "It timed out."}
+        )
         return Result(model="tiny", question=question, answer=answer, spans=[], documents=uses, **verdicts)
 
 

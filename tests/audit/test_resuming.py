@@ -136,8 +136,10 @@ def test_rows_that_arrive_during_a_run_are_noted_and_left_for_the_next(audit, tr
 
     write_rows(ROWS[:2])
     tracer.on_trace = append
-    code, _, err = audit()
-    assert code == 0 and "grew from 2 to 4 rows" in err and len(list(read_audit(OUT))) == 2
+    code, out, _ = audit()
+    assert code == 0 and "grew from 2 to 4 rows" in out and len(list(read_audit(OUT))) == 2
+    code, _, err = audit("--max-unsupported", 1, "--limit", 5)
+    assert code == 1 and "1 of 5 rows were not checked" in err
 
 
 @pytest.mark.parametrize("change", [change for change in CHANGES if CHANGES[change]])
@@ -320,20 +322,23 @@ def checkpoint(name):
         ("model/tokenizer.json", "tokenizer"),
         ("model/chat_template.jinja", "tokenizer"),
         ("tiny-checker/model.safetensors", "checker"),
+        ("retriever/model.safetensors", "retriever"),
+        ("retriever/1_Pooling/config.json", "retriever"),
         ("cache/profiles/signs-format/profile.json", "profile"),
     ],
 )
 def test_a_file_that_was_replaced_under_its_name_is_refused(audit, monkeypatch, file, cause):
-    checkpoint("model"), checkpoint("tiny-checker")
+    checkpoint("model"), checkpoint("tiny-checker"), checkpoint("retriever")
+    flags = "--model", "model", "--top-k", 1, "--retriever", "retriever"
     Path(file).parent.mkdir(parents=True, exist_ok=True)
     write_log(RIGHT)
-    audit("--model", "model")
+    audit(*flags)
     monkeypatch.setattr(TracerOptions, "load", None)  # neither answer needs the model
     Path("model/notes.txt").write_text("Nothing that judges.")
     os.utime("model/model.safetensors")
-    assert audit("--model", "model")[0] == 0
+    assert audit(*flags)[0] == 0
     Path(file).write_text(f"{Path(file).name} 2")
-    code, _, err = audit("--model", "model")
+    code, _, err = audit(*flags)
     assert code == 2 and cause in err and "--restart" in err
 
 
@@ -380,6 +385,10 @@ def test_format_2_is_resumed_mended_and_extended(audit, tracer, suffix):
     assert code == 0 and "no digest of the model" in err and out.read_bytes() == whole
     write_rows([ROWS[0] | {"answer": ADDED}, *ROWS[1:3]])
     assert audit(out=out)[0] == 2
+    write_rows(ROWS[:3])
+    tracer.calls.clear()
+    store([old[0], replace(old[1], result=old[1].result.model_copy(update={"answer": "A grade."})), old[2]])
+    assert audit(out=out)[0] == 0 and asked(tracer) == [1]  # that release had misread the row
     store([old[2], old[0]])
     write_rows(ROWS[:5])
     tracer.calls.clear()

@@ -62,7 +62,7 @@ def test_an_answer_from_memory_with_no_flagged_claim_is_in_the_second_layer(audi
     monkeypatch.setattr(tracer, "trace", lambda *row, **_: trace(*row).model_copy(update={"spans": [span]}))
     write_log(RIGHT)
     code, out, err = audit("--max-unsupported", 0, "--fail-above", 0.5)
-    assert code == 3 and "100.0% of answers are from memory" in err and "contradicted" not in err
+    assert code == 3 and "1 of 1 answers are from memory" in err and "contradicted" not in err
     assert out.endswith(f"Other answers from memory row1: How long? -> {RIGHT}") and "Worst" not in out
     assert '<span class="tag">From memory' in Path("out.report.html").read_text(encoding="utf-8")
 
@@ -110,26 +110,12 @@ def test_the_gate_fails_only_above_its_share(audit):
         assert code == 2 and "--max-unsupported is" in err and "from 0 to 1" in err
 
 
-def test_the_gate_never_passes_for_lack_of_verdicts(audit, tracer):
-    write_log(RIGHT, None, RIGHT, RIGHT)
-    assert [audit("--max-unsupported", share)[0] for share in (0.2, 0.25)] == [3, 1]
-    write_log(RIGHT, RIGHT)
-    tracer.judges = False
-    code, out, err = audit("--max-unsupported", 0.9, "--restart")
-    assert code == 3 and "2 could not be judged" in err and "could not be judged 2 of 2" in out
-    assert audit("--max-unsupported", 1)[0] == 1
-    assert "No answer was judged." in Path("out.report.html").read_text(encoding="utf-8")
-
-
-def test_it_says_how_many_answers_heads_alone_judged(audit, tracer):
-    write_log(RIGHT, WRONG, RIGHT)
-    audit("--limit", 1)
-    tracer.checker = None
-    _, out, err = audit()
-    for shown in (out, Path("out.report.html").read_text(encoding="utf-8")):
-        assert "2 of 3 answers were judged by heads alone" in shown
-        assert "1 of 3 answers were judged by heads and tiny-checker" in shown
-    assert "--restart" in err and "--restart" not in audit("--no-check", out="heads.jsonl")[2]
+def test_it_says_what_judged_the_answers(audit, tracer):
+    write_log(RIGHT, WRONG)
+    for checker, flags, words in (("tiny-checker", [], "and tiny-checker"), (None, ["--no-check"], "alone")):
+        tracer.checker = checker
+        for shown in (audit("--restart", *flags)[1], Path("out.report.html").read_text(encoding="utf-8")):
+            assert f"2 of 2 answers were judged by heads {words}" in shown
 
 
 def test_the_checker_is_a_setting_that_a_resumed_audit_must_share(audit, tracer):

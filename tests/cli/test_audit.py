@@ -14,6 +14,7 @@ from tiny import BRIDGE, QUESTION, SOUP, tiny_checker
 
 from headtrace import Tracer
 from headtrace.audit import read_audit
+from headtrace.audit.reading import Reader
 from headtrace.audit.worker import Worker
 from headtrace.files.rows import RawRow
 
@@ -38,7 +39,16 @@ def write(folder, *rows):
 def audit(headtrace, tiny_folder):
     def run(*more, out="out.jsonl"):
         return headtrace(
-            "audit", "log.jsonl", "--out", out, "--model", tiny_folder, "--max-new-tokens", 4, *more
+            "audit",
+            "log.jsonl",
+            "--out",
+            out,
+            "--model",
+            tiny_folder,
+            "--generate",
+            "--max-new-tokens",
+            4,
+            *more,
         )
 
     return run
@@ -139,17 +149,21 @@ def test_short_rows_are_read_together_with_the_same_verdicts(audit, tmp_path, mo
     assert (tmp_path / "parts.jsonl").read_bytes() == (tmp_path / "out.jsonl").read_bytes()
 
 
-@pytest.mark.parametrize("flags", [["--no-check"], ["--checker", "./no-such-folder"]])
-def test_heads_alone_judge_every_row_whether_batched_or_generated(audit, tmp_path, flags):
+def test_heads_alone_judge_every_row_whether_batched_or_generated(audit, tmp_path):
     write(tmp_path, *[GOOD, UNANSWERED, MADE_UP, UNANSWERED] * 2)
-    code, out, err = audit(*flags, "--max-unsupported", 0)
+    code, out, err = audit("--no-check", "--max-unsupported", 0)
     results = [record.result for record in read_audit(tmp_path / "out.jsonl")]
     assert all(0 <= result.risk <= 1 and result.checker is None for result in results)
     assert all(claim.support for result in results for claim in result.claims())
     flagged = sum(any(claim.is_flagged for claim in result.claims()) for result in results)
     assert code == 3 and f"{flagged} of 8 answers have a contradicted or unsupported claim." in err
     assert "8 of 8 answers were judged by heads alone" in out
-    assert ("--restart" in err) == ("--checker" in flags)
+
+
+def test_an_answer_with_no_sentence_does_not_pass(audit, tmp_path):
+    write(tmp_path, *(GOOD | {"response": text} for text in ("...", "\u200b", "<think>It was 1978.</think>")))
+    assert audit("--max-unsupported", 0.9)[0] == 3
+    assert all(record.error and not record.result for record in read_audit(tmp_path / "out.jsonl"))
 
 
 def test_nothing_is_overwritten(audit, tmp_path):
@@ -226,6 +240,6 @@ def test_a_failed_batch_is_logged_with_its_cause_and_its_rows_are_still_judged(t
         {"question": QUESTION, "documents": [text], "answer": "1987"} for text in (BRIDGE, BRIDGE * 999)
     ]
     block = [(place, RawRow(Path("log"), "line", place, row)) for place, row in enumerate(fields, 1)]
-    good, bad = (json.loads(line) for _, line in Worker(tiny_tracer, "", {}, 8, None, False)(block))
+    good, bad = (json.loads(line) for _, line in Worker(tiny_tracer, "", Reader({}), 8, None, False)(block))
     assert "Rows 1 to 2 failed as a batch" in caplog.text and "window" in caplog.text
     assert not good.get("error") and "window" in bad["error"]

@@ -162,5 +162,7 @@ def test_calibration_and_the_audit_run_in_half_precision(device, dtype, tmp_path
     tracer = Tracer(tiny_module(seed=42).to(device, dtype), tiny_tokenizer())
     rows = [{"question": QUESTION, "documents": [BRIDGE]} | more for more in [{"answer": ANSWER}, {}] * 4]
     (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    Audit(log, out := tmp_path / "out.jsonl", lambda: tracer, {}, max_new_tokens=5).run(no_progress)
+    Audit(log, out := tmp_path / "out.jsonl", lambda: tracer, {}, max_new_tokens=5, generate=True).run(
+        no_progress
+    )
     assert [record.error for record in read_audit(out)] == [None] * 8

@@ -18,7 +18,9 @@ from headtrace.stats import Score, paired_change
 
 Direction = Literal["worse", "better", "other"]
 _SEVERITY = Counter[Support | None]({"contradicted": 2, "unsupported": 1})
-_FILES = {"model": "the model's weights or tokenizer", "checker": "the checker's weights or tokenizer"}
+_NAMED = ("model", "checker")  # the settings whose values mean something to a reader
+_NO_CHECKER = "heads alone"
+_OPTIONS = "options such as --template, --system, --dtype or --top-k"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,20 +65,26 @@ class Comparison(BaseModel):
     change: Score  # in the share of such answers
     changed: list[Change]  # the worse first, each kind by how far the risk moved
     unpaired: Unpaired
-    warnings: list[str]
     gaps: list[str]  # why a regression may be hidden
 
 
 @dataclass
 class _Side:
+    path: Path
     judged: list[Outcome] = field(default_factory=list)
     unjudged: list[Outcome] = field(default_factory=list)
     settings: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    is_served: bool = False
+
+    @property
+    def rows(self) -> int:
+        return len(self.judged) + len(self.unjudged)
 
 
 def compare_audits(old_path: Path, new_path: Path) -> Comparison:
-    """Compare the answers that both audits judged. Raise `InputError` if there are none."""
+    """Compare the answers that both audits judged. Raise `InputError` if none were, or not alike."""
     old, new = _read(old_path), _read(new_path)
+    _check_same_judge(old, new)
     by_id, only_old, only_new = _paired(old.judged, new.judged, lambda row: (str(row.id), _question(row)))
     # A question alone pairs rows whose ids are made anew for each run, unless it is asked more than once.
     asked = Counter(map(_question, old.judged)) | Counter(map(_question, new.judged))
@@ -91,10 +99,7 @@ def compare_audits(old_path: Path, new_path: Path) -> Comparison:
             "with the same ids where a question is repeated."
         )
     _, only_new, _ = _paired(only_new, old.unjudged, lambda row: str(row.id))
-    lost, only_old, _ = _paired(only_old, new.unjudged, lambda row: str(row.id))
-    gaps = [f"{len(lost):,} of the rows judged in {old_path} could not be judged in {new_path}."] * bool(lost)
-    if 2 * len(pairs) < len(old.judged):
-        gaps.append(f"Only {len(pairs):,} of the {len(old.judged):,} answers in {old_path} were paired.")
+    _, only_old, _ = _paired(only_old, new.unjudged, lambda row: str(row.id))
     return Comparison(
         verdict="worse" if change.low > 0 else "better" if change.high < 0 else "no_clear_change",
         pairs=len(pairs),
@@ -109,20 +114,19 @@ def compare_audits(old_path: Path, new_path: Path) -> Comparison:
             not_judged_in_old=old.unjudged,
             not_judged_in_new=new.unjudged,
         ),
-        warnings=list(_warnings(old, new)),
-        gaps=gaps,
+        gaps=list(_gaps(old, new, len(pairs))),
     )
 
 
 def _read(path: Path) -> _Side:
-    side = _Side()
+    side = _Side(path)
     for record in read_audit(path):
         if record.format_version == 1:
             raise InputError(
                 f"{path} has format 1, in which claims were not judged, so it has no support to compare. "
                 "Audit its log again."
             )
-        outcome = _outcome(record)
+        outcome, side.is_served = _outcome(record), record.run == SERVER_RUN
         (side.judged if outcome.verdict else side.unjudged).append(outcome)
         for name, value in _settings(record):
             side.settings[name].add(value)
@@ -132,7 +136,7 @@ def _read(path: Path) -> _Side:
 
 
 def _outcome(record: AuditRecord) -> Outcome:
-    if (result := record.result) is None:
+    if (result := record.checked) is None:
         return Outcome(record.id, record.line, error=record.error)
     worst = worst_claim(result)
     verdict = verdict_of(result), result.risk, worst.text if worst else None
@@ -140,35 +144,50 @@ def _outcome(record: AuditRecord) -> Outcome:
 
 
 def _settings(record: AuditRecord) -> Iterator[tuple[str, str]]:
-    if record.result is None:
+    if (result := record.checked) is None:
         return
-    yield "model", record.result.model
-    yield "checker", record.result.checker or "heads alone"
+    yield "model", result.model
+    yield "checker", result.checker or _NO_CHECKER
     yield "the profile or the precision", record.judge
     if record.format_version >= 3 and record.run != SERVER_RUN:
-        yield "options", record.run
+        yield _OPTIONS, record.run
     for key, digest in record.files.items():
-        if (role := key.partition(":")[0]) in _FILES:
-            yield _FILES[role], digest
+        if not key.startswith("profile:"):
+            yield f"the files of the {key.replace(':', ' ', 1)}", digest
 
 
-def _warnings(old: _Side, new: _Side) -> Iterator[str]:
-    values = {name: (own, new.settings[name]) for name, own in old.settings.items() if name in new.settings}
-    differing = {name: pair for name, pair in values.items() if pair[0] != pair[1]}
+def _check_same_judge(old: _Side, new: _Side) -> None:
+    def differs(name: str) -> bool:
+        was, now = old.settings[name], new.settings.get(name, set())
+        # The checker is chosen by language, so one audit may have needed a further one.
+        if name == "checker" and _NO_CHECKER not in was | now:
+            return not (was <= now or now <= was)
+        return len(was | now) > 1
+
+    differing = list(filter(differs, old.settings))
     named = [
-        f"the {name} ({' against '.join(' and '.join(sorted(own)) for own in differing[name])})"
-        for name in ("model", "checker")
+        f"the {name} ({' against '.join(' and '.join(sorted(side.settings[name])) for side in (old, new))})"
+        for name in _NAMED
         if name in differing
     ]
-    unnamed = [name for name in differing if name != "options"]
     if differing:
-        causes = named or unnamed or ["options such as --template, --system, --dtype or --top-k"]
-        yield (
-            f"The audits were judged by different settings: {', and '.join(causes)}. A change may come from "
-            "that, and not from the answers. Audit both logs with the same command."
+        raise InputError(
+            f"{old.path} and {new.path} were not judged alike, so a change may be the judge's. They differ "
+            f"in {', and '.join(named or differing)}. Audit both logs again with the same command and "
+            "--restart, and compare those results."
         )
-    elif "options" not in values:
-        yield "Format 2 and a server's log do not record options such as --top-k, so those were not compared."
+
+
+def _gaps(old: _Side, new: _Side, pairs: int) -> Iterator[str]:
+    if new.unjudged:
+        yield f"{len(new.unjudged):,} of the {new.rows:,} rows could not be judged in {new.path}."
+    if new.rows < old.rows:
+        yield f"{new.path} has only {new.rows:,} rows against {old.rows:,}, as if it had stopped early."
+    for side in (old, new):
+        if 2 * pairs < len(side.judged):
+            yield f"Only {pairs:,} of the {len(side.judged):,} answers in {side.path} were paired."
+        if _OPTIONS not in side.settings and not (old.is_served and new.is_served):
+            yield f"{side.path} does not record options such as --top-k. Audit both logs with one command."
 
 
 def _question(row: Outcome) -> str:

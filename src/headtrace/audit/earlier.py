@@ -8,14 +8,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from headtrace.audit.fingerprints import fingerprint
-from headtrace.audit.ledger import Ledger, is_in_place
+from headtrace.audit.ledger import Ledger, Match, is_in_place
 from headtrace.audit.output import Output, earlier_records
+from headtrace.audit.reading import digest_of
 from headtrace.audit.record import FORMAT_VERSION, AuditRecord
 from headtrace.errors import InputError
+from headtrace.results.support import judged_part
 
 _REPLACED = {
     "model": "the weights or the tokenizer of {} have changed",
     "checker": "the weights or the tokenizer of the checker {} have changed",
+    "retriever": "the weights or the settings of the retriever {} have changed",
     "profile": "the model's profile has changed",
 }
 
@@ -23,10 +26,8 @@ _REPLACED = {
 class CannotResumeError(InputError):
     """The results are an audit's, but another's. `--restart` replaces them."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(
-            f"{cause}, so it cannot be resumed. Give another --out, or add --restart to replace it."
-        )
+    def __init__(self, cause: str, fix: str = "Give another --out") -> None:
+        super().__init__(f"{cause}, so it cannot be resumed. {fix}, or add --restart to replace it.")
 
 
 @dataclass
@@ -36,6 +37,8 @@ class Earlier:
     output: Output
     ledger: Ledger
     is_same_run: Callable[[AuditRecord], bool]
+    generates: bool
+    has_checker: bool
     format_1: list[Path] = field(default_factory=list)
     is_tidy: bool = True  # the records are those of the log's first rows, each once and in order
     has_mended_rows: bool = False
@@ -70,21 +73,39 @@ class Earlier:
 
     def _take(self, path: Path, record: AuditRecord, line: bytes) -> int | None:
         """Return the place of the record's row, if the line can stay as it is."""
+        if record.generated and not self.generates:
+            raise CannotResumeError(
+                f"{path} has answers that the audit wrote itself, as for line {record.line}",
+                "Add --generate to keep them",
+            )
         row = self.ledger.match(record)
         if record.result is None and not (row and is_in_place(record, row)):
             self.has_mended_rows = True
             return None  # a bad row that was mended, or has moved while its message names its line
         if row is None:
             raise CannotResumeError(
-                f"{path} is from other input or settings: the log changed, or --column did. It no longer has "
-                f"the row {record.id!r} as that was at line {record.line}"
+                f"{path} is from other input or settings: the log changed, or how it is read did. It no "
+                f"longer has the row {record.id!r} as that was at line {record.line}"
             )
+        if not self._stands(record, row):
+            self.has_mended_rows = True
+            return None
         if not row.is_done:
             self.ledger.adopt(record, line, row)
         self.judges.add(record.judge)
         self.files |= record.files
         self.has_old_format |= record.format_version < FORMAT_VERSION
         return row.place if line.endswith(b"\n") and is_in_place(record, row) else None
+
+    def _stands(self, record: AuditRecord, row: Match) -> bool:
+        """Whether a stored verdict is one that this audit could give. Any other row is judged again."""
+        if (result := record.result) is None:
+            return True
+        # Format 2 has no digest of a row, which may have been read otherwise then.
+        is_of_row = record.row or row.answer == digest_of(None if record.generated else result.answer)
+        is_partly_hidden = result.reasoning and not record.generated and not judged_part(result).start
+        lacks_checker = self.has_checker and not result.checker
+        return bool(record.checked and is_of_row and not is_partly_hidden and not lacks_checker)
 
     def _check_files(self, of_worker: Mapping[str, str]) -> None:
         for key, digest in self.files.items():

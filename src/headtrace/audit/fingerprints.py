@@ -1,6 +1,7 @@
 """Digests of the files that judge. They show, without loading a model, that one was replaced under its name.
 
-Each is kept under a key that says where to look again: `model:NAME`, `checker:NAME` or `profile:FILE`.
+Each is kept under a key that says where to look again: `model:NAME`, `checker:NAME`, `retriever:NAME` or
+`profile:FILE`.
 """
 
 import hashlib
@@ -27,18 +28,22 @@ _READ = re.compile(
     r".*\.(safetensors|model|tiktoken)|(pytorch|adapter)_model.*\.bin|((generation|adapter)_)?config\.json"
     r"|(tokenizer|vocab|merges|special_tokens_map|added_tokens|chat_template).*"
 )
+# How an embedding model pools its tokens, and what it puts before a text.
+_OF_A_RETRIEVER = ("modules.json", "*sentence*.json", "*Pooling/config.json")
 _NAMED_BY_DIGEST = re.compile(r"(?:sha256-)?([0-9a-f]{64})")  # in the stores of Hugging Face and Ollama
 _LARGE = 2**26  # bytes; the digest of such a file is remembered until the file is touched
 
 
 def tracer_files(tracer: "Tracer", identity: Mapping[str, object]) -> dict[str, str]:
-    """The digests of the model and of the user's own profile for it, which is "" while there is none."""
+    """The digests of the model, any retriever and the user's own profile, which is "" if there is none."""
     from headtrace.backends.profiles import user_folder
     from headtrace.judge.profile import SUMMARY_FILE
 
     if "model" not in identity:
         return {}
     files = model_files("model", str(identity["model"]))
+    if retriever := identity.get("retriever"):
+        files |= model_files("retriever", str(retriever))
     if not identity["profile"]:  # one that is named is among the settings
         summary = tracer.pipeline.profile.summary
         own = user_folder(summary.weights, summary.prompt_format) / SUMMARY_FILE
@@ -58,6 +63,8 @@ def fingerprint(key: str) -> str:
     role, _, name = key.partition(":")
     try:
         paths = [cache_folder() / name] if role == "profile" else _checkpoint(name)
+        if role == "retriever" and paths:
+            paths += sorted(path for pattern in _OF_A_RETRIEVER for path in paths[0].parent.glob(pattern))
         digests = [_file_digest(path) for path in paths if path.is_file()]
     except (OSError, ValueError, HeadtraceError):  # loading it says what is wrong
         return ""

@@ -15,14 +15,14 @@ from headtrace.audit.earlier import CannotResumeError, Earlier, prefix_digests
 from headtrace.audit.ledger import Ledger
 from headtrace.audit.log_rows import log_rows
 from headtrace.audit.output import Output
-from headtrace.audit.reading import Rereading, digest_of, fields_of, identified
+from headtrace.audit.reading import Reader, Rereading, digest_of, fields_of
 from headtrace.audit.record import FORMAT_VERSION, AuditRecord
 from headtrace.audit.storage import read_audit
 from headtrace.audit.summary import Summary, summarise
 from headtrace.audit.worker import Block, Worker, blocks_of
 from headtrace.errors import InputError
 from headtrace.files.rows import RawRow
-from headtrace.files.rows.columns import Columns, column_of
+from headtrace.files.rows.columns import Columns, column_of, lacking
 from headtrace.files.rows.names import NAMES
 from headtrace.jobs.parallel import Cluster, map_rows
 from headtrace.jobs.runner import Progress
@@ -53,6 +53,7 @@ class Audit:
     limit: int | None = None
     batch_rows: int = 16
     others: Sequence[Path] = ()  # further files, where the log is a batch
+    generate: bool = False  # write an answer for a row that has none, which is otherwise a bad row
 
     @cached_property
     def digest(self) -> str:
@@ -64,11 +65,13 @@ class Audit:
         progress: Progress,
         cluster: Cluster | None = None,
         restart: bool = False,
-        report: Callable[[Iterable[AuditRecord]], Summary] = summarise,
+        report: Callable[[Iterable[AuditRecord], Summary], object] = summarise,
+        on_change: Callable[[], object] = lambda: None,
     ) -> Summary:
-        """Trace the rows that have no record yet, and give `report` all records with their documents.
+        """Trace the rows that have no record yet, and give `report` all records to add to the summary.
 
-        `restart` discards earlier records, unless they are of a restart that was interrupted.
+        `restart` discards earlier records, unless they are of a restart that was interrupted. `on_change`
+        is called before any row's record is written, since an earlier report is out of date from then on.
         """
         if self.rows.exists() and not self.rows.is_file():
             raise InputError(
@@ -78,50 +81,61 @@ class Audit:
         try:
             output = Output(self.out, self.rows)
             with output.locked():
-                complete = partial(self._complete, output, progress, cluster)
+                complete = partial(self._complete, output, progress, cluster, on_change)
                 try:
                     total = complete(discards=restart and not output.is_restarting)
                 except CannotResumeError:
                     if not restart:
                         raise
                     total = complete(discards=True)
-                summary = report(self._records(output, total, progress))
+                summary = Summary()
+                report(self._records(output, total, progress, summary), summary)
                 output.end_restart()
                 return summary
         except (OSError, sqlite3.OperationalError) as error:
             raise InputError(f"The audit stopped: {error}. Mend that, and run it again to go on.") from error
 
+    @property
+    def reader(self) -> Reader:
+        """How it takes the log's rows."""
+        return Reader(self.columns, self.generate)
+
     def _raw_rows(self) -> Iterator[RawRow]:
         return log_rows(self.rows, self.columns, self.others)
 
-    def _records(self, output: Output, total: int, progress: Progress) -> Iterator[AuditRecord]:
+    def _records(
+        self, output: Output, total: int, progress: Progress, summary: Summary
+    ) -> Iterator[AuditRecord]:
         """This pass also shows whether the log still has the rows with which the run began."""
-        log, stored = Rereading(self.rows, self._raw_rows(), self.columns), read_audit(output.path)
+        log, stored = Rereading(self.rows, self._raw_rows(), self.reader), read_audit(output.path)
         for _ in range(total):
             if (record := next(stored, None)) is None:
                 raise InputError(f"{output.path} lost records during the audit. Run it again to mend that.")
             row = log.next_row(record.row)
-            if record.result:
-                showing(record.result, row.documents)
+            if record.result and row.logged:
+                showing(record.result, row.logged.documents)
             if total > _QUICK_REPORT:
                 progress("Reporting", row.place, total)
             yield record
-        if total != self.limit and (added := sum(1 for _ in log.rest())):
-            _note(f"The log grew from {total:,} to {total + added:,} rows meanwhile. Run it again for those.")
+        summary.late = sum(1 for _ in islice(log.rest(), self.limit and self.limit - total))
+        summary.is_limited = next(log.rest(), None) is not None
 
     def _check_columns(self) -> None:
         causes = []
         for row in islice(self._raw_rows(), _SAMPLED):
             try:
                 names = {role: column_of(fields_of(row), role, self.columns) for role in NAMES}
+                if not names["answer"] and not self.generate:
+                    cause = lacking(row.fields, "answer", self.columns)
+                    raise InputError(f"{cause}, or add --generate to have the model write the answers.")
             except InputError as error:
                 causes.append(f"{row.where}: {error}")
                 continue
             found = ", ".join(f"{role} in {name!r}" for role, name in names.items() if name)
-            missing = "" if names["answer"] else " It has no answer, so one is generated."
+            missing = "".join(f" It has no {role}." for role in ("question", "answer") if not names[role])
             _note("The first row has its %s.%s", found, missing)
             return
-        raise InputError(causes[0])
+        raise InputError(causes[0] if causes else f"{self.rows} has no row to audit. Export its answers too.")
 
     def _is_same_run(self, record: AuditRecord) -> bool:
         if record.format_version == FORMAT_VERSION:
@@ -132,11 +146,20 @@ class Audit:
         settings = identity, self.columns, self.max_new_tokens, self.top_k, self.verify
         return any(record.run == digest_of([content, *settings]) for content in prefix_digests(self.rows))
 
-    def _complete(self, output: Output, progress: Progress, cluster: Cluster | None, discards: bool) -> int:
+    def _complete(
+        self,
+        output: Output,
+        progress: Progress,
+        cluster: Cluster | None,
+        on_change: Callable[[], object],
+        discards: bool,
+    ) -> int:
         """Bring the results in line with the log, and return how many rows the audit has."""
-        rows = (identified(*numbered, self.columns) for numbered in enumerate(self._raw_rows(), 1))
+        rows = (self.reader.identified(*numbered) for numbered in enumerate(self._raw_rows(), 1))
         with closing(Ledger(rows, self.limit, self.digest)) as ledger:
-            earlier = Earlier(output, ledger, self._is_same_run)
+            earlier = Earlier(
+                output, ledger, self._is_same_run, self.generate, bool(self.identity.get("checker"))
+            )
             if not discards:
                 earlier.read()
             if shared := ledger.shared_ids():
@@ -150,6 +173,7 @@ class Audit:
                     # Nothing is touched until the model has shown that it works.
                     first = next(worked)
                     earlier.make_way(AuditRecord.from_json(first[-1][1], "A record"), discards)
+                    on_change()
                     _append(chain([first], worked), output, ledger, progress)
             else:
                 earlier.note_reuse()
@@ -164,7 +188,7 @@ class Audit:
 
         It then gives what an unbroken run would have. If the log has changed since, there was no such run.
         """
-        ledger, log = earlier.ledger, Rereading(self.rows, self._raw_rows(), self.columns)
+        ledger, log = earlier.ledger, Rereading(self.rows, self._raw_rows(), self.reader)
         written = [path.stat().st_mtime_ns for path in earlier.output.earlier_files()]
         is_newer = ledger.count_done() and self.rows.stat().st_mtime_ns >= max(written)
         rows = (log.next_row(ledger.digest_at(place)).raw for place in range(1, ledger.total + 1))
@@ -190,5 +214,5 @@ def _append(
 
 
 def _worker(audit: Audit) -> Worker:
-    options = audit.columns, audit.max_new_tokens, audit.top_k, audit.verify
+    options = audit.reader, audit.max_new_tokens, audit.top_k, audit.verify
     return Worker(audit.load_tracer(), audit.digest, *options, audit.identity)

@@ -7,12 +7,14 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from headtrace.audit.reading import Row
+from headtrace.audit.reading import Row, digest_of
 from headtrace.audit.record import FORMAT_VERSION, AuditRecord
 
 _LOOK_AHEAD = 1000  # rows that are entered at a time, in search of a record's row beyond --limit
 _TABLES = """
-CREATE TABLE rows (place INTEGER PRIMARY KEY, digest TEXT, id TEXT, line INT, is_done INT DEFAULT 0);
+CREATE TABLE rows (
+    place INTEGER PRIMARY KEY, digest TEXT, id TEXT, line INT, answer TEXT, is_done INT DEFAULT 0
+);
 CREATE INDEX by_content ON rows (digest, is_done);
 CREATE INDEX by_line ON rows (line, id);
 CREATE TABLE records (place INTEGER PRIMARY KEY, json BLOB);
@@ -26,6 +28,7 @@ class Match(NamedTuple):
     digest: str
     id: str  # as JSON
     line: int
+    answer: str  # its digest
     is_done: bool
 
 
@@ -43,8 +46,17 @@ class Ledger:
         self._database.close()
 
     def _enter(self, most: int | None) -> int:
-        rows = ((row.place, row.digest, json.dumps(row.id), row.raw.number) for row in self._rows)
-        entry = "INSERT INTO rows (place, digest, id, line) VALUES (?, ?, ?, ?)"
+        rows = (
+            (
+                row.place,
+                row.digest,
+                json.dumps(row.id),
+                row.raw.number,
+                digest_of(row.logged and row.logged.answer),
+            )
+            for row in self._rows
+        )
+        entry = "INSERT INTO rows (place, digest, id, line, answer) VALUES (?, ?, ?, ?, ?)"
         return self._database.executemany(entry, islice(rows, most)).rowcount
 
     def match(self, record: AuditRecord) -> Match | None:

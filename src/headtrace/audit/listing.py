@@ -17,15 +17,16 @@ from headtrace.results.support import judged_part, wording
 MOST_WHOLE = 2000  # answers whose whole result is kept, to be shown beside its documents
 # The page holds one letter for each row, by which it filters. That of an answer from memory is a capital.
 _LETTERS = {"contradicted": "c", "unsupported": "u", "supported": "s", "no_claim": "n", None: "x"}
+# The page opens on the first that has rows, so those that need a look come before the others.
 _FILTERS = {
     "Flagged": "cuCU",
     "Contradicted": "cC",
     "Unsupported": "uU",
+    "Not judged": "x",
     "Supported": "sS",
     "No claim": "nN",
-    "From memory": "CUSNX",
-    "Not judged": "xX",
-    "All": "cusnxCUSNX",
+    "From memory": "CUSN",
+    "All": "cusnxCUSN",
 }
 
 
@@ -77,7 +78,7 @@ class Listing:
             letter = _LETTERS[entry.support]
             rank = {"c": 4, "u": 4, "x": 2}.get(letter, 0) + (entry.risk or 0.0)
             letter = letter.upper() if entry.is_from_memory else letter
-            whole = pickle.dumps(record.result) if record.result and self._is_high(rank, place) else None
+            whole = pickle.dumps(record.result) if record.checked and self._is_high(rank, place) else None
             self._database.execute(
                 "INSERT INTO entries VALUES (?, ?, ?, ?)", (rank, letter, pickle.dumps(entry), whole)
             )
@@ -110,14 +111,14 @@ class Listing:
 
 
 def _entry(record: AuditRecord) -> Entry:
-    if (result := record.result) is None:
-        return Entry(record.id, record.line, record.error)
+    if (result := record.checked) is None:
+        return Entry(record.id, record.line, record.error or "")
     support, worst, outline = verdict_of(result), worst_claim(result), Outline(result)
     return Entry(
         record.id,
         record.line,
         support=support,
-        verdict=wording(worst) if worst else (support or "not judged").replace("_", " "),
+        verdict=wording(worst) if worst else support.replace("_", " "),
         risk=result.risk,
         is_from_memory=is_from_memory(result),
         question=result.question,

@@ -3,14 +3,14 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from headtrace.errors import InputError, first_line
 from headtrace.files.rows import RawRow
-from headtrace.files.rows.columns import Columns, logged_row, row_id
-from headtrace.text.documents import Document
+from headtrace.files.rows.columns import Columns, LoggedRow, logged_row, row_id
 
 
 class Row(NamedTuple):
@@ -20,7 +20,7 @@ class Row(NamedTuple):
     raw: RawRow
     id: str | int
     digest: str
-    documents: tuple[Document, ...]
+    logged: LoggedRow | None  # None for a bad row
 
 
 class LogChangedError(InputError):
@@ -45,26 +45,39 @@ def fields_of(row: RawRow) -> dict[str, object]:
     return row.fields
 
 
-def identified(place: int, raw: RawRow, columns: Columns) -> Row:
-    """The digest covers only what is judged, so other columns and the file's layout may change."""
-    own_id = row_id(raw.fields, columns)
-    content: object
-    try:
-        row = logged_row(fields_of(raw), columns)
-        documents = row.documents
-        texts = [(text.text, text.id, text.title, text.pages) for text in documents]
-        content = row.question, row.answer, texts, row.history, row.system
-    except Exception as error:  # the worker meets it again, and reports it
-        content, documents = str(error), ()
-    digest = digest_of([own_id if own_id is None else str(own_id), content])
-    return Row(place, raw, place if own_id is None else own_id, digest, documents)
+@dataclass(frozen=True)
+class Reader:
+    """How an audit takes a log's rows."""
+
+    columns: Columns
+    generate: bool = False  # a row may lack its answer
+
+    def logged(self, raw: RawRow) -> LoggedRow:
+        """Raise `InputError` for a bad row."""
+        row = logged_row(fields_of(raw), self.columns)
+        if row.answer is None and not self.generate:
+            raise InputError("It has no answer. Log one, or add --generate to have the model write it.")
+        return row
+
+    def identified(self, place: int, raw: RawRow) -> Row:
+        """The digest covers only what is judged, so other columns and the file's layout may change."""
+        own_id = row_id(raw.fields, self.columns)
+        content: object
+        try:
+            row = self.logged(raw)
+            texts = [(text.text, text.id, text.title, text.pages) for text in row.documents]
+            content = row.question, row.answer, texts, row.history, row.system
+        except Exception as error:  # the worker meets it again, and reports it
+            content, row = str(error), None
+        digest = digest_of([own_id if own_id is None else str(own_id), content])
+        return Row(place, raw, place if own_id is None else own_id, digest, row)
 
 
 class Rereading:
     """A later pass over a log, in which each row must be what it was in the first."""
 
-    def __init__(self, log: Path, raws: Iterator[RawRow], columns: Columns) -> None:
-        self._log, self._columns, self._raws, self._places = log, columns, raws, count(1)
+    def __init__(self, log: Path, raws: Iterator[RawRow], reader: Reader) -> None:
+        self._log, self._reader, self._raws, self._places = log, reader, raws, count(1)
 
     def next_row(self, digest: str) -> Row:
         """The next row, which had this digest. An empty one stands for any."""
@@ -75,7 +88,7 @@ class Rereading:
             raise LogChangedError(self._log, first_line(error).split(". ")[0]) from error
         if raw is None:
             raise LogChangedError(self._log, f"it now ends after {place - 1:,} rows")
-        row = identified(place, raw, self._columns)
+        row = self._reader.identified(place, raw)
         if digest and row.digest != digest:
             raise LogChangedError(self._log, f"{raw.unit} {raw.number} is not what it was")
         return row

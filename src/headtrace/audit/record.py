@@ -7,6 +7,8 @@ from typing import Self
 from headtrace.audit.support import claim_counts
 from headtrace.errors import InputError
 from headtrace.results import Result, Support
+from headtrace.results.support import explained
+from headtrace.results.types import Outcome
 
 FORMAT_VERSION = 3
 READABLE_VERSIONS = (1, 2, FORMAT_VERSION)  # format 1 has no claims, risk or checker, and 2 no row or files
@@ -15,23 +17,37 @@ SERVER_RUN = "serve"  # the `run` of the records that a server logs
 
 @dataclass(frozen=True)
 class AuditRecord:
-    """It has a `result` or an `error`. In JSON, the result's fields stand beside the others."""
+    """It has a `result` or an `error`. A server's log has both for an answer that was not checked.
+
+    In JSON, the result's fields stand beside the others.
+    """
 
     run: str  # a digest of the settings and, before format 3, of the whole log
     judge: str  # a digest of the profile and the precision, which show only once the model has loaded
     id: str | int  # the row's own or, without one, its place among the rows, from 1
     line: int  # in the input; for formats without lines, the row's number
     result: Result | None = None
-    generated: bool = False  # the row had no answer
+    generated: bool = False  # the row had no answer, and the audit was asked to write one
     error: str | None = None
     format_version: int = FORMAT_VERSION  # of the file that it was read from
     row: str = ""  # a digest of the row's question, documents, answer and id
     files: dict[str, str] = field(default_factory=dict)  # digests of the models and the profile that judged
 
     @property
+    def checked(self) -> Result | None:
+        """The result whose verdicts count, if there are any. For a withheld answer it is the draft."""
+        own = self.result and explained(self.result)
+        return own if own and own.outcome != "not_checked" and own.claims() else None
+
+    @property
+    def outcome(self) -> Outcome:
+        """Whether the row is "passed", "flagged" or "not_checked"."""
+        return self.result.outcome if self.result and self.checked else "not_checked"
+
+    @property
     def claim_counts(self) -> dict[Support, int] | None:
         """The number of its claims with each support, or None where they were not judged."""
-        return None if self.result is None else claim_counts(self.result)
+        return claim_counts(checked) if (checked := self.checked) else None
 
     def to_json(self) -> str:
         """One line, in ASCII, so that no character of it can act on a terminal or end the line."""
@@ -49,7 +65,9 @@ class AuditRecord:
         try:
             fields = json.loads(line)
             if (version := fields["format_version"]) in READABLE_VERSIONS:
-                result = None if "error" in fields else Result.model_validate(fields)
+                result = (
+                    None if "error" in fields and "answer" not in fields else Result.model_validate(fields)
+                )
                 names = fields["run"], fields["judge"], fields["id"], fields["line"]
                 outcome = result, fields.get("generated", False), fields.get("error")
                 return cls(*names, *outcome, version, fields.get("row", ""), dict(fields.get("files", {})))

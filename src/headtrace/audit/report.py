@@ -42,6 +42,11 @@ def check_report_path(path: Path) -> Path:
     return real
 
 
+def remove_report(path: Path) -> None:
+    """Delete an earlier report, which a run that stops halfway would otherwise leave to speak for it."""
+    check_report_path(path).unlink(missing_ok=True)
+
+
 def _is_replaceable(path: Path) -> bool:
     if not path.is_file() or not os.access(path, os.R_OK):
         return False
@@ -50,10 +55,10 @@ def _is_replaceable(path: Path) -> bool:
     return not opening or bool(_OWN_PAGE.match(opening))
 
 
-def write_report(records: Iterable[AuditRecord], name: str, path: Path) -> Summary:
-    """Write the page for the log called `name`, and return its summary."""
+def write_report(records: Iterable[AuditRecord], summary: Summary, name: str, path: Path) -> None:
+    """Add the records to the summary, and write the page for the log called `name`."""
     with closing(Listing()) as listing:
-        summary = summarise(listing.taking(records))
+        summarise(listing.taking(records), summary)
         packs = _packs(listing)
         values = {"filters": listing.filters(), "letters": listing.letters(), "pack_rows": _PACK_ROWS}
         body = filled(_asset("report.html"), name=name, summary=summary, first_pack=next(packs), **values)
@@ -65,7 +70,6 @@ def write_report(records: Iterable[AuditRecord], name: str, path: Path) -> Summa
             for pack in packs:
                 file.write(f'<script type="text/plain" class="pack">{_packed(pack)}</script>\n'.encode())
             file.write(after.encode())
-    return summary
 
 
 def _packs(listing: Listing) -> Iterator[Markup]:

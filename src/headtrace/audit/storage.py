@@ -106,7 +106,7 @@ def _flat(record: AuditRecord) -> dict[str, Any]:
     return row | {
         "question": result.question,
         "answer": result.answer,
-        **_support_cells(result),
+        **_support_cells(record.checked),
         "memory_share": round(memory_share(result), 4),
         "from_memory": "\n".join(span.text for span in result.spans if span.source == "memory"),
         "conflicts": "\n".join(dict.fromkeys(conflict.quote for conflict in conflicts_of(result))),
@@ -114,15 +114,15 @@ def _flat(record: AuditRecord) -> dict[str, Any]:
     }
 
 
-def _support_cells(result: Result) -> dict[str, Any]:
+def _support_cells(result: Result | None) -> dict[str, Any]:
     """Where claims were not judged the cells stay empty, so that none reads as "nothing was flagged"."""
-    if (counts := claim_counts(result)) is None:
+    if result is None:
         return {}
     verdicts = [claim.model_dump(include={"text", "support", "p_supported"}) for claim in result.claims()]
     return {
         "risk": result.risk,
         "checker": result.checker,
-        **{str(support): count for support, count in counts.items()},
+        **{str(support): count for support, count in claim_counts(result).items()},
         "flagged_claims": "\n".join(claim.text for claim in flagged_claims(result)),
         "claims": json.dumps(verdicts),
     }

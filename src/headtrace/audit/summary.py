@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from headtrace.answering.grounding import is_from_memory, memory_share
 from headtrace.audit.record import AuditRecord
-from headtrace.audit.support import claim_counts, conflicts_of, flagged_claims
+from headtrace.audit.support import conflicts_of, flagged_claims, verdict_of
 from headtrace.results import Result
 from headtrace.results.types import shown_documents
 from headtrace.text.documents import Document
@@ -34,9 +34,10 @@ class Summary:
     """What an audit's records come to. A count is of answers unless its name says otherwise."""
 
     model: str = ""
-    traced: int = 0
+    rows: int = 0
+    late: int = 0  # further rows, which came during the run
+    is_limited: bool = False  # the log goes on beyond the limit on rows
     generated: int = 0
-    failed: int = 0  # rows
     checkers: Counter[str | None] = field(default_factory=Counter)  # None stands for heads alone
     flagged: int = 0  # with a contradicted or unsupported claim
     contradicted: int = 0
@@ -52,29 +53,18 @@ class Summary:
     errors: list[AuditRecord] = field(default_factory=list)
 
     @property
-    def rows(self) -> int:
-        """The number of rows, good or bad."""
-        return self.traced + self.failed
-
-    @property
     def judged(self) -> int:
         """The number of answers whose claims were judged."""
         return self.checkers.total()
 
     @property
     def unjudged(self) -> int:
-        """The number of rows without a verdict on their claims, which includes the bad ones."""
+        """The number of rows without a checked result."""
         return self.rows - self.judged
 
-    @property
-    def unsupported_share(self) -> float:
-        """The share of rows that are flagged or unjudged, so that no gate passes for lack of a verdict."""
-        return (self.flagged + self.unjudged) / max(self.rows, 1)
-
-    @property
-    def memory_share(self) -> float:
-        """The share of traced answers that are from memory."""
-        return self.from_memory / max(self.traced, 1)
+    def share_against(self, answers: int) -> float:
+        """What a gate goes by: these answers and every unjudged row, since only a checked one may pass."""
+        return (answers + self.unjudged) / self.rows if self.rows else 1.0
 
     def support_figures(self) -> list[Figure]:
         """Say whether the documents back the answers."""
@@ -89,42 +79,51 @@ class Summary:
     def origin_figures(self) -> list[Figure]:
         """Say where the answers' words came from."""
         return [
-            Figure("Answers from memory", self.from_memory, self.traced),
-            Figure("Answers that use no document", self.without_citation, self.traced),
+            Figure("Answers from memory", self.from_memory, self.judged),
+            Figure("Answers that use no document", self.without_citation, self.judged),
             Figure("Spans from memory", self.spans["memory"], self.spans.total()),
             Figure("Documents never used", self.never_used, self.documents),
         ]
 
-    def checker_notes(self) -> list[str]:
-        """Say what judged the claims, in a sentence for each checker."""
-        return [
+    def notes(self) -> list[str]:
+        """Say what judged the claims, and which answers are not the log's or are left out."""
+        notes = [
             f"{count:,} of {self.judged:,} answers were judged by "
             + (f"heads and {name}." if name else "heads alone, which can miss small edits.")
             for name, count in self.checkers.most_common()
         ]
+        if self.generated:
+            notes.append(f"The model wrote {self.generated:,} of the answers itself.")
+        if self.late:
+            now = self.rows + self.late
+            notes.append(
+                f"The log grew from {self.rows:,} to {now:,} rows meanwhile. Run it again for those."
+            )
+        if self.is_limited:
+            notes.append(
+                f"The log goes on beyond --limit, and only its first {self.rows:,} rows were audited."
+            )
+        return notes
 
     def add(self, record: AuditRecord) -> None:
         """Count one record."""
-        if (result := record.result) is None:
-            self.failed += 1
+        self.rows += 1
+        if (result := record.checked) is None:
             self.errors += [record][: LISTED - len(self.errors)]
             return
-        self.model, self.traced = result.model, self.traced + 1
+        self.model = result.model
         self.generated += record.generated
         self.from_memory += is_from_memory(result)
         self.without_citation += not any(document.used for document in result.documents)
         self.spans.update(span.source for span in result.spans)
-        if (counts := claim_counts(result)) is not None:
-            self.checkers[result.checker] += 1
-            self.flagged += bool(counts["contradicted"] or counts["unsupported"])
-            self.contradicted += bool(counts["contradicted"])
-            for support, count in counts.items():
-                self.claims[support] += count
+        self.checkers[result.checker] += 1
+        self.flagged += record.outcome == "flagged"
+        self.contradicted += verdict_of(result) == "contradicted"
+        self.claims.update(str(claim.support) for claim in result.claims())
 
 
-def summarise(records: Iterable[AuditRecord]) -> Summary:
-    """Sum up records whose results show their documents."""
-    summary = Summary()
+def summarise(records: Iterable[AuditRecord], summary: Summary) -> None:
+    """Add up records whose results show their documents."""
     riskiest: _Ranked = []
     remembered: _Ranked = []
     # An unnamed database lives on disk, and is deleted on closing.
@@ -132,7 +131,7 @@ def summarise(records: Iterable[AuditRecord]) -> Summary:
         seen.execute("CREATE TABLE seen (key BLOB PRIMARY KEY, name TEXT, times INT, used INT)")
         for place, record in enumerate(records):
             summary.add(record)
-            if (result := record.result) is None:
+            if (result := record.checked) is None:
                 continue
             _count_uses(seen, result)
             if flagged_claims(result):
@@ -147,7 +146,6 @@ def summarise(records: Iterable[AuditRecord]) -> Summary:
         ).fetchall()
     summary.worst = [record for _, record in sorted(riskiest, reverse=True)]
     summary.most_from_memory = [record for _, record in sorted(remembered, reverse=True)]
-    return summary
 
 
 def _rank(ranked: _Ranked, score: float, place: int, record: AuditRecord) -> None:

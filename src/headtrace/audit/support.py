@@ -1,26 +1,22 @@
-"""What a result's claims come to, as the audit counts and shows it."""
+"""What a checked result's claims come to, as the audit counts and shows it."""
 
 from typing import get_args
 
 from headtrace.results import Citation, Claim, Result, Span, Support
-from headtrace.results.support import has_support
 
 SUPPORTS: tuple[Support, ...] = get_args(Support)
 _WORST_FIRST: tuple[Support, ...] = ("contradicted", "unsupported", "supported")
 
 
-def claim_counts(result: Result) -> dict[Support, int] | None:
-    """Count its claims by support, or return None if they were not judged."""
-    if not has_support(result):
-        return None
+def claim_counts(result: Result) -> dict[Support, int]:
+    """Count its claims by support."""
     verdicts = [claim.support for claim in result.claims()]
     return {support: verdicts.count(support) for support in SUPPORTS}
 
 
-def verdict_of(result: Result) -> Support | None:
-    """Return the support of its worst claim, or None if its claims were not judged."""
-    if (counts := claim_counts(result)) is None:
-        return None
+def verdict_of(result: Result) -> Support:
+    """Return the support of its worst claim."""
+    counts = claim_counts(result)
     return next((support for support in _WORST_FIRST if counts[support]), "no_claim")
 
 

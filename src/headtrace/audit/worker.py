@@ -9,11 +9,10 @@ from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from headtrace.audit.fingerprints import model_files, tracer_files
-from headtrace.audit.reading import fields_of, identified
+from headtrace.audit.reading import Reader
 from headtrace.audit.record import AuditRecord
-from headtrace.errors import InputError, first_line
+from headtrace.errors import HeadtraceError, InputError, first_line
 from headtrace.files.rows import RawRow
-from headtrace.files.rows.columns import Columns, logged_row
 from headtrace.request import Request
 from headtrace.results import Result
 
@@ -48,7 +47,7 @@ class Worker:
 
     tracer: "Tracer"
     digest: str
-    columns: Columns
+    reader: Reader
     max_new_tokens: int
     top_k: int | None
     verify: bool
@@ -65,6 +64,7 @@ class Worker:
             if len(requests) > 1:
                 results = dict(zip(requests, self._results(list(requests.values())), strict=True))
         except Exception as error:  # one bad row spoils its batch; alone, each shows whether it is that
+            _stop_unless_of_a_row(error)
             logging.getLogger("headtrace").warning(
                 "Rows %d to %d failed as a batch, and are read one by one. The cause was %s",
                 block[0][0], block[-1][0], _cause(error),
@@ -77,12 +77,12 @@ class Worker:
 
     @cached_property
     def _files(self) -> Callable[[str | None], dict[str, str]]:
-        """A record's `files`, for the entailment model that checked it."""
+        """A record's `files`, for the entailment model that checked it. All are on disk once it has."""
         shared = tracer_files(self.tracer, self.identity)
         return cache(lambda checker: shared | (model_files("checker", checker) if checker else {}))
 
     def _request(self, raw: RawRow) -> Request:
-        row = logged_row(fields_of(raw), self.columns)
+        row = self.reader.logged(raw)
         options: dict[str, Any] = {"top_k": self.top_k, "verify": self.verify}
         options |= {"max_new_tokens": self.max_new_tokens} if row.answer is None else {"answer": row.answer}
         return Request.checked(row.question, row.documents, history=row.history, system=row.system, **options)
@@ -94,14 +94,23 @@ class Worker:
         return [response.result for response in responses]
 
     def _record(self, place: int, raw: RawRow, result: Result | None) -> AuditRecord:
-        row = identified(place, raw, self.columns)
+        row = self.reader.identified(place, raw)
         record = partial(AuditRecord, self.digest, self._judge, row.id, raw.number, row=row.digest)
         try:
             request = self._request(raw)
             result = result or self._results([request])[0]
+            if not record(result).checked:
+                raise InputError(result.error or "The answer has no sentence that can be checked.")
         except Exception as error:  # such as too little memory: one row must not stop every later run
+            _stop_unless_of_a_row(error)
             return record(error=f"{raw.unit.capitalize()} {raw.number}: {_cause(error)}")
         return record(result, request.answer is None, files=self._files(result.checker))
+
+
+def _stop_unless_of_a_row(error: Exception) -> None:
+    """A model that cannot be loaded, or a profile that cannot be used, would fail every row alike."""
+    if isinstance(error, HeadtraceError) and not isinstance(error, InputError):
+        raise error
 
 
 def _cause(error: Exception) -> str:

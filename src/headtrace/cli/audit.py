@@ -1,6 +1,5 @@
 """headtrace audit"""
 
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -54,8 +53,14 @@ def audit(
     ] = None,
     fail_above: Annotated[
         float | None,
-        Option(help="Exit with 3 if a larger share of answers, 0 to 1, is from memory.", metavar="SHARE"),
+        Option(
+            help="Exit with 3 if a larger share of answers, 0 to 1, is from memory or could not be judged.",
+            metavar="SHARE",
+        ),
     ] = None,
+    generate: Annotated[
+        bool, Option("--generate", help="Write answers for rows that have none. They are otherwise bad rows.")
+    ] = False,
     restart: Annotated[
         bool, Option("--restart", help="Replace an earlier audit, instead of resuming it.")
     ] = False,
@@ -67,7 +72,7 @@ def audit(
     top_k: options.TopK = None,
     retriever: options.Retriever = None,
     verify: options.Verify = False,
-    max_new_tokens: Annotated[int, Option(min=1, help="The longest answer, for rows that have none.")] = 128,
+    max_new_tokens: Annotated[int, Option(min=1, help="The longest answer, for --generate.")] = 128,
     system: options.System = None,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
@@ -80,7 +85,7 @@ def audit(
 ) -> None:
     """Check logged answers, and report those that their documents do not back. An interrupted run resumes."""
     from headtrace.audit.job import Audit
-    from headtrace.audit.report import check_report_path, write_report
+    from headtrace.audit.report import check_report_path, remove_report, write_report
 
     check_share("--max-unsupported", max_unsupported)
     check_share("--fail-above", fail_above)
@@ -93,21 +98,18 @@ def audit(
     tracer = options.TracerOptions.among(locals())
     columns = parse_columns(column or ())
     settings = columns, max_new_tokens, top_k, verify, limit, batch_size
-    job = Audit(rows, out, tracer.load, tracer.identity(), *settings, others)
+    job = Audit(rows, out, tracer.load, tracer.identity(), *settings, others, generate)
     with progress_display() as progress:
-        summary = job.run(progress, cluster, restart, partial(write_report, name=rows.name, path=page))
+        write = partial(write_report, name=rows.name, path=page)
+        summary = job.run(progress, cluster, restart, write, partial(remove_report, page))
     _show(summary)
     complain("Results", str(out))
     complain("Report", str(page))
-    if check and summary.checkers[None]:
-        complain("Note", f"{checker} did not judge every answer. Once it loads, run again with --restart.")
-    failures = list(_failures(summary, max_unsupported, fail_above))
-    for failure in failures:
-        complain("Failed", failure)
-    if failures:
-        raise typer.Exit(OVER_LIMIT)
-    if summary.failed or (max_unsupported is not None and summary.unjudged):
-        raise typer.Exit(BAD_ROWS)
+    gates = [
+        (max_unsupported, summary.flagged, "have a contradicted or unsupported claim"),
+        (fail_above, summary.from_memory, "are from memory"),
+    ]
+    _end(summary, [(most, count, fault) for most, count, fault in gates if most is not None])
 
 
 def check_share(flag: str, share: float | None) -> None:
@@ -116,21 +118,24 @@ def check_share(flag: str, share: float | None) -> None:
         raise InputError(f"{flag} is {share:g}. Give a share from 0 to 1, such as 0.2 for 20%.")
 
 
-def _failures(summary: "Summary", max_unsupported: float | None, fail_above: float | None) -> Iterator[str]:
-    if max_unsupported is not None and summary.unsupported_share > max_unsupported:
-        unjudged = f", and {summary.unjudged:,} could not be judged" if summary.unjudged else ""
-        yield (
-            f"{summary.flagged:,} of {summary.rows:,} answers have a contradicted or unsupported claim"
-            f"{unjudged}. That is {summary.unsupported_share:.1%}, above {max_unsupported:.1%}."
-        )
-    if fail_above is not None and summary.memory_share > fail_above:
-        yield f"{summary.memory_share:.1%} of answers are from memory, above {fail_above:.1%}."
+def _end(summary: "Summary", gates: list[tuple[float, int, str]]) -> None:
+    """A gate is a limit, the number of answers with some fault, and the words for that."""
+    exceeded = [gate for gate in gates if summary.share_against(gate[1]) > gate[0]]
+    unjudged = f", and {summary.unjudged:,} could not be judged" if summary.unjudged else ""
+    for most, count, fault in exceeded:
+        share = f"{summary.share_against(count):.1%}, above {most:.1%}"
+        complain("Failed", f"{count:,} of {summary.rows:,} answers {fault}{unjudged}. That is {share}.")
+    if exceeded:
+        raise typer.Exit(OVER_LIMIT)
+    if unchecked := summary.unjudged + (summary.late if gates else 0):
+        complain("Failed", f"{unchecked:,} of {summary.rows + summary.late:,} rows were not checked.")
+        raise typer.Exit(BAD_ROWS)
 
 
 def _show(summary: "Summary") -> None:
     console = Console(highlight=False)
     console.print(_figures(summary.support_figures()))
-    for note in summary.checker_notes():
+    for note in summary.notes():
         console.print(one_line(note, "dim"))
     if summary.worst:
         console.print(Text("\nWorst answers, by risk", "bold"))

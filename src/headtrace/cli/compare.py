@@ -47,8 +47,8 @@ def compare(
         options.print_json(comparison)
     else:
         _show(comparison)
-    for warning in (*comparison.warnings, *comparison.gaps):
-        complain("Warning", warning)
+    for gap in comparison.gaps:
+        complain("Incomplete", gap)
     rise = (comparison.new_flagged - comparison.old_flagged) / comparison.pairs
     if comparison.verdict == "worse" if max_increase is None else rise > max_increase:
         complain("Failed", f"The share of flagged answers rose by {100 * rise:.1f} points.")

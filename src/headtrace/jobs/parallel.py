@@ -54,8 +54,13 @@ class _Actor:
     def __call__(self, batch: Any) -> Any:
         import pyarrow
 
-        results = [pickle.dumps(self._work(pickle.loads(row))) for row in batch["row"].to_pylist()]
-        return pyarrow.table({"row": results})
+        return pyarrow.table({"row": [pickle.dumps(self._done(row)) for row in batch["row"].to_pylist()]})
+
+    def _done(self, row: bytes) -> Any:
+        try:
+            return self._work(pickle.loads(row))
+        except HeadtraceError as error:  # as from a model that loads on first use
+            return error
 
 
 def _on_ray(make_worker: Callable[[], Any], rows: Iterator[Any], cluster: Cluster) -> Iterator[Any]:
