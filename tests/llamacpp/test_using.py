@@ -29,7 +29,8 @@ from headtrace.cli.main import app
 from headtrace.server import Settings, create_app
 
 model, question, document = sys.argv[1:]
-for command in (["ask", question, "--doc", "bridge.txt"], ["audit", "rows.jsonl", "--out", "audit.jsonl"]):
+audit = ["audit", "rows.jsonl", "--out", "audit.jsonl", "--generate"]
+for command in (["ask", question, "--doc", "bridge.txt"], audit):
     app([*command, "--model", model, "--no-check", "--max-new-tokens", "4"], standalone_mode=False)
 tracer = Tracer.from_pretrained(model, check=False)
 assert tracer.ask(question, [document], 4, trust="memory", verify=True).answer
