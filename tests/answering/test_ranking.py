@@ -2,14 +2,15 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy.special import expit
-from tiny import BRIDGE, QUESTION, SOUP
+from tiny import BRIDGE, QUESTION, SOUP, save_checker
 
-from headtrace import Document, InputError, Tracer
+from headtrace import Document, InputError, ModelError, Tracer
 from headtrace.answering.focus import stressed_by_logits
 from headtrace.answering.ranking import SHORTLIST, Ranker
 from headtrace.backends import cross_encoder
@@ -158,13 +159,15 @@ def test_the_cross_encoder_is_on_unless_it_or_the_check_is_turned_off(tiny_trace
         first(cross_encoder="cross-encoder/other")
 
 
-def test_heads_alone_rank_after_one_warning_if_it_cannot_load(tiny_tracer, monkeypatch, tmp_path, caplog):
-    expected = tiny_tracer.rerank(QUESTION, PASSAGES)
+def test_a_cross_encoder_that_cannot_load_is_an_error_until_it_is_there(tiny_tracer, monkeypatch, tmp_path):
     monkeypatch.setattr(cross_encoder, "is_english", is_english)
     monkeypatch.setattr(cross_encoder, "CROSS_ENCODER", str(tmp_path))
-    tracer = with_pipeline(tiny_tracer, cross_encoder=cross_encoder.CrossEncoder(tiny_tracer.model))
-    assert tracer.rerank(QUESTION, PASSAGES) == tracer.rerank(QUESTION, PASSAGES) == expected
-    assert caplog.text.count("Cannot load the cross-encoder") == 1
+    for call in (tiny_tracer.rerank, partial(tiny_tracer.ask, focus=True)):
+        with pytest.raises(ModelError, match="cross_encoder=False or --no-cross-encoder"):
+            call(QUESTION, PASSAGES)
+    save_checker(tmp_path, labels=("relevance",))
+    alone = with_pipeline(tiny_tracer, cross_encoder=None)
+    assert tiny_tracer.rerank(QUESTION, PASSAGES) != alone.rerank(QUESTION, PASSAGES)
 
 
 def test_the_evaluation_ranks_as_rerank_does_and_gives_each_signal_alone(choosing, scorer):

@@ -1,6 +1,6 @@
 """The entailment model against stock transformers, on a tiny random DeBERTa."""
 
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -145,24 +145,27 @@ def test_a_model_with_two_labels_never_contradicts(tmp_path):
 def test_other_kinds_of_model_are_refused_with_the_cause(tmp_path, tiny_folder):
     with pytest.raises(ModelError, match="negative, positive, and none of them is entailment"):
         load(save_checker(tmp_path, labels=("negative", "positive")))
+    with pytest.raises(ModelError, match="every claim would pass"):
+        load(save_checker(tmp_path, labels=("entailment",)))
     with pytest.raises(ModelError, match="not a trained classifier"):
         load(tiny_folder)
 
 
 @pytest.mark.parametrize("damage", ["absent", "empty", "config.json", "model.safetensors", "tokenizer.json"])
-def test_a_checker_that_cannot_load_warns_once_and_heads_judge(tiny_folder, tmp_path, caplog, damage):
+def test_a_checker_that_cannot_load_is_an_error_until_it_is_mended(tiny_folder, tmp_path, damage):
     folder = tmp_path / "checker"
     if damage == "empty":
         folder.mkdir()
     elif damage != "absent":
         save_checker(folder)
         (folder / damage).write_bytes((folder / damage).read_bytes()[:200])
-    tracers = [Tracer.from_pretrained(tiny_folder, checker=folder) for _ in range(2)]
-    with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(lambda tracer: tracer.trace(QUESTION, [BRIDGE], "In 1987."), tracers * 2))
-    assert caplog.text.count("Cannot load the entailment model") == 1
-    assert results == [tracers[0].trace(QUESTION, [BRIDGE], "In 1987.", check=False)] * 4
-    assert results[0].checker is None and results[0].claims()[0].support is not None
+    trace = partial(Tracer.from_pretrained(tiny_folder, checker=folder).trace, QUESTION, [BRIDGE], "In 1987.")
+    for _ in range(2):
+        with pytest.raises(ModelError, match=r"(?s)Cannot load the entailment.*check=False or --no-check"):
+            trace()
+    assert trace(check=False).checker is None
+    save_checker(folder)
+    assert trace().checker == str(folder)
 
 
 def test_stored_answers_serve_a_later_run_of_the_same_model_only(tmp_path, monkeypatch):

@@ -131,6 +131,25 @@ def test_an_expected_failure_is_one_message_and_exit_2(headtrace, arguments, mes
     assert message in err
 
 
+@pytest.mark.parametrize(
+    ("missing", "flags", "message"),
+    [
+        ("checkers.ENGLISH_CHECKER", [], "--no-check"),
+        ("checkers.MULTILINGUAL_CHECKER", [], "--no-check"),
+        ("cross_encoder.CROSS_ENCODER", [], "--no-cross-encoder"),
+        (None, ["--no-check", "--retriever", "."], "Cannot score passages"),
+    ],
+)
+def test_a_server_does_not_start_without_one_of_its_models(
+    headtrace, tiny_folder, tmp_path, monkeypatch, missing, flags, message
+):
+    monkeypatch.setattr("headtrace.server.create_app", lambda *_: pytest.fail("It started."))
+    if missing:
+        monkeypatch.setattr(f"headtrace.backends.{missing}", str(tmp_path))
+    code, _, err = headtrace("serve", "--port", 0, "--model", tiny_folder, *flags)
+    assert (code, message in err) == (2, True), err
+
+
 def test_the_suggested_command_makes_the_missing_profile(headtrace, rows):
     tiny_module(seed=9).save_pretrained("new model")
     tiny_tokenizer().save_pretrained("new model")

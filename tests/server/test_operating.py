@@ -110,7 +110,7 @@ def test_the_command_refuses_an_open_address_and_a_taken_port():
 
 def test_shutting_down_finishes_a_running_request(tiny_folder):
     command = [sys.executable, "-m", "headtrace", "serve", "--port", "0", "--model", tiny_folder]
-    command += ["--checker", tiny_checker()]
+    command += ["--checker", tiny_checker(), "--no-cross-encoder"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = next(line for line in server.stderr if line.startswith("Serving")).split()[1]

@@ -92,7 +92,7 @@ class Ranker:
         return both - both.max() + (by_heads.max() + by_encoder[np.isfinite(by_heads)].max()) / 2
 
     def by_cross_encoder(self, question: str, documents: Sequence[Document]) -> np.ndarray | None:
-        """None where it is off, or cannot be loaded."""
+        """None where it is off."""
         return self.cross_encoder.logits(question, documents) if self.cross_encoder and documents else None
 
     def by_sentences(self, reading: Reading) -> np.ndarray:

@@ -40,7 +40,7 @@ class Tracer:
             was made for related weights or another template is used if it passes a self-check.
         cache_tokens: How many tokens of recent documents stay read, for further questions. 0 keeps none.
         checker: The entailment model that checks claims, as a hub name or a folder. By default one is chosen
-            by language. It is loaded on first use; if that fails, heads alone judge, after one warning.
+            by language. It is loaded on first use; a failure raises `ModelError`.
         check: False never uses an entailment model, whatever a call asks for.
         calibrate: Where no profile fits, make one now and keep it. False raises `ProfileError` instead.
         drafting: Read quotations ahead in half precision and on quantised weights too. That is faster, but
@@ -48,7 +48,7 @@ class Tracer:
         retriever: An embedding model or a cross-encoder, as a hub name or a folder, that chooses passages for
             `top_k` in place of BM25. It is loaded on first use, and passages' embeddings are kept on disk.
         cross_encoder: Whether a small cross-encoder helps the heads in `rerank` and `focus=True`. By default
-            it does, unless `check` is False. It is loaded on first use; if that fails, heads alone rank.
+            it does, unless `check` is False. It is loaded on first use; a failure raises `ModelError`.
     """
 
     def __init__(

@@ -1,6 +1,5 @@
 """Choose an entailment model, and load it on first use."""
 
-import logging
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from headtrace.defaults import DEFAULT_CHECKER, ENGLISH_CHECKER, MULTILINGUAL_CH
 from headtrace.errors import ModelError
 
 _loading = threading.Lock()
-_loaded: dict[tuple[str, torch.device, torch.dtype], EntailmentModel | None] = {}
+_loaded: dict[tuple[str, torch.device, torch.dtype], EntailmentModel] = {}
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,8 @@ class Checkers:
     name: str
     beside: Any  # a transformers model, or None to run on the CPU
 
-    def __call__(self, is_english: bool) -> EntailmentModel | None:
-        """If the model cannot be loaded, warn once and give None, so that offline programs still run."""
+    def __call__(self, is_english: bool) -> EntailmentModel:
+        """A model that cannot be loaded is an error, and the next call tries again."""
         by_language = ENGLISH_CHECKER if is_english else MULTILINGUAL_CHECKER
         name = by_language if self.name == DEFAULT_CHECKER else self.name
         key = (name, *placed_beside(self.beside))
@@ -35,14 +34,11 @@ class Checkers:
         return _loaded[key]
 
 
-def _load(name: str, device: torch.device, dtype: torch.dtype) -> EntailmentModel | None:
+def _load(name: str, device: torch.device, dtype: torch.dtype) -> EntailmentModel:
     try:
         return EntailmentModel(name, device, dtype)
     except ModelError as error:
-        logging.getLogger("headtrace").warning(
-            "Cannot load the entailment model %r: %s\nClaims are judged by heads alone, which misses small "
-            "edits. Name another model or a folder with --checker, or turn the check off with --no-check.",
-            name,
-            error,
-        )
-        return None
+        raise ModelError(
+            f"Cannot load the entailment model {name!r}: {error}\nName one that loads with checker= or "
+            "--checker. check=False or --no-check judges by heads alone, which misses small edits."
+        ) from error

@@ -1,6 +1,5 @@
 """The small cross-encoder that helps the heads to rank documents."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,30 +15,22 @@ from headtrace.text.words import is_english
 _MOSTLY = 0.75  # not all, since a table or a list of names can pass for another language
 
 
-@dataclass
+@dataclass(frozen=True)
 class CrossEncoder:
-    """It is loaded on first use. If that fails, it warns once, so that offline programs still run."""
+    """It is loaded on first use. If that fails, it is an error, and the next call tries again."""
 
     beside: LanguageModel
-    has_failed: bool = False
 
-    def logits(self, question: str, documents: Sequence[Document]) -> np.ndarray | None:
-        """One for each document, or None if it cannot be loaded."""
-        if self.has_failed:
-            return None
+    def logits(self, question: str, documents: Sequence[Document]) -> np.ndarray:
+        """One for each document."""
+        scorer = passage_scorer_for(self.beside, CROSS_ENCODER)
         try:
-            return passage_scorer_for(self.beside, CROSS_ENCODER).scores(
-                question, list(map(titled, documents))
-            )
+            return scorer.scores(question, list(map(titled, documents)))
         except ModelError as error:
-            self.has_failed = True
-            logging.getLogger("headtrace").warning(
-                "Cannot load the cross-encoder %r: %s\nDocuments are ranked by heads alone. "
-                "cross_encoder=False or --no-cross-encoder does that without this warning.",
-                CROSS_ENCODER,
-                error.__cause__,
-            )
-            return None
+            raise ModelError(
+                f"Cannot load the cross-encoder {CROSS_ENCODER!r}: {error.__cause__ or error}\nDownload it "
+                "once, or rank by heads alone with cross_encoder=False or --no-cross-encoder."
+            ) from error
 
 
 def is_understood(question: str, documents: Sequence[Document]) -> bool:

@@ -66,4 +66,6 @@ def _classes(labels: dict[int, str]) -> np.ndarray:
     ]
     if ENTAILED not in classes:
         raise ModelError(f"Its labels are {', '.join(names)}, and none of them is entailment.")
+    if set(classes) == {ENTAILED}:
+        raise ModelError("It has no label but entailment, so every claim would pass.")
     return np.eye(3)[classes]

@@ -125,6 +125,7 @@ def rerank(
     ] = None,
     as_json: options.AsJson = False,
     cross_encoder: Annotated[bool, Option(help="Let a small cross-encoder help the heads.")] = True,
+    check: options.CheckInCalibration = True,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
     calibrate: options.Calibrate = True,

@@ -48,6 +48,7 @@ def heads(
     template: options.Template = None,
     profile: options.ProfileFolder = None,
     calibrate: options.Calibrate = True,
+    check: options.CheckInCalibration = True,
     model: options.SameModel = None,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",

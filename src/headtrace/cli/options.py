@@ -72,6 +72,9 @@ Checker = Annotated[
 Check = Annotated[
     bool, Option("--check/--no-check", help="--no-check judges claims by heads alone, with no second model.")
 ]
+CheckInCalibration = Annotated[
+    bool, Option("--check/--no-check", help="Whether a quick calibration uses the entailment model.")
+]
 CrossEncoder = Annotated[
     bool | None,
     Option(

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -18,6 +18,10 @@ from headtrace.cli import options
 from headtrace.cli.console import complain
 from headtrace.defaults import CACHE_TOKENS, DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.errors import InputError, needs_extra
+from headtrace.text.documents import Document
+
+if TYPE_CHECKING:
+    from headtrace.answering.tracer import Tracer
 
 
 def serve(
@@ -131,7 +135,7 @@ def serve(
     records = LiveLog(log) if log else None
     with _bound(host, port) as listener, ExitStack() as children:  # before the model loads, which is slow
         tracer = options.TracerOptions.among(locals()).load(cache_tokens)
-        tracer.trace("Ready?", [], "")  # so that no client waits for the entailment model to download
+        _load_every_model(tracer)
         if records:
             settings = replace(settings, on_result=partial(records.add, judge_digest(tracer)))
         if vllm_arguments:  # after our own models, so that it sees how much memory is left
@@ -149,6 +153,19 @@ def serve(
         complain("Serving", f"http://{shown}:{listener.getsockname()[1]}")
         config = uvicorn.Config(app, log_level=logging.WARNING, timeout_graceful_shutdown=GRACE_SECONDS)
         uvicorn.Server(config).run([listener])
+
+
+def _load_every_model(tracer: "Tracer") -> None:
+    """One that is missing then stops the start, and no client waits for a download."""
+    pipeline, text = tracer.pipeline, "Ready?"
+    tracer.trace(text, [], "")
+    if pipeline.checkers:
+        for is_english in (True, False):
+            pipeline.checkers(is_english)
+    if pipeline.cross_encoder:
+        pipeline.cross_encoder.logits(text, [Document(text)])
+    if pipeline.retriever:
+        pipeline.retriever.scores(text, [text])
 
 
 def _vllm_arguments(line: str, upstream: str | None) -> list[str]:

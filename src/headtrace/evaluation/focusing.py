@@ -106,9 +106,9 @@ def _each(
 
 
 def _ranker_for(pipeline: Pipeline, rows: Sequence[Retrieval]) -> Ranker:
-    """Without the cross-encoder if that does not load, or knows none of the rows' languages."""
+    """Without the cross-encoder if that knows none of the rows' languages."""
     ranker, known = pipeline.ranker, [row for row in rows if is_understood(row.question, row.documents)]
-    if not known or ranker.by_cross_encoder(known[0].question, known[0].documents) is None:
+    if not (known and ranker.cross_encoder):
         return Ranker(ranker.profile)
     if unknown := len(rows) - len(known):
         _log.warning(

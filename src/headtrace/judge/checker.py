@@ -17,5 +17,5 @@ class Checker(Protocol):
         """For each (evidence, claim) pair, the probabilities of entailed, neutral and contradicted."""
 
 
-# Gives the checker for English text (True) or for other text (False), or None if that cannot be had.
-CheckerSource = Callable[[bool], Checker | None]
+# Gives the checker for English text (True) or for other text (False), or raises `ModelError`.
+CheckerSource = Callable[[bool], Checker]

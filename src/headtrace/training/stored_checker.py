@@ -1,11 +1,11 @@
 """Keep an entailment model's answers on disk, so that fitting and measuring again cost almost nothing."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from headtrace.backends.entailment import EntailmentModel
-from headtrace.errors import ModelError
 from headtrace.jobs.runner import Runner, cache_folder
 from headtrace.judge.checker import CheckerSource
 
@@ -14,12 +14,12 @@ class StoredChecker:
     """A `Checker` that asks its model only about batches that no run has asked about. It stores no text."""
 
     def __init__(self, model: EntailmentModel) -> None:
-        self.name, self._model = model.name, model
+        self.name, self.identity, self._model = model.name, model.identity, model
 
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
         runner = Runner(cache_folder() / "recordings" / "entailment")
         batches = [range(len(pairs))] if pairs else []
-        scores = runner.run("", self._scores, pairs, list, self._model.identity, batches)
+        scores = runner.run("", self._scores, pairs, list, self.identity, batches)
         return np.array(list(scores)).reshape(-1, 3)
 
     def _scores(self, pairs: list[tuple[str, str]]) -> list[list[float]]:
@@ -27,11 +27,5 @@ class StoredChecker:
 
 
 def stored_checkers(checkers: CheckerSource) -> CheckerSource:
-    """For fitting and measuring. There a model that fails to load is an error, or figures would mislead."""
-
-    def source(is_english: bool) -> StoredChecker:
-        if not isinstance(model := checkers(is_english), EntailmentModel):
-            raise ModelError("This needs the entailment model. Name one that loads with --checker.")
-        return StoredChecker(model)
-
-    return source
+    """The same models, for fitting and measuring."""
+    return lambda is_english: StoredChecker(cast(EntailmentModel, checkers(is_english)))

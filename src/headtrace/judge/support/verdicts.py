@@ -90,7 +90,7 @@ class ClaimJudge:
     probe: ClaimProbe | None = None
 
     def judge(self, sample: Sample, inputs: ClaimInputs, checkers: CheckerSource | None) -> Verdicts:
-        """With no entailment model to be had, heads and words decide."""
+        """Without `checkers`, heads and words decide."""
         assessment = self.assess(sample, inputs, checkers)
         return assessment.decided(self.combiners[CHECKED if assessment.checker else UNCHECKED])
 

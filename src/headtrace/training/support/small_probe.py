@@ -47,7 +47,7 @@ def fit_small_probe(
 
 
 def _target(example: Example) -> float:
-    """The mean of the row's own label and the entailment model's, where that was to be had."""
+    """The mean of the row's own label and the entailment model's, where that was asked."""
     signs = example.signs.of_claim
     doubt = signs["neutral"] + signs["contradicted"] if "neutral" in signs else example.is_faulty
     return (example.is_faulty + doubt) / 2
