@@ -151,11 +151,15 @@ def test_other_kinds_of_model_are_refused_with_the_cause(tmp_path, tiny_folder):
         load(tiny_folder)
 
 
-@pytest.mark.parametrize("damage", ["absent", "empty", "config.json", "model.safetensors", "tokenizer.json"])
+@pytest.mark.parametrize(
+    "damage", ["absent", "empty", "no tokenizer", "config.json", "model.safetensors", "tokenizer.json"]
+)
 def test_a_checker_that_cannot_load_is_an_error_until_it_is_mended(tiny_folder, tmp_path, damage):
     folder = tmp_path / "checker"
     if damage == "empty":
         folder.mkdir()
+    elif damage == "no tokenizer":
+        tiny_checker_module().save_pretrained(folder)
     elif damage != "absent":
         save_checker(folder)
         (folder / damage).write_bytes((folder / damage).read_bytes()[:200])

@@ -7,6 +7,7 @@ import pytest
 import torch
 from tiny import tiny_module, tiny_tokenizer
 from torch.testing import assert_close
+from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
 
 from headtrace.engine import Ablate, Edit, Head, Model, Patch, Record, ScaleScores
 from headtrace.errors import InputError, ModelError, PromptTooLongError
@@ -126,6 +127,22 @@ def test_a_steered_run_touches_no_other_thread(llama, prompt):
     assert torch.equal(meanwhile.logits, baseline.logits)
     assert_close(owners[:, -1], stock(**batch).logits[:, -1], atol=1e-4, rtol=1e-4)
     assert torch.equal(steered.result().logits, llama.generate(prompt, 5, edits=[Ablate("L1H1")]).logits)
+
+
+def test_a_model_without_its_tokenizers_files_is_refused(tmp_path):
+    tiny_module("qwen2").save_pretrained(tmp_path)
+    with pytest.raises(ModelError, match="tokenizer's files are missing"):
+        Model.from_pretrained(tmp_path)
+
+
+def test_a_mistral_model_keeps_its_offsets_beside_mistral_common(tmp_path, monkeypatch):
+    """transformers asks this function whether to use that library, which it does if tekken.json is there."""
+    asked = "transformers.integrations.mistral.tokenizer.resolve_mistral_format"
+    monkeypatch.setattr(asked, lambda *_, **__: pytest.fail("tekken.json was looked for."))
+    monkeypatch.setitem(TOKENIZER_MAPPING_NAMES, "mistral", "MistralCommonBackend")
+    tiny_module("mistral").save_pretrained(tmp_path)
+    tiny_tokenizer().save_pretrained(tmp_path)
+    assert Model.from_pretrained(tmp_path).tokenizer.backend_tokenizer
 
 
 def test_loading_from_a_folder_defaults_to_float32_on_the_cpu(tmp_path):

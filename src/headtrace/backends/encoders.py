@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from tokenizers import Encoding, Tokenizer
-from transformers import AutoTokenizer
 
 from headtrace.backends.deberta import keep_position_tables
 from headtrace.engine.cpu import use_fast_products
 from headtrace.engine.placement import working_device
+from headtrace.engine.tokenizing import load_tokenizer
 from headtrace.errors import ModelError, first_line
 from headtrace.jobs.batching import like_lengths
 
@@ -48,7 +48,7 @@ class Encoder:
             module, report = kind.from_pretrained(
                 source, dtype=dtype, trust_remote_code=False, output_loading_info=True
             )
-            tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            tokenizer = load_tokenizer(source)
             self.module = module.to(device)
         if getattr(tokenizer, "backend_tokenizer", None) is None:
             raise ModelError("It has no tokenizer.json.")

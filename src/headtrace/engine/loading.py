@@ -16,11 +16,11 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
-    AutoTokenizer,
 )
 from transformers.utils import cached_file
 
 from headtrace.engine.quantising import Quantize, check_libraries, choose_quantisation, stored_method
+from headtrace.engine.tokenizing import load_tokenizer
 from headtrace.errors import HeadtraceError, ModelError, first_line, needs_extra
 
 DeviceMap = str | Mapping[str, str | int | torch.device] | None
@@ -88,7 +88,7 @@ def load(
             _check_complete(source, module, getattr(module.load_adapter(source), "missing_keys", ()))
             module.name_or_path = source
         has_tokenizer = base == source or _stored_json(source, "tokenizer_config.json")
-        tokenizer = _load_tokenizer(source if has_tokenizer else base, config)
+        tokenizer = _with_chat_template(source if has_tokenizer else base, config)
         _fuse_gelu(module)
         return module if places else module.to(target), tokenizer
 
@@ -172,8 +172,8 @@ def _check_complete(source: str, module: Any, missing: Any) -> None:
         )
 
 
-def _load_tokenizer(source: str, config: Any) -> Any:
-    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+def _with_chat_template(source: str, config: Any) -> Any:
+    tokenizer = load_tokenizer(source)
     if config.get_text_config() is not config and not getattr(tokenizer, "chat_template", True):
         # A multimodal checkpoint may keep its template with its processor, which needs image libraries.
         tokenizer.chat_template = _stored_json(source, "chat_template.json").get("chat_template")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastapi import FastAPI
-from transformers import AutoTokenizer
 from vllm import SamplingParams
 from vllm.inputs import tokens_input
 
@@ -13,6 +12,7 @@ from headtrace.backends.vllm.matching import check_signature
 from headtrace.backends.vllm.observing import Observer
 from headtrace.backends.vllm.routes import add_routes
 from headtrace.backends.vllm.wire import NAME, ServedModel
+from headtrace.engine.tokenizing import load_tokenizer
 
 
 class Endpoint:
@@ -27,7 +27,7 @@ class Endpoint:
         refuse_unsupported(engine_client.vllm_config)
         config = engine_client.model_config
         (packed,) = await engine_client.collective_rpc("headtrace_model")
-        tokenizer = AutoTokenizer.from_pretrained(config.tokenizer, revision=config.tokenizer_revision)
+        tokenizer = load_tokenizer(config.tokenizer, config.tokenizer_revision)
         state.headtrace = observer = Observer(_Engine(engine_client), tokenizer, ServedModel.unpacked(packed))
         check_signature(config.model, observer.model.profile, await observer.signature())
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from headtrace.engine.heads import HeadsLike
 from headtrace.engine.loading import choose_device
+from headtrace.engine.tokenizing import load_tokenizer
 from headtrace.errors import ModelError, first_line
 from headtrace.studies.competition.facts import Fact
 from headtrace.studies.competition.inspection import attribution_of, inspect, lens_of
@@ -61,7 +62,10 @@ def label_domains(
         return list(facts)
     task, target = "zero-shot-classification" if labels else "text-classification", choose_device(device)
     try:
-        classify = pipeline(task, model=str(classifier), device=target, trust_remote_code=False)
+        tokenizer = load_tokenizer(str(classifier))
+        classify = pipeline(
+            task, model=str(classifier), tokenizer=tokenizer, device=target, trust_remote_code=False
+        )
     except (OSError, ValueError, KeyError, AttributeError) as error:
         message = f"Cannot load the classifier {str(classifier)!r}: {first_line(error)}\nName a {task} model."
         raise ModelError(message) from error
