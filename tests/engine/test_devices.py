@@ -5,6 +5,7 @@ Each test runs on CUDA where there is one, and always on the CPU.
 
 import json
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from headtrace.backends.local import observing
 from headtrace.engine import Model, Record, graphs
 from headtrace.engine.attachment import attached
 from headtrace.engine.hooks import hooks_on
+from headtrace.engine.loading import choose_dtype
 from headtrace.jobs.runner import no_progress
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -123,6 +125,39 @@ def test_a_static_step_reads_nothing_on_the_host(family, prompt):
     step.layers = [graphs._Layer(*(part.to("meta") for part in layer)) for layer in step.layers]
     with attached(model.module.to("meta"), partial(hooks_on, model.anatomy)), torch.inference_mode():
         assert step._step(model.module, model.anatomy, like).is_meta
+
+
+def test_a_failed_capture_leaves_the_stream_as_it_was(monkeypatch):
+    """torch's own `graph` runs here, around stand-ins for the device."""
+    current = [default := Mock()]
+
+    class OnStream:
+        def __init__(self, stream):
+            self.stream = stream
+
+        def __enter__(self):
+            self.before, current[0] = current[0], self.stream
+
+        def __exit__(self, *_):
+            current[0] = self.before
+
+    failing = Mock(**{"capture_end.side_effect": RuntimeError("operation failed during capture")})
+    monkeypatch.setattr(torch.cuda.graph, "default_capture_stream", None)
+    monkeypatch.setattr(torch._C, "_host_emptyCache", Mock(), raising=False)
+    for name in ("Stream", "synchronize", "empty_cache"):
+        monkeypatch.setattr(torch.cuda, name, Mock())
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: failing)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: current[0])
+    monkeypatch.setattr(torch.cuda, "stream", OnStream)
+    assert graphs._captured(Mock()) is None and current == [default]
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [((7, 5), torch.float32), ((8, 0), torch.bfloat16)])
+def test_bfloat16_is_chosen_only_where_the_gpu_has_it(monkeypatch, capability, dtype):
+    monkeypatch.setattr(
+        torch.cuda, "get_device_capability", lambda device: [(9, 0), capability][device.index]
+    )
+    assert choose_dtype("auto", torch.device("cuda:1")) == dtype
 
 
 @pytest.mark.parametrize("device", DEVICES)

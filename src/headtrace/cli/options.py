@@ -25,7 +25,7 @@ ModelName = Annotated[str, Option("--model", help=_MODEL_HELP, metavar="MODEL")]
 ModelArgument = Annotated[str | None, Argument(help=_MODEL_HELP, metavar="MODEL")]
 SameModel = Annotated[str | None, Option("--model", help="The same as MODEL.", metavar="MODEL")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Dtype = Annotated[str, Option(help="auto, float32, bfloat16 or float16. auto is float32 on a CPU.")]
+Dtype = Annotated[str, Option(help="float32, bfloat16, float16, or auto: bfloat16 on a GPU that has it.")]
 DeviceMap = Annotated[
     str | None, Option(help="Spread the model over devices: auto, balanced or sequential.", metavar="MAP")
 ]

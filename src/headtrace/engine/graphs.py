@@ -160,7 +160,11 @@ def _captured(step: Callable[[], Tensor]) -> Callable[[], Tensor] | None:
             step()
     torch.cuda.current_stream().wait_stream(stream)
     try:
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        # Where a capture fails, `graph` raises before it restores the stream. The outer block restores it.
+        with (
+            torch.cuda.stream(stream),
+            torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+        ):
             vector = step()
     except RuntimeError as error:  # such as where experts are chosen on the host
         logging.getLogger("headtrace").warning("Decoding goes on without a CUDA graph: %s", first_line(error))

@@ -50,8 +50,9 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 def choose_dtype(name: str | torch.dtype | None, device: torch.device) -> torch.dtype:
     """The named precision, or by default the one that suits the device."""
     if name in (None, "auto"):
-        # Most CPUs run bfloat16 many times slower than float32.
-        return torch.float32 if device.type == "cpu" else torch.bfloat16
+        # Most CPUs, and GPUs before Ampere, only emulate bfloat16. float16 overflows in some models.
+        is_old_gpu = device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
+        return torch.float32 if device.type == "cpu" or is_old_gpu else torch.bfloat16
     key = str(name).removeprefix("torch.")
     if key not in _DTYPES:
         raise ModelError(f"Unknown dtype {name!r}. Use auto, float32, bfloat16 or float16.")
@@ -122,7 +123,7 @@ def _explaining(source: str, target: torch.device) -> Iterator[None]:
     except torch.OutOfMemoryError as error:
         raise ModelError(
             f"{source} does not fit on {target}. Quantise it, spread it with a device map, or use a smaller "
-            "model or the CPU."
+            "dtype, a smaller model or the CPU."
         ) from error
     except (ImportError, RuntimeError) as error:  # a quantiser's own, on the library or hardware it lacks
         raise ModelError(f"Cannot load the model {source!r} here: {first_line(error)}") from error

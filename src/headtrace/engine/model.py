@@ -52,7 +52,7 @@ class Model:
         quantize: Quantize = None,
         quantization_config: Quantize = None,
     ) -> Self:
-        """Load a hub name or a folder: on the best device, in float32 on a CPU and bfloat16 elsewhere.
+        """Load a hub name or a folder: on the best device, in bfloat16 on a GPU that has it, or float32.
 
         `device_map` spreads the model over devices, as in transformers. `quantize` is "8bit", "4bit" or a
         quantization config of transformers, and `quantization_config` is another name for it.
