@@ -45,6 +45,47 @@ def test_names_mean_what_they_do_to_ollama(add):
     assert {name: find_in_ollama(name).path.read_text() for name in places} == places
 
 
+def as_blob(store, content):
+    digest = hashlib.sha256(content).hexdigest()
+    (store / "blobs" / f"sha256-{digest}").write_bytes(content)
+    return f"sha256:{digest}"
+
+
+def link_in_v2(store, place, content):
+    (entry := store / "manifests-v2" / place).parent.mkdir(parents=True, exist_ok=True)
+    entry.symlink_to(f"../../../../blobs/{as_blob(store, content).replace(':', '-')}")
+    return entry
+
+
+def test_the_newer_layout_comes_first_unless_its_blob_is_gone(add, tmp_path):
+    store, new = tmp_path / "store", add(f"{OWN}/library/smol/latest", model=b"new").read_bytes()
+    add(f"{OWN}/library/smol/latest", model=b"old")
+    link_in_v2(store, "models.example%3A8080/ada/smol/latest", new)
+    entry = link_in_v2(store, "ollama.com/library/smol/latest", new)
+    for name in ("smol", f"{OWN}/library/smol", "ollama.com/library/smol", "models.example:8080/ada/smol"):
+        assert find_in_ollama(name).path.read_text() == "new"
+    with pytest.raises(ModelError, match=r"It has: models.example:8080/ada/smol:latest, smol:latest\."):
+        find_in_ollama("other")
+    entry.resolve().unlink()
+    assert find_in_ollama("smol").path.read_text() == "old"
+
+
+def test_a_list_of_manifests_gives_the_one_for_llama_cpp(add, tmp_path):
+    store = tmp_path / "store"
+    mlx, ggml, ours = (add(f"{OWN}/a/b/c", model=own).read_bytes() for own in (b"mlx", b"ggml", b"ours"))
+    variants = [
+        {"runner": "mlx", "format": "safetensors", "digest": as_blob(store, mlx)},
+        {"runner": "ggml", "format": "gguf", **json.loads(ggml)},
+        {"runner": "llamacpp", "format": "gguf", "digest": as_blob(store, ours)},
+    ]
+    for count in (1, 2, 3):
+        listed = {"mediaType": "application/vnd.ollama.manifest.list.v2+json", "manifests": variants[:count]}
+        link_in_v2(store, f"ollama.com/library/smol/{count}", json.dumps(listed).encode())
+    assert [find_in_ollama(f"smol:{count}").path.read_text() for count in (2, 3)] == ["ggml", "ours"]
+    with pytest.raises(ModelError, match="one local GGUF file"):
+        find_in_ollama("smol:1")
+
+
 def test_a_missing_model_is_told_with_those_that_are_there(add):
     add(f"{OWN}/library/smol/360m", model=b"")
     with pytest.raises(ModelError, match=r"no model 'smol'. It has: smol:360m\. Run `ollama pull smol`"):

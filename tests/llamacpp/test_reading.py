@@ -187,6 +187,8 @@ def test_ctrl_c_during_a_pass_is_not_lost(tiny_file, monkeypatch, request):
     [
         ({"general.architecture": "gemma3"}, "architecture 'gemma3'"),
         ({"split.count": 2}, "llama-gguf-split --merge"),
+        ({"tokenizer.ggml.pre": None}, "how its text is split.*convert_hf_to_gguf"),
+        ({"tokenizer.ggml.pre": "default"}, "how its text is split"),
         ({"llama.block_count": 4}, "cannot load .*blk.3"),
         # llama.cpp ignores this setting in this architecture, and the lens would not.
         ({"llama.residual_scale": 0.25}, "misread .*what its heads add"),

@@ -1,6 +1,5 @@
 """Load a GGUF file into llama.cpp, unless its heads would be misread."""
 
-import logging
 import os
 import weakref
 from collections.abc import Callable
@@ -105,10 +104,11 @@ class GgufModel:
         if is_chat and not setting("tokenizer.chat_template"):
             raise ModelError(f"{self.name} has its chat template only in Ollama's own language. {instead}")
         if setting("tokenizer.ggml.model") == "gpt2" and setting("tokenizer.ggml.pre") in (None, "default"):
-            logging.getLogger("headtrace").warning(
-                "%s does not say how its text is split, so its tokens may not be those it was trained on. "
-                "A file from llama.cpp's convert_hf_to_gguf.py says so.", self.name,
-            )  # fmt: skip
+            raise ModelError(
+                f"{self.name} does not say how its text is split, so it would be read in other tokens than "
+                "it was trained on. Make the file again with llama.cpp's convert_hf_to_gguf.py, or give its "
+                "transformers checkpoint instead."
+            )
 
 
 def _threads() -> int:
