@@ -1,10 +1,12 @@
 """The adapters, in the real frameworks, against the real server."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from serving import script
 from tiny import BRIDGE, QUESTION, SOUP
+from upstream import completion, upstream_server
 
 from headtrace import HeadtraceError, InputError, PromptTooLongError
 from headtrace.integrations import RemoteTracer
@@ -115,9 +117,11 @@ def test_llamaindex_streams(url, tiny_tracer, is_remote):
         return response, [text async for text in response.async_response_gen()]
 
     plain = synthesizer.synthesize(QUESTION, bridge_nodes())
+    assert plain.metadata["outcome"] == "not_checked"
     for response, texts in ((plain, list(plain.response_gen)), asyncio.run(streamed())):
         assert len(texts) > 3 and cited(response.metadata["provenance"]) == ("".join(texts), "bridge")
         assert response.metadata["claims"][0].citations[0].page == 4
+        assert response.metadata["outcome"] == response.metadata["provenance"].outcome != "not_checked"
     assert "".join(synthesizer.get_response(QUESTION, [BRIDGE])) == SAID
 
 
@@ -137,8 +141,11 @@ def test_llamaindex_callbacks_fire_and_no_nodes_get_no_answer(url):
     )
     assert end.payload[EventPayload.RESPONSE] is response and len(reranking) == 2
     for nodes in ([], [NodeWithScore(node=TextNode(text=" "))]):
-        assert str(synthesizer.synthesize(QUESTION, nodes)) == "Empty Response"
-        assert str(asyncio.run(synthesizer.asynthesize(QUESTION, nodes))) == "Empty Response"
+        for empty in (
+            synthesizer.synthesize(QUESTION, nodes),
+            asyncio.run(synthesizer.asynthesize(QUESTION, nodes)),
+        ):
+            assert (str(empty), empty.metadata) == ("Empty Response", {"outcome": "not_checked"})
 
 
 def test_llamaindex_saves_the_address_but_not_the_key(url, tiny_tracer):
@@ -147,7 +154,11 @@ def test_llamaindex_saves_the_address_but_not_the_key(url, tiny_tracer):
     ranker = HeadtracePostprocessor(tracer=RemoteTracer(url, api_key="secret"), top_n=1)
     loaded = HeadtracePostprocessor.from_dict(ranker.to_dict())
     assert (loaded.tracer.url, loaded.top_n, "secret" in ranker.to_json()) == (url, 1, False)
-    assert HeadtracePostprocessor(tracer=tiny_tracer).to_dict()["tracer"] == tiny_tracer.model.name
+    saved = HeadtracePostprocessor(tracer=tiny_tracer).to_dict()
+    assert saved["tracer"] == tiny_tracer.model.name
+    with pytest.raises(ValueError, match="settings are lost"):
+        HeadtracePostprocessor.from_dict(saved)
+    assert HeadtracePostprocessor.from_dict(saved, tracer=tiny_tracer).tracer is tiny_tracer
 
 
 def test_haystack_loads_a_saved_pipeline_once_our_module_is_allowed(url):
@@ -193,3 +204,38 @@ def test_claims_and_check_travel_to_and_from_a_server(url, tiny_tracer):
     output = ProvenanceRunnable(url, check=False).invoke({"question": QUESTION, "documents": [SOUP, BRIDGE]})
     assert [(claim.text, claim.support) for claim in output["claims"]] == [(SAID, local.claims()[0].support)]
     assert (output["risk"], output["checker"]) == (pytest.approx(local.risk, abs=0.01), None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "outcome"),
+    [
+        ({"risk": 0.1, "judged_claims": []}, "passed"),
+        ({"risk": 0.1, "judged_claims": [], "abstained": True}, "flagged"),
+        ({"risk": None, "judged_claims": [], "error": "The judge failed."}, "not_checked"),
+        ({"risk": None, "judged_claims": None, "error": "The judge failed."}, "not_checked"),
+    ],
+)
+def test_every_adapter_tells_the_outcome_where_no_claim_is_flagged(tiny_tracer, changes, outcome):
+    from haystack import Document
+
+    from headtrace.integrations.haystack import ProvenanceGenerator
+    from headtrace.integrations.langchain import ProvenanceRunnable
+    from headtrace.integrations.llamaindex import ProvenanceSynthesizer
+
+    result = tiny_tracer.trace(QUESTION, [BRIDGE], SAID).model_copy(update=changes)
+    tracer = SimpleNamespace(ask=lambda *_: result)
+    generated = ProvenanceGenerator(tracer).run(QUESTION, [Document(content=BRIDGE)])
+    outputs = [
+        generated,
+        generated["answers"][0].meta,
+        ProvenanceRunnable(tracer).invoke({"question": QUESTION, "documents": [BRIDGE], "outcome": "passed"}),
+        ProvenanceSynthesizer(tracer).synthesize(QUESTION, bridge_nodes()).metadata,
+    ]
+    assert [(output["outcome"], output["risk"]) for output in outputs] == [(outcome, result.risk)] * 4
+
+
+def test_a_server_that_does_not_check_gives_no_result():
+    with upstream_server() as plain:
+        plain.reply = completion(SAID)
+        with pytest.raises(HeadtraceError, match="did not check its answer"):
+            RemoteTracer(plain.url).ask(QUESTION, [BRIDGE])

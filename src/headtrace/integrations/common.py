@@ -63,7 +63,12 @@ def _page(metadata: Mapping[str, Any], first_page: int) -> int | None:
 
 def findings(result: Result) -> dict[str, Any]:
     """Return the result as `provenance`, beside the parts of it on which a pipeline most often branches."""
-    return {"provenance": result, "claims": result.claims(), "risk": result.risk, "checker": result.checker}
+    return {"provenance": result, "claims": result.claims()} | summary_of(result)
+
+
+def summary_of(result: Result) -> dict[str, Any]:
+    """An answer that was not checked has no flagged claim either, so only `outcome` says that it passed."""
+    return {"outcome": result.outcome, "risk": result.risk, "checker": result.checker}
 
 
 def best(tracer: Any, query: str, documents: list[Document], count: int | None) -> list[RankedDocument]:

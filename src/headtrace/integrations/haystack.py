@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import InputError, needs_extra
-from headtrace.integrations.common import best, document_of, findings, tracer_from, with_metadata
+from headtrace.integrations.common import best, document_of, findings, summary_of, tracer_from, with_metadata
 from headtrace.results import Claim, Result
 
 with needs_extra("haystack", "The Haystack adapter"):
@@ -50,18 +50,19 @@ class ProvenanceGenerator(_Component):
         answers=list[GeneratedAnswer],
         provenance=Result,
         claims=list[Claim],
+        outcome=str,
         risk=float | None,
         checker=str | None,
     )
     def run(self, query: str, documents: list[Document]) -> dict[str, Any]:
-        """Give the answer as `replies` and `answers`, with its provenance, claims and risk."""
+        """Give the answer as `replies` and `answers`, with its provenance, outcome, claims and risk."""
         read = [document_of(document.content, document.id, document.meta) for document in documents]
         result = self._ready().ask(query, read, **self._settings["options"])
         with_metadata(result, [document.meta for document in documents])
         cited = {citation.document for claim in result.claims() for citation in claim.citations}
         used = [documents[use.index] for use in result.documents if use.used or use.index in cited]
         stored = result.model_dump(mode="json")
-        meta = {"provenance": stored} | {key: stored[key] for key in ("claims", "risk", "checker")}
+        meta = {"provenance": stored, "claims": stored["claims"]} | summary_of(result)
         answer = GeneratedAnswer(result.answer, query, used, meta)
         return {"replies": [result.answer], "answers": [answer], **findings(result)}
 

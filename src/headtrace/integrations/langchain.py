@@ -21,8 +21,8 @@ def _converted(document: Document) -> Any:
 class ProvenanceRunnable(Runnable):
     """From `{"question", "documents"}` to the same with `"answer"` and `"provenance"`, a `Result`.
 
-    The result's `"claims"`, `"risk"` and `"checker"` are keys of the output too. `"input"` and `"context"`
-    are accepted as the keys of the input. `options`, such as `check`, go to `Tracer.ask`.
+    The result's `"outcome"`, `"claims"`, `"risk"` and `"checker"` are keys of the output too. `"input"` and
+    `"context"` are accepted as the keys of the input. `options`, such as `check`, go to `Tracer.ask`.
     """
 
     def __init__(self, tracer: Any = DEFAULT_MODEL, **options: Any) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pydantic import Field, field_serializer, field_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import InputError, needs_extra
@@ -31,8 +31,9 @@ class _Answer(NamedTuple):
 class ProvenanceSynthesizer(BaseSynthesizer):
     """Answers from nodes, with the `Result` in `metadata["provenance"]`.
 
-    The metadata also has its `"claims"`, `"risk"` and `"checker"`. With `streaming`, they are there once the
-    stream has ended. Without nodes the answer is `empty_response`. `options` go to `Tracer.ask`.
+    The metadata also has its `"outcome"`, `"claims"`, `"risk"` and `"checker"`. Until a stream has ended, it
+    has only the outcome "not_checked". So it is without nodes, when the answer is `empty_response`.
+    `options` go to `Tracer.ask`.
     """
 
     def __init__(
@@ -57,14 +58,18 @@ class ProvenanceSynthesizer(BaseSynthesizer):
         self, query: Any, nodes: list[NodeWithScore], additional_source_nodes: Any = None, **options: Any
     ) -> Any:
         """Answer from `nodes`. Additional source nodes are listed, but the model does not see them."""
-        return super().synthesize(query, _unless_blank(nodes), additional_source_nodes, read=nodes, **options)
+        return _with_outcome(
+            super().synthesize(query, _unless_blank(nodes), additional_source_nodes, read=nodes, **options)
+        )
 
     async def asynthesize(
         self, query: Any, nodes: list[NodeWithScore], additional_source_nodes: Any = None, **options: Any
     ) -> Any:
         """`synthesize`, with the model in a thread, so that the event loop keeps running."""
-        return await super().asynthesize(
-            query, _unless_blank(nodes), additional_source_nodes, read=nodes, **options
+        return _with_outcome(
+            await super().asynthesize(
+                query, _unless_blank(nodes), additional_source_nodes, read=nodes, **options
+            )
         )
 
     def get_response(self, query_str: str, text_chunks: Sequence[str], **options: Any) -> Any:
@@ -115,8 +120,19 @@ class HeadtracePostprocessor(BaseNodePostprocessor):
 
     tracer: Any = Field(DEFAULT_MODEL, validate_default=True)
     top_n: int | None = None
+    in_memory: bool = False  # whether a Tracer was given, of which `to_dict` can keep only the model's name
 
     _resolved = field_validator("tracer")(tracer_from)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _never_another_tracer(cls, given: dict[str, Any]) -> dict[str, Any]:
+        is_named = isinstance(given.get("tracer", DEFAULT_MODEL), str | RemoteTracer)
+        if is_named and given.get("in_memory"):
+            raise InputError(
+                "This was saved from a Tracer in memory, whose settings are lost. Give it again as tracer=."
+            )
+        return given | {"in_memory": not is_named}
 
     @field_serializer("tracer")
     def _source(self, tracer: Any) -> str:
@@ -137,6 +153,13 @@ class HeadtracePostprocessor(BaseNodePostprocessor):
             kept = [NodeWithScore(node=nodes[entry.index].node, score=entry.relevance) for entry in ranked]
             event.on_end(payload={EventPayload.NODES: kept})
         return kept
+
+
+def _with_outcome(response: Any) -> Any:
+    """A stream may be left before its result, and an empty response has none."""
+    response.metadata = response.metadata or {}
+    response.metadata.setdefault("outcome", "not_checked")
+    return response
 
 
 def _unless_blank(nodes: list[NodeWithScore]) -> list[NodeWithScore]:

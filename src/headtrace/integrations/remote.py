@@ -53,7 +53,9 @@ class RemoteTracer:
             _chat(question, max_new_tokens, trust=trust, focus=focus, **options),
         )
         reply = self._post("/v1/chat/completions", body, given)
-        return _shown(reply["choices"][0]["message"]["provenance"], given)
+        if not (provenance := reply["choices"][0]["message"].get("provenance")):
+            raise HeadtraceError(f"{self.url} did not check its answer. Is that a headtrace server?")
+        return _shown(provenance, given)
 
     def stream(
         self, question: str, documents: Iterable[DocumentLike], max_new_tokens: int = 128, **options: Any
@@ -99,7 +101,8 @@ class RemoteTracer:
                 lists = {key: entries + (provenance.get(key) or []) for key, entries in lists.items()}
                 yield from map(Claim.model_validate, provenance.get("claims") or ())
                 if "answer" in provenance:
-                    yield _shown(provenance | lists, given)
+                    # Where the check failed on the way, the claims so far must not pass for all of them.
+                    yield _shown(provenance if provenance.get("error") else provenance | lists, given)
                     return
         raise HeadtraceError(f"The stream from {self.url} ended before its result. Ask again.")
 
