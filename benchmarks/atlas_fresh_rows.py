@@ -21,7 +21,7 @@ from headtrace.engine import Model
 from headtrace.studies import atlas
 from headtrace.studies.atlas.material import narrowed
 from headtrace.studies.atlas.sections import report_of
-from headtrace.studies.report import setting_of, write_report, write_results
+from headtrace.studies.report import check_same_run, setting_of, write_report, write_results
 from headtrace.text.words import mentions
 
 SEEN = 400  # held-out questions that the study asks at its default limit
@@ -90,13 +90,14 @@ def main() -> None:
         test = [with_substitute(row, own[row.text]) for row in test]
     asked = replace(material, questions=dev[: len(test) // 2] + test)
     model = Model.from_pretrained(given.model)
+    notes = [f"{len(test)} fresh questions, with {'their own' if given.control else 'sensible'} substitutes."]
+    check_same_run(given.out, setting := setting_of("atlas", model, asked, notes=notes))
     with progress_display() as progress:
         scoring = atlas.prepare(model, scored, limit=2 * given.scored, progress=progress)
         probing = replace(scoring, material=asked, limit=2 * len(test))  # so that it takes them all
         parts = {"heads": atlas.heads(scoring), "roles": atlas.roles(scoring)} if given.roles else {}
         parts["probe"] = atlas.probe(probing, scoring, given.explained, given.likeliest)
-    notes = [f"{len(test)} fresh questions, with {'their own' if given.control else 'sensible'} substitutes."]
-    results = write_results(given.out, setting_of("atlas", model, asked, notes=notes), parts, list(parts))
+    results = write_results(given.out, setting, parts, list(parts))
     for section in write_report(given.out, report_of(results)).sections().values():
         print(section.text, *(" | ".join(map(str, row)) for row in section.table.rows), sep="\n", end="\n\n")
 

@@ -3,9 +3,10 @@ import pickle
 from contextlib import nullcontext
 
 import pytest
-from tiny import QUESTION
+from tiny import QUESTION, tiny_module, tiny_tokenizer
 
 from headtrace.jobs import cluster, parallel
+from headtrace.studies.competition import Trials
 from headtrace.studies.focus.long_prompts import NEW_TOKENS
 
 PARTS = ["lens", "attribution", "suppression", "steer", "premise", "domain"]
@@ -36,14 +37,47 @@ def test_every_part_has_its_section_and_figure_and_text_stays_text(study, tmp_pa
     assert (page.count("<img"), "<script>" in page, "&lt;script&gt;" in page) == (6, False, True)
 
 
-def test_parts_add_up_in_one_folder_until_the_rows_change(study, tmp_path):
-    study("--limit", 4, "--only", "steer", "--heads", "L1H0")
-    study("--limit", 4, "--only", "lens")
+def test_parts_add_up_in_one_folder_and_no_other_run_replaces_them(study, headtrace, tmp_path, monkeypatch):
+    steer = ("--limit", 4, "--only", "steer", "--heads", "L1H0")
+    assert [study(*given)[0] for given in (steer, ("--limit", 4, "--only", "lens"), steer)] == [0, 0, 0]
     assert [part for part in PARTS if part in results(tmp_path)] == ["lens", "steer"]
-    _, _, err = study("--limit", 3, "--only", "steer", "--heads", 1)
-    assert "Replacing" in err
-    assert "lens" not in results(tmp_path)
-    assert not (tmp_path / "out" / "lens.png").exists()
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    monkeypatch.setattr(Trials, "gather", lambda *_: pytest.fail("Work was done."))
+    refused = {
+        "data": study("--limit", 3),
+        "dtype": study(*steer, "--dtype", "bfloat16"),
+        "options of steer": study(*steer, "--alpha", 2),
+        "study": headtrace("study", "atlas", "--out", "out", "--model", "never loaded"),
+    }
+    for cause, (code, _, err) in refused.items():
+        assert (code, f"differs in its {cause}. Give --out another" in err) == (2, True), err
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["atlas", "focus"])
+def test_other_rows_are_refused_before_any_part_runs(headtrace, tiny_folder, tmp_path, name):
+    (tmp_path / "out").mkdir()
+    earlier = json.dumps({"format_version": 1, "study": name, "data": {"limit": 7}})
+    (tmp_path / "out" / "results.json").write_text(earlier)
+    code, _, err = headtrace("study", name, "--out", "out", "--model", tiny_folder, "--limit", 2)
+    assert (code, err.startswith("Error: out holds the results of another run")) == (2, True), err
+
+
+def test_a_folder_whose_model_was_trained_further_is_another_run(headtrace, tmp_path):
+    tiny_tokenizer().save_pretrained("model")
+    command = ("study", "competition", "--out", "out", "--model", "model", "--limit", 2, "--only", "lens")
+    tiny_module().save_pretrained("model")
+    assert headtrace(*command)[0] == 0
+    tiny_module(seed=1).save_pretrained("model")
+    assert "differs in its weights" in headtrace(*command)[2]
+
+
+def test_results_without_weights_or_options_take_further_parts(study, tmp_path):
+    study("--limit", 2, "--only", "steer")
+    older = {key: value for key, value in results(tmp_path).items() if key not in ("weights", "options")}
+    (tmp_path / "out" / "results.json").write_text(json.dumps(older))
+    assert [study("--limit", 2, "--only", part)[0] for part in ("lens", "steer")] == [0, 2]
+    assert results(tmp_path)["steer"] == older["steer"]
 
 
 @pytest.mark.parametrize(
@@ -62,10 +96,11 @@ def test_mistakes_are_named(study, arguments, message):
     assert (code, message in err) == (2, True)
 
 
-def test_a_results_file_of_the_users_is_not_overwritten(study, tmp_path):
+@pytest.mark.parametrize("name", ["results.json", "report.html"])
+def test_a_file_of_the_users_is_not_overwritten(study, tmp_path, name):
     (tmp_path / "out").mkdir()
-    (tmp_path / "out" / "results.json").write_text("[1]")
-    assert (study()[0], results(tmp_path)) == (2, [1])
+    (tmp_path / "out" / name).write_text("[1]")
+    assert (study()[0], (tmp_path / "out" / name).read_text()) == (2, "[1]")
 
 
 def test_the_atlas_writes_every_part(headtrace, tiny_folder, tmp_path):
@@ -92,6 +127,7 @@ def test_the_focus_study_writes_every_part_and_a_profile_that_ask_uses(
     compare = ("study", "focus", "--out", "other", "--model", tiny_folder, *small, "--only", "alignment")
     assert headtrace(*compare, "--against", "out")[0] == 0
     assert "less that of" in (tmp_path / "other" / "report.html").read_text()
+    assert "options of alignment" in headtrace(*compare)[2]
     assert "no alignment part" in headtrace(*compare, "--against", "nowhere")[2]
     ask = (
         "ask",

@@ -61,7 +61,7 @@ def atlas(
     from headtrace.studies.atlas.study import PARTS, run_study
 
     parts, material = _parts(only, PARTS), load_material(data or ())
-    loaded = _model_for(out, model, device, dtype)
+    loaded = _model_for("atlas", out, model, device, dtype)
     with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
         report = run_study(prepare(loaded, material, limit=limit, progress=progress), out, parts)
     _show(out, report, parts)
@@ -121,7 +121,7 @@ def competition(
         raise InputError("--label gives the choices of a classifier. Name one with --classifier.")
     steered = int(heads) if heads.isdecimal() else as_heads(heads)
     facts = load_facts(data)
-    loaded = _model_for(out, model, device, dtype)
+    loaded = _model_for("competition", out, model, device, dtype)
     with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
         trials = prepare(loaded, facts, known=known, limit=limit, bos=bos, progress=progress)
         if classifier:
@@ -185,7 +185,7 @@ def focus(
 
     parts, material = _parts(only, PARTS), load_material(data or (), train or ())
     compared = alignment_in(against, parts) if against else None
-    loaded = _model_for(out, model, device, dtype)
+    loaded = _model_for("focus", out, model, device, dtype)
     with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
         bench = prepare(loaded, material, limit=limit, passages=passages, rows=rows, progress=progress)
         tokens = context_tokens or min(2048, loaded.window or 2048)
@@ -200,12 +200,14 @@ def _parts(only: list[str] | None, known: Collection[str]) -> list[str]:
     return parts
 
 
-def _model_for(out: Path, model: str, device: str, dtype: str) -> "Model":
-    """Load the model, once it is clear that the folder can take the results."""
-    from headtrace.studies.report import earlier_results
+def _model_for(name: str, out: Path, model: str, device: str, dtype: str) -> "Model":
+    """Load the model. A folder that cannot take the results is refused as soon as that can be known."""
+    from headtrace.studies.report import check_same_run, model_setting
 
-    earlier_results(out)
-    return options.in_transformers(options.load_model(model, device, dtype), "A study")
+    check_same_run(out, {"study": name})
+    loaded = options.in_transformers(options.load_model(model, device, dtype), "A study")
+    check_same_run(out, model_setting(loaded))
+    return loaded
 
 
 def _show(out: Path, report: "Report", parts: list[str]) -> None:

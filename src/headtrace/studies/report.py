@@ -4,7 +4,6 @@ import base64
 import hashlib
 import io
 import json
-import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from headtrace.backends.engines import weights_of
 from headtrace.engine import Model
 from headtrace.errors import InputError
 from headtrace.files.writing import check_writable, write_whole
@@ -70,11 +70,20 @@ class Report:
         return {name: build(parts[name]) for name, build in self.builders.items() if name in parts}
 
 
+def digest_of(value: object) -> str:
+    """Stands in results.json for something large."""
+    return hashlib.sha256(repr(value).encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def model_setting(model: Model) -> Results:
+    """The part of a setting that is known as soon as the model has loaded."""
+    named = {"model": model.name, "weights": weights_of(model).signs}
+    return named | {"dtype": model.precision, "layers": list(model.layers)}
+
+
 def setting_of(study: str, model: Model, rows: object, /, **data: object) -> Results:
     """The top of results.json. Parts are kept together only while it stays the same, `rows` included."""
-    digest = hashlib.sha256(repr(rows).encode(errors="backslashreplace")).hexdigest()[:16]
-    named = {"study": study, "model": model.name, "dtype": model.precision, "layers": list(model.layers)}
-    return named | {"data": data | {"digest": digest}}
+    return {"study": study, **model_setting(model), "data": data | {"digest": digest_of(rows)}}
 
 
 def earlier_results(folder: Path) -> Results:
@@ -82,6 +91,8 @@ def earlier_results(folder: Path) -> Results:
     check_writable(folder)
     path = folder / RESULTS_FILE
     if not path.exists():
+        if (page := folder / REPORT_FILE).exists():
+            raise InputError(f"{page} would be overwritten, and is no study's. Give --out another folder.")
         return {}
     try:
         earlier = json.loads(path.read_bytes())
@@ -92,16 +103,34 @@ def earlier_results(folder: Path) -> Results:
     raise InputError(f"{path} is not a study's result that this release reads. Give --out another folder.")
 
 
-def write_results(folder: Path, setting: Results, parts: Results, names: Sequence[str]) -> Results:
-    """Write `parts`, keeping the other parts of an earlier run in the same setting."""
-    results, earlier = {"format_version": FORMAT_VERSION, **setting}, earlier_results(folder)
-    if all(earlier.get(key) == value for key, value in results.items()):
-        parts = earlier | parts
-    elif earlier:
-        logging.getLogger("headtrace").warning("Replacing the results of another run in %s.", folder)
-        for name in (name for name in names if name in earlier):
-            for suffix in ("png", "pdf"):
-                (folder / f"{name}.{suffix}").unlink(missing_ok=True)
+def check_same_run(folder: Path, setting: Results, options: Results | None = None) -> Results:
+    """Refuse a folder that holds another run's results, and otherwise return what it holds.
+
+    `setting` may be a part of one. `options` has, for parts that are to be run, what else they depend on.
+    """
+    earlier = earlier_results(folder)
+    setting, options = json.loads(json.dumps([setting, options or {}]))
+    others = [key for key in setting if earlier.get(key, setting[key]) != setting[key]]
+    made_with = earlier.get("options", {})
+    others += [
+        f"options of {part}" for part in options if part in earlier and made_with.get(part) != options[part]
+    ]
+    if others:
+        raise InputError(
+            f"{folder} holds the results of another run, which differs in its {others[0]}. "
+            "Give --out another folder, or move that one away."
+        )
+    return earlier
+
+
+def write_results(
+    folder: Path, setting: Results, parts: Results, names: Sequence[str], options: Results | None = None
+) -> Results:
+    """Write `parts`, and keep the other parts that the folder holds."""
+    options = {part: own for part, own in (options or {}).items() if part in parts}
+    earlier = check_same_run(folder, setting, options)  # again, since another run may have come in between
+    results = {"format_version": FORMAT_VERSION, **setting, "options": earlier.get("options", {}) | options}
+    parts = earlier | parts
     results |= {name: parts[name] for name in names if name in parts}
     write_whole(folder / RESULTS_FILE, json.dumps(results, indent=1, allow_nan=False).encode() + b"\n")
     return results

@@ -1,6 +1,5 @@
 """The `control` and `alignment` parts: which heads, and which models, gain from focus directions."""
 
-import hashlib
 from collections.abc import Sequence
 from itertools import chain, product
 from typing import Any
@@ -13,6 +12,7 @@ from headtrace.studies.focus.bench import SINK, Bench, unedited
 from headtrace.studies.focus.helmet import check_length, task_contexts
 from headtrace.studies.focus.sharing import by_context
 from headtrace.studies.focus.training import train_directions, train_with_control
+from headtrace.studies.report import digest_of
 from headtrace.studies.scores import difference, estimate
 
 _ALPHAS = (0.2, 0.5)  # fixed beforehand: the poster's, and a stronger one
@@ -60,7 +60,11 @@ def alignment(
         "sink": [_sink_by_task(bench, heads, tokens // part, share) for part in (4, 2, 1)],
     }
     changes = ours - base
-    part = {"alphas": _ALPHAS, "questions": _digest(bench), "changes": changes.astype(int).tolist()}
+    part = {
+        "alphas": _ALPHAS,
+        "questions": digest_of(bench.held_out),
+        "changes": changes.astype(int).tolist(),
+    }
     if against is None:
         return part | {"models": [measured], "lead": None}
     lead = list(map(difference, against["changes"], changes))
@@ -69,15 +73,11 @@ def alignment(
 
 def check_comparable(bench: Bench, against: dict[str, Any] | None) -> None:
     """Refuse another model's result that cannot be paired with this one's."""
-    if against is not None and against["questions"] != _digest(bench):
+    if against is not None and against["questions"] != digest_of(bench.held_out):
         raise InputError(
             f"{against['models'][0]['model']} was asked other questions. Run both models with the same "
             "--data, --limit and --passages."
         )
-
-
-def _digest(bench: Bench) -> str:
-    return hashlib.sha256(repr(bench.held_out).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 def _right(bench: Bench) -> tuple[np.ndarray, np.ndarray]:

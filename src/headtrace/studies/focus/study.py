@@ -15,7 +15,15 @@ from headtrace.studies.focus.helmet import check_length, helmet
 from headtrace.studies.focus.reweighting import reweight
 from headtrace.studies.focus.sections import report_of
 from headtrace.studies.focus.training import directions, train_directions
-from headtrace.studies.report import Report, earlier_results, setting_of, write_report, write_results
+from headtrace.studies.report import (
+    Report,
+    check_same_run,
+    digest_of,
+    earlier_results,
+    setting_of,
+    write_report,
+    write_results,
+)
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.training.finding import find_profile
 
@@ -44,11 +52,20 @@ def run_study(
     if material.training:
         data["training"] = len(material.training)
     setting = setting_of("focus", bench.model, material.questions + material.training, **data)
-    if "helmet" in only and earlier_results(folder).get("helmet", {}).get("tokens", tokens) != tokens:
-        raise InputError(f"{folder} has HELMET results for another length. Give each length its own --out.")
+    long = {
+        "tokens": tokens,
+        "share": share,
+        "tasks": {name: len(own) for name, (_, own) in material.tasks.items()},
+    }
+    of_parts = {
+        "helmet": long | {"task_rows": task_rows},
+        "alignment": long | {"against": digest_of(against)},
+    }
+    options = {part: own for part, own in of_parts.items() if part in only}
+    check_same_run(folder, setting, options)
     for name, part in zip(PARTS, parts, strict=True):
         if name in only:
-            results = write_results(folder, setting, {name: part(bench)}, PARTS)
+            results = write_results(folder, setting, {name: part(bench)}, PARTS, options)
     if "directions" in only:
         _store_directions(bench, results["directions"]["best"], folder / "profile")
     return write_report(folder, report_of(results))
