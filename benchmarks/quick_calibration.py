@@ -21,15 +21,14 @@ from headtrace.evaluation.outcomes import outcome_of
 from headtrace.jobs.runner import no_progress
 from headtrace.judge.judging import Judge
 from headtrace.judge.origin.features import OriginFeatures
-from headtrace.judge.profile import Profile
 from headtrace.stats import auc, measure
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.training.finding import find_profile
-from headtrace.training.quick import write_quick_profile
+from headtrace.training.quick import quick_profile
 from headtrace.training.recording import record_origins
 
 
-def quick_profile(model, prompt_format):
+def counted_quick_profile(model, prompt_format):
     """Made with an empty cache, so that every token is counted."""
     read, started = [], time.process_time()
     embeddings = model.module.get_input_embeddings()
@@ -38,9 +37,9 @@ def quick_profile(model, prompt_format):
         patch.dict(os.environ, HEADTRACE_CACHE=cache),
         embeddings.register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel())),
     ):
-        folder = write_quick_profile(model, prompt_format, Checkers("auto", model.module), None, no_progress)
+        profile = quick_profile(model, prompt_format, Checkers("auto", model.module), no_progress)
         print(f"Quick: {sum(read):,} tokens with padding, {time.process_time() - started:.0f} CPU seconds")
-        return Profile.load(folder)
+        return profile
 
 
 def outcomes(model, profile, recorded):
@@ -68,7 +67,7 @@ def main():
     given = parser.parse_args()
     model = Model.from_pretrained(given.model, dtype=given.dtype)
     prompt_format = PromptFormat(model.tokenizer)
-    profiles = find_profile(model, prompt_format), quick_profile(model, prompt_format)
+    profiles = find_profile(model, prompt_format), counted_quick_profile(model, prompt_format)
     backend = LocalBackend(model, prompt_format, model.heads)
     for task, limit, metric, value in (
         ("verdicts", 100, auc, lambda case, method: case.scores[method]),

@@ -26,6 +26,7 @@ from headtrace.text.search import bm25_scorer, bm25_scores
 from headtrace.text.sentences import split_sentences
 from headtrace.training.chooser import train_chooser
 from headtrace.training.finding import profile_to_update
+from headtrace.training.keeping import install, writable_folder
 
 KEPT_FOR_TESTING = 500  # lines of lost-in-the-middle; they hold every question of nq-20docs
 QUESTIONS_IN_A_SET = 5
@@ -112,10 +113,10 @@ def training_rows(data: Path) -> list[Retrieval]:
 def main(data: Path, name: str, out: Path | None) -> None:
     rows, model = training_rows(data), load_model(name, "auto", "auto")
     prompt_format = PromptFormat(model.tokenizer)
-    profile, folder = profile_to_update(model, prompt_format, out)
+    profile, folder = profile_to_update(model, prompt_format, out), writable_folder(model, prompt_format, out)
     with progress_display() as progress:
         chooser = train_chooser(backend_for(model, prompt_format), rows, progress)
-    replace(profile, summary=profile.summary.model_copy(update={"chooser": chooser})).save(folder)
+    install(replace(profile, summary=profile.summary.model_copy(update={"chooser": chooser})), folder)
     print(f"Trained on {chooser.rows} questions. Profile: {folder}")
 
 

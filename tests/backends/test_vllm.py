@@ -19,6 +19,8 @@ from headtrace.backends.vllm.holds import Finished, Holds, Scheduled
 from headtrace.backends.vllm.locating import located_answer, located_prompt
 from headtrace.backends.vllm.matching import check_signature, profile_for
 from headtrace.heads import as_heads
+from headtrace.judge.profile import SHIPPED, Profile
+from headtrace.stats import Score
 from headtrace.text.prompt_format import CHAT_SYSTEM, PromptFormat
 from headtrace.text.sample import Sample
 
@@ -146,6 +148,18 @@ def test_the_profile_is_chosen_by_shape_and_name_or_the_error_names_the_command(
     assert profile_for(folder, 30, 9).summary.model == "HuggingFaceTB/SmolLM2-135M-Instruct"
     with pytest.raises(ProfileError, match="Make one with: headtrace calibrate Org/Big"):
         profile_for("Org/Big", 80, 64)
+
+
+def test_a_trial_gives_way_to_a_shipped_profile_and_a_damaged_one_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADTRACE_CACHE", str(tmp_path))
+    shipped, folder = Profile.load(SHIPPED / "SmolLM2-135M-Instruct"), tmp_path / "profiles" / "own"
+    name, trial = shipped.summary.model, {"source AUC": Score(value=0.99, low=0.9, high=1, rows=59)}
+    Profile(shipped.summary.model_copy(update={"held_out": trial}), shipped.arrays).save(folder)
+    assert profile_for(name, 30, 9).summary == shipped.summary
+    assert profile_for(name, 30, 9, folder).summary.held_out == trial
+    (folder / "profile.json").write_text("{")
+    with pytest.raises(ProfileError, match=r"damaged.*Move it away"):
+        profile_for(name, 30, 9)
 
 
 def test_the_signature_accepts_the_profiles_model_and_refuses_other_heads(tiny_tracer):

@@ -63,6 +63,20 @@ def test_data_may_label_claims_and_spans(headtrace, tiny_folder, tmp_path, label
     summary = Profile.load(tmp_path / "own").summary
     assert summary.claims.rows["mine"] == 8 and summary.calibration["own_rows"] > 0
 
+    measure = ("--model", tiny_folder, "--profile", "own", "--json")
+    for seen in (labels, "spans.jsonl"):
+        assert "fitted on all of these rows" in headtrace("eval", seen, *measure)[2]
+    fresh = {
+        "question": "Where?",
+        "documents": ["It is in Oslo."],
+        "answer": "In Oslo.",
+        "support": "supported",
+    }
+    (tmp_path / "fresh.jsonl").write_text(json.dumps(fresh))
+    code, out, err = headtrace("eval", labels, "fresh.jsonl", *measure)
+    assert (code, "fitted on 8 of the rows" in err) == (0, True), err
+    assert {name.partition(":")[0] for name in figures_of(out)} == {"fresh"}
+
 
 def test_eval_counts_what_the_check_gets_right(headtrace, tiny_folder, tiny_tracer, labels, monkeypatch):
     checker = script_verdicts(monkeypatch, tiny_tracer)

@@ -191,6 +191,19 @@ def test_a_model_with_no_profile_is_calibrated_on_first_use(headtrace):
     assert (code, "Claim probe:" in out) == (0, True)
 
 
+def test_a_trial_prints_both_figures_and_how_to_use_it(headtrace, tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADTRACE_CACHE", str(tmp_path / "cache"))
+    for part in (tiny_module(seed=13), tiny_tokenizer()):
+        part.save_pretrained("tried")
+    before = headtrace("heads", "tried", "--no-check", "--json")[1]
+    code, out, _ = headtrace("calibrate", "tried", "--scenes", 8)
+    assert (code, out.count(", in use 0."), "Later runs do not use the new profile" in out) == (0, 2, True)
+    named = shlex.split(out.partition("profile= or: ")[2].splitlines()[0])
+    assert (
+        headtrace("heads", "tried", "--json")[1] == before != headtrace("heads", "tried", "--json", *named)[1]
+    )
+
+
 def test_eval_puts_baselines_beside_each_figure(headtrace, tiny_folder, rows):
     code, out, _ = headtrace("eval", rows, "--model", tiny_folder, "--json")
     figures = {figure["measure"]: figure for figure in json.loads(out)["figures"]}

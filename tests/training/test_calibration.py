@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
@@ -23,7 +24,7 @@ from headtrace.text.documents import as_documents
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.sample import Sample
 from headtrace.text.words import contains_words
-from headtrace.training.origin.calibration import write_probes, write_profile
+from headtrace.training.origin.calibration import full_profile, with_refitted_probes
 
 
 def test_every_question_of_the_corpus_has_one_marked_answer():
@@ -61,13 +62,14 @@ def test_an_interrupted_calibration_resumes_to_the_same_profile(tmp_path, monkey
 
     monkeypatch.setenv("HEADTRACE_CACHE", str(tmp_path / "first"))
     with pytest.raises(KeyboardInterrupt):
-        write_profile(model, prompt_format, 8, progress=interrupt)
+        full_profile(model, prompt_format, 8, progress=interrupt)
     next((tmp_path / "first" / "recordings").glob("*/*.safetensors")).write_bytes(b"cut")
-    resumed = write_profile(model, prompt_format, 8)
+    resumed = full_profile(model, prompt_format, 8)
     assert len(scenes_read) == 8 + 1
     monkeypatch.setenv("HEADTRACE_CACHE", str(tmp_path / "second"))
-    whole = write_profile(model, prompt_format, 8)
-    assert (resumed / "profile.json").read_text() == (whole / "profile.json").read_text()
+    whole = full_profile(model, prompt_format, 8)
+    assert resumed.summary == whole.summary
+    np.testing.assert_equal(resumed.arrays, whole.arrays)
 
 
 def test_weights_are_known_in_any_precision_and_not_after_a_change():
@@ -110,8 +112,9 @@ def test_a_shipped_profile_reads_only_features_that_the_judge_computes(folder, t
 def test_refitting_the_probes_keeps_the_rest_of_a_profile(tiny_tracer, tmp_path):
     before, backend = tiny_tracer.pipeline.profile, tiny_tracer.pipeline.backend
     blank = {name: Probe({}) for name in before.summary.probes}
-    replace(before, summary=before.summary.model_copy(update={"probes": blank})).save(tmp_path)
-    after = Profile.load(write_probes(backend.model, backend.prompt_format, tmp_path, no_progress))
+    emptied = replace(before, summary=before.summary.model_copy(update={"probes": blank}))
+    with_refitted_probes(backend.model, backend.prompt_format, emptied, no_progress).save(tmp_path)
+    after = Profile.load(tmp_path)
     assert after.summary.probes["source"].weights == pytest.approx(
         before.summary.probes["source"].weights, abs=0.01
     )

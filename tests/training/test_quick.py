@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit
 from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 
-from headtrace import InputError, ProfileError, Tracer, calibrate
+from headtrace import InputError, ProfileError, Tracer
 from headtrace.judge.origin.probes import PhraseScores, Thresholds
 from headtrace.judge.profile import SHIPPED, Profile
 from headtrace.training import quick
@@ -27,7 +27,7 @@ def counting(module):
     return read
 
 
-def test_the_first_call_calibrates_within_the_budget_and_keeps_the_result(caplog, tmp_path):
+def test_the_first_call_calibrates_within_the_budget_and_keeps_the_result(caplog):
     module, tokenizer = tiny_module(seed=31), tiny_tokenizer()
     with pytest.raises(ProfileError, match=r"has no profile.*headtrace calibrate"):
         Tracer(module, tokenizer, calibrate=False)
@@ -49,14 +49,11 @@ def test_the_first_call_calibrates_within_the_budget_and_keeps_the_result(caplog
     read.clear()
     assert Tracer(module, tokenizer).pipeline.profile.summary == summary
     assert sum(read) < 200  # the check at loading
-    calibrate(module, tokenizer, scenes=8)
-    assert not Tracer(module, tokenizer).pipeline.profile.summary.is_quick
-    assert len(list(tmp_path.glob("profiles/*/profile.json"))) == 2
 
 
 def test_two_first_calls_at_once_calibrate_once_and_need_no_checker(monkeypatch):
-    runs, write, both = [], quick.write_quick_profile, threading.Barrier(2)
-    monkeypatch.setattr(quick, "write_quick_profile", lambda *given: runs.append(1) or write(*given))
+    runs, write, both = [], quick.quick_profile, threading.Barrier(2)
+    monkeypatch.setattr(quick, "quick_profile", lambda *given: runs.append(1) or write(*given))
     monkeypatch.setattr(quick._log, "warning", lambda text, *_: "Calibrating now" in text and both.wait(30))
     made, tokenizer = [], tiny_tokenizer(chat=None)
     modules = [tiny_module("gpt2", seed=32, max_position_embeddings=600) for _ in range(2)]

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from enum import IntEnum
 from pathlib import Path
 
 from headtrace.backends.seams import LanguageModel
@@ -10,7 +11,27 @@ from headtrace.jobs.runner import cache_folder
 from headtrace.judge.profile import Dial, Profile, Summary, Weights
 from headtrace.text.prompt_format import PromptFormat
 
-_WEAK_AUC, _FEW_ROWS = 0.8, 200
+_WEAK_AUC, _FEW_ROWS, _FEW_ANSWERS = 0.8, 200, 500
+
+
+class Standing(IntEnum):
+    """Of two profiles that fit a model, the higher is used."""
+
+    WEAK = 0
+    QUICK = 1
+    FULL = 2
+
+
+def standing_of(summary: Summary) -> Standing:
+    """A trial is weak whatever it scores, since its score rests on few rows too."""
+    score, answers = summary.held_out.get("source AUC"), summary.claims.rows if summary.claims else {}
+    # The small claim probe, which has one set of rows, is built to rest on few.
+    has_trial_probe = len(answers) > 1 and sum(answers.values()) < _FEW_ANSWERS
+    if score is None or score.value < _WEAK_AUC or has_trial_probe:
+        return Standing.WEAK
+    if summary.is_quick:
+        return Standing.QUICK
+    return Standing.WEAK if score.rows < _FEW_ROWS else Standing.FULL
 
 
 def user_folder(weights: Weights, format_digest: str) -> Path:
@@ -29,14 +50,11 @@ def dial_of(profile: Profile, model: LanguageModel, prompt_format: PromptFormat)
 
 
 def warn_if_weak(summary: Summary, folder: Path) -> None:
-    """A trial calibration stays in the cache and overrides a shipped profile, so it must not go unnoticed."""
-    score = summary.held_out.get("source AUC")
-    if score is None or score.value < _WEAK_AUC or (score.rows < _FEW_ROWS and not summary.is_quick):
+    """It is used only where it is named, or where no other fits."""
+    if standing_of(summary) == Standing.WEAK:
         logging.getLogger("headtrace").warning(
-            "The profile in %s is weak (held-out AUC %s), so do not rely on its verdicts. "
-            "Calibrate again with more scenes, or delete it.",
+            "The profile in %s is weak: it rests on few rows, or scores badly. Calibrate with more scenes.",
             folder,
-            f"{score.value:.2f} on {score.rows} rows" if score else "unknown",
         )
 
 

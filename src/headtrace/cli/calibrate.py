@@ -11,9 +11,9 @@ from typer import Option
 
 from headtrace.cli import options
 from headtrace.cli.cluster import Ray, Workers, cluster_of, working_on
-from headtrace.cli.console import complain, progress_display
+from headtrace.cli.console import progress_display
 from headtrace.defaults import DEFAULT_CHECKER, DEFAULT_SCENES
-from headtrace.errors import InputError
+from headtrace.errors import InputError, ModelError, first_line
 from headtrace.files.rows.columns import parse_columns
 from headtrace.results import printable
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from headtrace.backends.seams import LanguageModel
     from headtrace.heads import Head
     from headtrace.jobs.runner import Progress
+    from headtrace.judge.checker import CheckerSource
 
 
 def calibrate(
@@ -68,7 +69,7 @@ def calibrate(
         )
     from headtrace.datasets.claim_loading import has_claim_labels, load_claim_rows, written_rows
     from headtrace.datasets.origin_loading import load_origin_rows
-    from headtrace.training.support.calibration import check_trainable, write_claim_probe
+    from headtrace.training.support.calibration import check_trainable, with_claim_probe
 
     columns, of_claims = parse_columns(column or ()), list(filter(has_claim_labels, data or ()))
     of_spans = [path for path in data or () if path not in of_claims]
@@ -80,35 +81,44 @@ def calibrate(
     claims = load_claim_rows(of_claims, split=split, limit=limit, columns=columns) if of_claims else []
     check_trainable(claims)
 
-    from headtrace.backends.engines import checkers_for
     from headtrace.backends.profiles import warn_if_weak
-    from headtrace.judge.profile import Profile
     from headtrace.text.prompt_format import PromptFormat
-    from headtrace.training.origin.calibration import write_dial, write_probes, write_profile
-    from headtrace.training.quick import write_quick_profile
-    from headtrace.training.stored_checker import stored_checkers
+    from headtrace.training.finding import profile_to_update
+    from headtrace.training.fitted_rows import noting_fitted
+    from headtrace.training.keeping import install, keep, writable_folder
+    from headtrace.training.origin.calibration import full_profile, scenes_of, with_dial, with_refitted_probes
+    from headtrace.training.quick import quick_profile
 
     options.quiet_transformers()  # for the entailment model
     loaded = options.load_model(chosen, device, dtype, device_map, quantize)
     prompt_format = PromptFormat(loaded.tokenizer, template=options.template_text(template))
+    own_folder = writable_folder(loaded, prompt_format, out)
+    checkers = _loaded_checkers(loaded, checker) if quick or claims or only == "claims" else None
     with (
         working_on(cluster_of(ray, workers), loaded, device, device_map, quantize),
         progress_display() as progress,
     ):
-        checkers = stored_checkers(checkers_for(loaded, checker))
         if quick:
-            folder = write_quick_profile(loaded, prompt_format, checkers, out, progress)
-        elif only in ("probes", "dial"):
-            folder = (write_dial if only == "dial" else write_probes)(loaded, prompt_format, out, progress)
-        elif not only:
+            profile = quick_profile(loaded, prompt_format, checkers, progress)
+        elif only:
+            profile = profile_to_update(loaded, prompt_format, out)
+        else:
             among = partial(_relevant_heads, loaded, scenes, progress) if method == "lrp" else None
-            folder = write_profile(loaded, prompt_format, scenes, rows, out, progress, among)
-        if claims or only == "claims":
+            profile = full_profile(loaded, prompt_format, scenes, rows, progress, among)
+        if only == "probes":
+            profile = with_refitted_probes(loaded, prompt_format, profile, progress)
+        elif checkers and not quick:
             # The built-in rows keep a probe sound where the user has few labels, or few of one kind.
-            claims += written_rows(scenes)
-            folder = write_claim_probe(loaded, prompt_format, claims, checkers, out, progress)
+            labelled = claims + written_rows(scenes)
+            profile = with_claim_probe(loaded, prompt_format, profile, labelled, checkers, progress)
+        profile = noting_fitted(profile, [*rows, *claims])
+        if only == "dial":  # it changes no verdict, so there is nothing to compare
+            profile = with_dial(loaded, prompt_format, profile, scenes_of(profile), progress)
+            folder, account = install(profile, own_folder)
+        else:
+            folder, account = keep(loaded, prompt_format, profile, out, progress)
 
-    summary = Profile.load(folder).summary
+    summary = profile.summary
     header = "On held-out rows", "Rows", "headtrace (95% interval)", "String search"
     table = Table(*header, box=None, pad_edge=False)
     for measure, score in summary.held_out.items():
@@ -123,10 +133,22 @@ def calibrate(
     if summary.claims:
         sets = ", ".join(f"{name} {count}" for name, count in summary.claims.rows.items())
         console.print(Text(printable(f"Claim probe:      fitted on these answers: {sets}")))
-    console.print(Text(printable(f"Profile: {folder}")), soft_wrap=True)
-    if method == "lrp" and not out:
-        complain("Note", "This profile is now the model's default. To keep both, calibrate with --out.")
+    for line in ("", *account, f"Profile: {folder}"):
+        console.print(Text(printable(line)), soft_wrap=True)
     warn_if_weak(summary, folder)
+
+
+def _loaded_checkers(model: "LanguageModel", name: str) -> "CheckerSource":
+    """Fail before the long work. This command has no --no-check to suggest."""
+    from headtrace.backends.engines import checkers_for
+    from headtrace.training.stored_checker import stored_checkers
+
+    checkers = stored_checkers(checkers_for(model, name))
+    try:
+        checkers(True)
+    except ModelError as error:
+        raise ModelError(f"{first_line(error)}\nName one that loads with --checker.") from error
+    return checkers
 
 
 def _relevant_heads(model: "LanguageModel", scenes: int, progress: "Progress") -> "set[Head]":

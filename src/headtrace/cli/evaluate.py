@@ -65,7 +65,8 @@ def evaluate(
     tracer = options.TracerOptions.among(locals()).load(0)
     pipeline = tracer.pipeline
     pipeline.checkers = pipeline.checkers and stored_checkers(pipeline.checkers)
-    if pipeline.profile.summary.calibration.get("own_rows"):
+    made = pipeline.profile.summary.calibration
+    if made.get("own_rows") and "fitted_on" not in made:  # an older profile does not say which rows
         complain("Note", "This profile was fitted on --data rows too. Figures on those rows will flatter it.")
     with progress_display() as progress:
         measured = measure(pipeline, progress)

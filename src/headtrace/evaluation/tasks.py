@@ -21,6 +21,7 @@ from headtrace.evaluation.report import Report
 from headtrace.evaluation.steering import evaluate_steering
 from headtrace.files.rows.columns import Columns
 from headtrace.jobs.runner import Progress
+from headtrace.training.fitted_rows import unseen_rows
 
 
 @dataclass(frozen=True)
@@ -90,4 +91,13 @@ def prepare_task(name: str, chosen: Selection) -> Callable[[Pipeline, Progress],
     if chosen.compare and "compare" not in task.takes:
         raise InputError("--compare is for steering. Add --task steering, or leave it out.")
     rows, options = task.load(chosen), {field: getattr(chosen, field) for field in task.takes}
-    return lambda pipeline, progress: task.measure(pipeline, rows, progress, **options)
+
+    def measured(pipeline: Pipeline, progress: Progress) -> Report:
+        is_labelled = (
+            isinstance(rows, list) and rows and isinstance(rows[0], LabelledRow)
+        )  # as calibration's are
+        return task.measure(
+            pipeline, unseen_rows(pipeline.profile, rows) if is_labelled else rows, progress, **options
+        )
+
+    return measured

@@ -5,10 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from headtrace.backends.engines import weights_of
-from headtrace.backends.profiles import calibrate_command, user_folder, warn_if_weak
+from headtrace.backends.profiles import Standing, calibrate_command, standing_of, user_folder, warn_if_weak
 from headtrace.backends.seams import LanguageModel
 from headtrace.errors import ProfileError
-from headtrace.files.writing import check_writable
 from headtrace.judge.profile import SHIPPED, SUMMARY_FILE, Profile, Summary, Weights
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.training.self_check import RELATED_FROM, likeness_to, misfit
@@ -28,22 +27,26 @@ def find_profile(model: LanguageModel, prompt_format: PromptFormat, folder: Path
         stored = {folder: Profile.load(folder)} if folder else _stored(user_folder(weights, digest))
     except ProfileError as error:
         raise ProfileError(f"{error} {advice}") from error
-    for path, profile in stored.items():
-        if profile.summary.weights.matches(weights) and profile.summary.prompt_format == digest:
-            warn_if_weak(profile.summary, path)
-            return profile
-
     problems = []
-    for path, is_related in _candidates(model, weights, stored):
-        made_for = stored[path].summary
-        if cause := misfit(model, prompt_format, stored[path], is_related):
+    for is_weak in (False, True):  # a trial gives way even to a profile that only carries over
+        among = {
+            path: own
+            for path, own in stored.items()
+            if (standing_of(own.summary) == Standing.WEAK) == is_weak
+        }
+        for path, profile in among.items():
+            if profile.summary.weights.matches(weights) and profile.summary.prompt_format == digest:
+                warn_if_weak(profile.summary, path)
+                return profile
+        for path, is_related in _candidates(model, weights, among):
+            made_for = stored[path].summary
+            if not (cause := misfit(model, prompt_format, stored[path], is_related)):
+                warn_if_weak(made_for, path)
+                return replace(stored[path], summary=_carried(made_for, model, weights, digest))
             other = "another prompt format" if made_for.weights.matches(weights) else "other weights"
             problems.append(
                 f"The profile of {made_for.model} was made for {other}, and fails the self-check: {cause}."
             )
-        else:
-            warn_if_weak(made_for, path)
-            return replace(stored[path], summary=_carried(made_for, model, weights, digest))
     problems += [
         f"The profile of {profile.summary.model} was made for other weights, which are not related to these."
         for profile in stored.values()
@@ -55,13 +58,9 @@ def find_profile(model: LanguageModel, prompt_format: PromptFormat, folder: Path
     raise refusal
 
 
-def profile_to_update(
-    model: LanguageModel, prompt_format: PromptFormat, out: Path | None
-) -> tuple[Profile, Path]:
-    """The profile in `out` or else the one that the model would use, and where its new version is to go."""
-    profile = find_profile(model, prompt_format, out if out and (out / SUMMARY_FILE).exists() else None)
-    check_writable(folder := out or user_folder(profile.summary.weights, prompt_format.digest()))
-    return profile, folder
+def profile_to_update(model: LanguageModel, prompt_format: PromptFormat, out: Path | None) -> Profile:
+    """The profile in `out`, or else the one that the model would use."""
+    return find_profile(model, prompt_format, out if out and (out / SUMMARY_FILE).exists() else None)
 
 
 def _stored(own: Path) -> dict[Path, Profile]:
@@ -74,7 +73,7 @@ def _stored(own: Path) -> dict[Path, Profile]:
         except ProfileError:
             if path == own:
                 raise
-    return dict(sorted(found.items(), key=lambda item: item[1].summary.is_quick and item[0] != own))
+    return dict(sorted(found.items(), key=lambda item: -standing_of(item[1].summary)))
 
 
 def _has_same_heads(profile: Profile, model: LanguageModel) -> bool:

@@ -48,21 +48,16 @@ def found_or_calibrated(
     stale = _stamp(folder)
     with FileLock(f"{folder}.lock"):
         if _stamp(folder) == stale:  # or else another process has just made it
-            write_quick_profile(model, prompt_format, checkers, folder, _Estimate())
+            quick_profile(model, prompt_format, checkers, _Estimate()).save(folder)
     _log.warning("The profile is kept in %s.", folder)
     return find_profile(model, prompt_format, folder)
 
 
-def write_quick_profile(
-    model: LanguageModel,
-    prompt_format: PromptFormat,
-    checkers: CheckerSource | None,
-    out: Path | None,
-    progress: Progress,
-) -> Path:
+def quick_profile(
+    model: LanguageModel, prompt_format: PromptFormat, checkers: CheckerSource | None, progress: Progress
+) -> Profile:
     """Heads, probes, thresholds, the dial and a claim probe, from few rows. Progress counts tokens."""
     prompt_format = replace(prompt_format, system=None)  # a profile serves every system prompt
-    check_writable(folder := out or user_folder(weights_of(model), prompt_format.digest()))
     backend = backend_for(model, prompt_format, model.heads)
     plan, steps = budget.plan_for(backend), [_step(progress, at) for at in range(len(_STEPS))]
     rows = [row for scene in plan.scenes for row in scene]
@@ -71,8 +66,7 @@ def write_quick_profile(
     made = {"method": "attention", "size": "quick", "scenes": len(plan.scenes), "built_in_rows": len(rows)}
     profile = fit_profile(backend, examples, recalled, made, priors=Profile.load(_PRIORS).summary.probes)
     profile = with_dial(model, prompt_format, profile, plan.dial_cases, steps[2])
-    with_small_probe(model, prompt_format, profile, checkers, steps[3]).save(folder)
-    return folder
+    return with_small_probe(model, prompt_format, profile, checkers, steps[3])
 
 
 def _stamp(folder: Path) -> int | None:

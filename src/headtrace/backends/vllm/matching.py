@@ -1,16 +1,16 @@
 """Choose the generator's profile by name and shape before it loads, and prove the choice once it runs."""
 
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from headtrace.backends.profiles import standing_of
 from headtrace.backends.signature import likeness
 from headtrace.errors import ProfileError
 from headtrace.heads import as_heads
 from headtrace.jobs.runner import cache_folder
-from headtrace.judge.profile import SHIPPED, Profile
+from headtrace.judge.profile import SHIPPED, SUMMARY_FILE, Profile
 
 # Higher than for a local model, since no self-check follows here.
 _SAME_FROM = 0.9
@@ -18,12 +18,12 @@ _SAME_FROM = 0.9
 
 def profile_for(name: str, layers: int, heads: int, folder: Path | None = None) -> Profile:
     """The profile in `folder`, or else the user's own or a shipped one. That of the same name comes first."""
-    stored = [Profile.load(folder)] if folder else []
-    for path in (
-        () if folder else [*sorted((cache_folder() / "profiles").glob("*")), *sorted(SHIPPED.glob("*"))]
-    ):
-        with suppress(ProfileError):
-            stored.append(Profile.load(path))
+    places = (cache_folder() / "profiles", SHIPPED)
+    found = [file.parent for place in places for file in sorted(place.glob(f"*/{SUMMARY_FILE}"))]
+    try:
+        stored = [Profile.load(path) for path in ([folder] if folder else found)]
+    except ProfileError as error:  # it may be this model's, and another would then judge in its place
+        raise ProfileError(f"{error} Move it away, or name a profile in the plug-in's options.") from error
     fitting = [
         profile
         for profile in stored
@@ -35,7 +35,7 @@ def profile_for(name: str, layers: int, heads: int, folder: Path | None = None) 
     ]
     if not fitting:
         raise ProfileError(f"{name} has no profile{f' in {folder}' if folder else ''}. {_advice(name)}")
-    return min(fitting, key=lambda own: (_short(own.summary.model) != _short(name), own.summary.is_quick))
+    return max(fitting, key=lambda own: (_short(own.summary.model) == _short(name), standing_of(own.summary)))
 
 
 def check_signature(name: str, profile: Profile, signature: np.ndarray) -> None:

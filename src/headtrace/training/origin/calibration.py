@@ -1,5 +1,6 @@
 """Calibrate a model: record its heads on labelled rows, fit, and score on rows held out."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,20 +13,18 @@ import numpy as np
 
 from headtrace.backends.backend import Backend
 from headtrace.backends.engines import as_model, backend_for, weights_of
-from headtrace.backends.profiles import user_folder
 from headtrace.backends.seams import LanguageModel
 from headtrace.backends.signature import signature_of
 from headtrace.datasets.built_in.rows import PARTS, built_in_rows
 from headtrace.datasets.rows import LabelledRow
 from headtrace.defaults import DEFAULT_SCENES
 from headtrace.errors import InputError
-from headtrace.files.writing import check_writable
 from headtrace.heads import Head, as_heads
 from headtrace.jobs.runner import Progress, no_progress
 from headtrace.judge.probe import Probe
 from headtrace.judge.profile import Profile, Summary
 from headtrace.text.prompt_format import PromptFormat
-from headtrace.training.finding import profile_to_update
+from headtrace.training.keeping import keep, writable_folder
 from headtrace.training.origin.closed_book import closed_book_answers
 from headtrace.training.origin.dial import fit_dial
 from headtrace.training.origin.examples import Example, examples_of
@@ -49,33 +48,37 @@ def calibrate(
     scenes: int = DEFAULT_SCENES,
     out: str | os.PathLike[str] | None = None,
 ) -> Path:
-    """Make the profile of a model held in memory, as `headtrace calibrate` does, and return its folder."""
+    """Make the profile of a model held in memory, as `headtrace calibrate` does, and return its folder.
+
+    Without `out`, later runs use it by themselves only if it is no worse than the profile in use. The figures
+    of both are logged. Otherwise give the folder as `profile=`.
+    """
     prompt_format, folder = PromptFormat(tokenizer, template=template), None if out is None else Path(out)
-    return write_profile(as_model(model, tokenizer), prompt_format, scenes, out=folder)
+    writable_folder(loaded := as_model(model, tokenizer), prompt_format, folder)
+    kept = keep(loaded, prompt_format, full_profile(loaded, prompt_format, scenes), folder, no_progress)
+    for line in kept.account:
+        logging.getLogger("headtrace").warning("%s", line)
+    return kept.folder
 
 
-def write_profile(
+def full_profile(
     model: LanguageModel,
     prompt_format: PromptFormat,
     scenes: int,
     own_rows: Sequence[LabelledRow] = (),
-    out: Path | None = None,
     progress: Progress = no_progress,
     relevant_heads: Callable[[], Collection[Head]] | None = None,
-) -> Path:
+) -> Profile:
     """`relevant_heads` gives the only heads that the profile may read. By default it chooses among all."""
-    folder = out or user_folder(weights_of(model), prompt_format.digest())
-    check_writable(folder)
     among = sorted(relevant_heads()) if relevant_heads else model.heads
     backend = backend_for(model, prompt_format, tuple(among))
     examples, recalled, counts = _recorded(backend, scenes, own_rows, progress)
     made = {"method": "lrp" if relevant_heads else "attention", **counts}
     profile = fit_profile(backend, examples, recalled, made, progress)
     profile = with_dial(model, prompt_format, profile, scenes, progress)
-    if scenes >= _TRIAL_BELOW:
-        profile = with_small_probe(model, prompt_format, profile, None, progress)
-    profile.save(folder)
-    return folder
+    return (
+        profile if scenes < _TRIAL_BELOW else with_small_probe(model, prompt_format, profile, None, progress)
+    )
 
 
 def fit_profile(
@@ -121,22 +124,12 @@ def fit_profile(
     return _signed(profile, model)
 
 
-def write_dial(
-    model: LanguageModel, prompt_format: PromptFormat, out: Path | None, progress: Progress
-) -> Path:
-    """Fit the dial alone, for the profile in `out` or, by default, the one that the model would use."""
-    profile, folder = profile_to_update(model, prompt_format, out)
-    with_dial(model, prompt_format, profile, _scenes_of(profile), progress).save(folder)
-    return folder
-
-
-def write_probes(
-    model: LanguageModel, prompt_format: PromptFormat, out: Path | None, progress: Progress
-) -> Path:
-    """Fit a profile's origin probes and thresholds again. Its heads, dial and claim probe stay."""
-    profile, folder = profile_to_update(model, prompt_format, out)
+def with_refitted_probes(
+    model: LanguageModel, prompt_format: PromptFormat, profile: Profile, progress: Progress
+) -> Profile:
+    """Fit the origin probes and thresholds again. Its heads, dial and claim probe stay."""
     summary, backend = profile.summary, backend_for(model, prompt_format, model.heads)
-    examples, recalled, counts = _recorded(backend, _scenes_of(profile), (), progress)
+    examples, recalled, counts = _recorded(backend, scenes_of(profile), (), progress)
     probes, _ = fit_origin_probes(examples, recalled, profile.mixes_over(list(map(str, model.heads))))
     judged = held_out_verdicts(examples, recalled, progress)
     refitted = {
@@ -146,8 +139,7 @@ def write_probes(
         "thresholds": fit_thresholds(judged, recalled),
         "probes": dict(probes.probes),
     }
-    _signed(replace(profile, summary=summary.model_copy(update=refitted)), model).save(folder)
-    return folder
+    return _signed(replace(profile, summary=summary.model_copy(update=refitted)), model)
 
 
 def with_dial(
@@ -166,7 +158,8 @@ def _signed(profile: Profile, model: LanguageModel) -> Profile:
     return replace(profile, arrays=profile.arrays | {"signature": signature.astype(np.float16)})
 
 
-def _scenes_of(profile: Profile) -> int:
+def scenes_of(profile: Profile) -> int:
+    """How many a part of this profile is fitted on again."""
     return DEFAULT_SCENES if profile.summary.is_quick else int(profile.summary.calibration["scenes"])
 
 

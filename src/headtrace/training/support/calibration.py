@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from headtrace.backends.backend import state_layers
 from headtrace.backends.engines import backend_for
@@ -17,7 +16,6 @@ from headtrace.judge.support.inputs import ClaimInputs
 from headtrace.judge.support.weights import ClaimSettings, general_weights
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.training.budget import claim_rows
-from headtrace.training.finding import profile_to_update
 from headtrace.training.recording import record_claims, rows_that_fit
 from headtrace.training.support.claim_probe import fit_claim_probe
 from headtrace.training.support.combiners import fit_combiners
@@ -60,16 +58,15 @@ def with_small_probe(
     return profile.with_claims(*fit_small_probe(examples, state_layers(model), 3 * len(model.heads)))
 
 
-def write_claim_probe(
+def with_claim_probe(
     model: LanguageModel,
     prompt_format: PromptFormat,
+    profile: Profile,
     rows: Sequence[LabelledRow],
     checkers: CheckerSource,
-    out: Path | None,
     progress: Progress,
-) -> Path:
-    """Fit a probe and its combiners, for the profile in `out` or else the one that the model would use."""
-    profile, folder = profile_to_update(model, prompt_format, out)
+) -> Profile:
+    """The profile with a large claim probe, and combiners of its own."""
     observed = observed_rows(model, prompt_format, profile, rows, progress)
     examples = list(examples_of(observed, general_weights().locator, checkers))
     probe, held_out = fit_claim_probe(examples, 3 * len(model.heads))
@@ -80,5 +77,4 @@ def write_claim_probe(
         combiners=fit_combiners(examples, signs),
         rows=Counter(row.dataset for row in dict.fromkeys(example.row for example in examples)),
     )
-    profile.with_claims(probe, settings).save(folder)
-    return folder
+    return profile.with_claims(probe, settings)
