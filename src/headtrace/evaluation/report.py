@@ -57,6 +57,6 @@ def settings_of(pipeline: Pipeline) -> object:
     """All of a pipeline that stored results depend on, beside the model's weights."""
     checker = pipeline.checkers and pipeline.checkers(True)
     # A folder keeps its name when its model is trained further.
-    identity = checker and getattr(checker, "identity", checker.name)
+    identity = getattr(checker, "identity", checker.name) if checker else None
     summary, prompt_format = pipeline.profile.summary, pipeline.backend.prompt_format
     return [summary.model_dump(), prompt_format.digest(), prompt_format.system, identity]
