@@ -131,6 +131,25 @@ def test_an_expected_failure_is_one_message_and_exit_2(headtrace, arguments, mes
     assert message in err
 
 
+@pytest.mark.parametrize(
+    ("missing", "flags", "message"),
+    [
+        ("checkers.ENGLISH_CHECKER", [], "--no-check"),
+        ("checkers.MULTILINGUAL_CHECKER", [], "--no-check"),
+        ("cross_encoder.CROSS_ENCODER", [], "--no-cross-encoder"),
+        (None, ["--no-check", "--retriever", "."], "Cannot score passages"),
+    ],
+)
+def test_a_server_does_not_start_without_one_of_its_models(
+    headtrace, tiny_folder, tmp_path, monkeypatch, missing, flags, message
+):
+    monkeypatch.setattr("headtrace.server.create_app", lambda *_: pytest.fail("It started."))
+    if missing:
+        monkeypatch.setattr(f"headtrace.backends.{missing}", str(tmp_path))
+    code, _, err = headtrace("serve", "--port", 0, "--model", tiny_folder, *flags)
+    assert (code, message in err) == (2, True), err
+
+
 def test_the_suggested_command_makes_the_missing_profile(headtrace, rows):
     tiny_module(seed=9).save_pretrained("new model")
     tiny_tokenizer().save_pretrained("new model")
@@ -170,6 +189,19 @@ def test_a_model_with_no_profile_is_calibrated_on_first_use(headtrace):
     assert "--quick chooses" in headtrace("calibrate", "unknown", "--quick", "--scenes", 9)[2]
     code, out, _ = headtrace("calibrate", "unknown", "--quick", "--out", "small")
     assert (code, "Claim probe:" in out) == (0, True)
+
+
+def test_a_trial_prints_both_figures_and_how_to_use_it(headtrace, tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADTRACE_CACHE", str(tmp_path / "cache"))
+    for part in (tiny_module(seed=13), tiny_tokenizer()):
+        part.save_pretrained("tried")
+    before = headtrace("heads", "tried", "--no-check", "--json")[1]
+    code, out, _ = headtrace("calibrate", "tried", "--scenes", 8)
+    assert (code, out.count(", in use 0."), "Later runs do not use the new profile" in out) == (0, 2, True)
+    named = shlex.split(out.partition("profile= or: ")[2].splitlines()[0])
+    assert (
+        headtrace("heads", "tried", "--json")[1] == before != headtrace("heads", "tried", "--json", *named)[1]
+    )
 
 
 def test_eval_puts_baselines_beside_each_figure(headtrace, tiny_folder, rows):

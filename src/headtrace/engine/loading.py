@@ -16,11 +16,11 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
-    AutoTokenizer,
 )
 from transformers.utils import cached_file
 
 from headtrace.engine.quantising import Quantize, check_libraries, choose_quantisation, stored_method
+from headtrace.engine.tokenizing import load_tokenizer
 from headtrace.errors import HeadtraceError, ModelError, first_line, needs_extra
 
 DeviceMap = str | Mapping[str, str | int | torch.device] | None
@@ -50,8 +50,9 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 def choose_dtype(name: str | torch.dtype | None, device: torch.device) -> torch.dtype:
     """The named precision, or by default the one that suits the device."""
     if name in (None, "auto"):
-        # Most CPUs run bfloat16 many times slower than float32.
-        return torch.float32 if device.type == "cpu" else torch.bfloat16
+        # Most CPUs, and GPUs before Ampere, only emulate bfloat16. float16 overflows in some models.
+        is_old_gpu = device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
+        return torch.float32 if device.type == "cpu" or is_old_gpu else torch.bfloat16
     key = str(name).removeprefix("torch.")
     if key not in _DTYPES:
         raise ModelError(f"Unknown dtype {name!r}. Use auto, float32, bfloat16 or float16.")
@@ -88,7 +89,7 @@ def load(
             _check_complete(source, module, getattr(module.load_adapter(source), "missing_keys", ()))
             module.name_or_path = source
         has_tokenizer = base == source or _stored_json(source, "tokenizer_config.json")
-        tokenizer = _load_tokenizer(source if has_tokenizer else base, config)
+        tokenizer = _with_chat_template(source if has_tokenizer else base, config)
         _fuse_gelu(module)
         return module if places else module.to(target), tokenizer
 
@@ -122,7 +123,7 @@ def _explaining(source: str, target: torch.device) -> Iterator[None]:
     except torch.OutOfMemoryError as error:
         raise ModelError(
             f"{source} does not fit on {target}. Quantise it, spread it with a device map, or use a smaller "
-            "model or the CPU."
+            "dtype, a smaller model or the CPU."
         ) from error
     except (ImportError, RuntimeError) as error:  # a quantiser's own, on the library or hardware it lacks
         raise ModelError(f"Cannot load the model {source!r} here: {first_line(error)}") from error
@@ -172,8 +173,8 @@ def _check_complete(source: str, module: Any, missing: Any) -> None:
         )
 
 
-def _load_tokenizer(source: str, config: Any) -> Any:
-    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+def _with_chat_template(source: str, config: Any) -> Any:
+    tokenizer = load_tokenizer(source)
     if config.get_text_config() is not config and not getattr(tokenizer, "chat_template", True):
         # A multimodal checkpoint may keep its template with its processor, which needs image libraries.
         tokenizer.chat_template = _stored_json(source, "chat_template.json").get("chat_template")
