@@ -129,9 +129,9 @@ def test_html_blocks_stay_apart_and_hidden_ones_are_left_out(tmp_path):
 
 
 def test_a_missing_extra_is_named_by_its_libraries(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pypdf", None)
+    monkeypatch.setitem(sys.modules, "pypdfium2", None)
     (tmp_path / "a.pdf").write_bytes(b"%PDF")
-    with pytest.raises(ImportError, match=r"Run: pip install (?!.*headtrace).*'pypdf\[crypto\]>=6'"):
+    with pytest.raises(ImportError, match=r"Run: pip install (?!.*headtrace).*'openpyxl>=3.1'"):
         read_documents([tmp_path])
 
 

@@ -65,24 +65,3 @@ def keep_first_choices(root: Any) -> None:
         for child in [child for choice in both[:1] for child in choice]:
             both.addprevious(child)
         both.getparent().remove(both)
-
-
-def diagram_lines(root: Any, part: Any) -> Iterator[str]:
-    """The words of the SmartArt within `root`, which stand in parts of their own."""
-    for link in root.iter("{*}relIds"):
-        (key,) = (value for attribute, value in link.items() if attribute.endswith("}dm"))
-        for paragraph in parsed(part.rels[key].target_part.blob).iter("{*}p"):
-            if text := "".join(paragraph.itertext("{*}t")).strip():
-                yield f"- {text}"
-
-
-def equation_text(element: Any) -> str:
-    """An Office equation on one line. Without these marks, one half would read as 12."""
-    kind = element.tag.rpartition("}")[2]
-    if kind == "t":
-        return element.text or ""
-    text = "".join(map(equation_text, element.iterchildren("{*}*")))
-    mark = {"num": "", "den": "/", "sup": "^", "sub": "_", "rad": "√", "d": ""}.get(kind)
-    if mark is None or not text:
-        return text
-    return f"{mark}{text}" if text.isalnum() and kind != "d" else f"{mark}({text})"

@@ -1,12 +1,14 @@
 """The text of an EPUB book, whose chapters are HTML files."""
 
 import posixpath
+from functools import partial
 from urllib.parse import unquote
 from zipfile import ZipFile
 
 from headtrace.errors import InputError
 from headtrace.files.archives import parsed
-from headtrace.files.extraction import Extracted, html_document
+from headtrace.files.extraction import Extracted
+from headtrace.files.web_pages import html_document
 from headtrace.text.documents import Document
 
 _LOCKS = "META-INF/encryption.xml"
@@ -29,7 +31,14 @@ def book_document(_: bytes, archive: ZipFile, name: object) -> Extracted:
     locks = parsed(archive.read(_LOCKS)).iter("{*}CipherReference") if _LOCKS in present else ()
     if any(unquote(lock.get("URI")) in listed for lock in locks):
         raise InputError(f"{name} is locked by DRM. Get a copy without it.")
-    chapters = [html_document(archive.read(file), f"{file} in {name}") for file in files]
+
+    def beside(file: str, address: str) -> bytes:
+        linked = posixpath.normpath(posixpath.join(posixpath.dirname(file), unquote(address)))
+        return archive.read(linked) if linked in present else b""
+
+    chapters = [
+        html_document(archive.read(file), f"{file} in {name}", partial(beside, file)) for file in files
+    ]
     text = "\n\n".join(chapter.document.text for chapter in chapters if chapter.document.text)
     title = " ".join(package.findtext("{*}metadata//{*}title", "").split())
     warnings = [warning for chapter in chapters for warning in chapter.warnings]

@@ -5,16 +5,20 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
 from headtrace.errors import HeadtraceError, InputError
 from headtrace.files.archives import checked_archive, damage_named
 from headtrace.files.books import book_document
 from headtrace.files.decoding import decoded, plain_text_of
-from headtrace.files.extraction import MAX_DOCUMENT_BYTES, Extracted, html_document, pdf_document
+from headtrace.files.extraction import MAX_DOCUMENT_BYTES, Extracted
 from headtrace.files.folders import files_in
+from headtrace.files.pdf import pdf_document
 from headtrace.files.sheets import sheets_document
 from headtrace.files.slides import slides_document
+from headtrace.files.web_pages import html_document
 from headtrace.files.word import word_document
 from headtrace.text.documents import Document
 
@@ -53,8 +57,11 @@ def read_text(path: Path) -> str:
     return str(decoded(read_bytes(path, MAX_DOCUMENT_BYTES), path))
 
 
-def extract(content: bytes, name: str) -> Extracted:
-    """A file's document and its warnings. HTML is told by its name, and the rest by their content."""
+def extract(content: bytes, name: str, folder: Path | None = None) -> Extracted:
+    """A file's document and its warnings. HTML is told by its name, and the rest by their content.
+
+    A page's style sheets are sought in `folder`. Without it, nothing is read from the disk.
+    """
     if content.startswith(b"%PDF"):
         return pdf_document(content, name)
     if content.startswith((b"\xd0\xcf\x11\xe0", b"{\\rtf")):  # Office's container for both, and RTF
@@ -65,9 +72,17 @@ def extract(content: bytes, name: str) -> Extracted:
     if content.startswith(b"PK\x03\x04") or name.lower().endswith(_PACKED_SUFFIXES):
         return _unpacked(content, name)
     if name.lower().endswith(_HTML_SUFFIXES):
-        return html_document(content, name)
+        return html_document(content, name, partial(_style_sheet, folder))
     text, warnings = plain_text_of(content, name)
     return Extracted(Document(text), warnings)
+
+
+def _style_sheet(folder: Path | None, address: str) -> bytes:
+    """Only a .css file at a relative address is read, and nothing is fetched."""
+    path = unquote(address.partition("?")[0])
+    if folder is None or ":" in path or path.startswith(("/", "\\")) or not path.lower().endswith(".css"):
+        return b""
+    return read_bytes(folder / path, MAX_DOCUMENT_BYTES) if os.path.isfile(folder / path) else b""  # noqa: PTH113
 
 
 def _unpacked(content: bytes, name: str) -> Extracted:
@@ -114,7 +129,7 @@ def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
 
 def _read(file: Path) -> Document:
     limit = MAX_PDF_BYTES if file.suffix.lower() in (".pdf", *_PACKED_SUFFIXES) else MAX_DOCUMENT_BYTES
-    document, warnings = extract(read_bytes(file, limit), str(file))
+    document, warnings = extract(read_bytes(file, limit), str(file), file.parent)
     for warning in warnings:
         _log.warning("%s", warning)
     return document

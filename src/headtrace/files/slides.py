@@ -1,16 +1,20 @@
 """The text of a PowerPoint file, with a page for each slide."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 from zipfile import ZipFile
 
 from headtrace.errors import needs_extra
-from headtrace.files.archives import diagram_lines, equation_text, keep_first_choices, unread_parts
+from headtrace.files.archives import keep_first_choices, unread_parts
+from headtrace.files.drawings import diagram_lines, is_hidden, shape_paragraphs
 from headtrace.files.extraction import Extracted, paged
 from headtrace.files.table_text import repeated, table_text
 
-_LINE_HEIGHT = 180_000  # half a centimetre; shapes whose tops are this close stand side by side
+_NEAR = 180_000  # half a centimetre; shapes whose tops are this close stand side by side
+_STATEMENT = re.compile(r"\d|[.!?]$")
 
 
 def slides_document(content: bytes, archive: ZipFile, name: object) -> Extracted:
@@ -19,9 +23,9 @@ def slides_document(content: bytes, archive: ZipFile, name: object) -> Extracted
         from pptx import Presentation
 
     texts, hidden, blank, unread = [], list[str](), list[str](), {"comments": "ppt/comments/"}
-    for number, slide in enumerate(Presentation(io.BytesIO(content)).slides, 1):
+    for number, slide in enumerate((file := Presentation(io.BytesIO(content))).slides, 1):
         is_shown = slide.element.get("show") not in ("0", "false")
-        texts.append("\n\n".join(filter(None, _slide(slide))) if is_shown else "")
+        texts.append("\n\n".join(filter(None, _slide(slide, file))) if is_shown else "")
         if slide.element.find(".//{*}oleObj") is not None:  # a chart's own workbook is kept there too
             unread["embedded files"] = "ppt/embeddings/"
         if not texts[-1]:
@@ -29,51 +33,76 @@ def slides_document(content: bytes, archive: ZipFile, name: object) -> Extracted
     warnings = unread_parts(archive, name, unread)
     warnings += [f"{name} hides slide {', '.join(hidden)}, so that is not read."] * bool(hidden)
     warnings += [f"{name} has no text on slide {', '.join(blank)}."] * bool(blank)
-    return Extracted(paged(texts), warnings)
+    return Extracted(paged([f"{text}\n\n" for text in texts]), warnings)
 
 
-def _slide(slide: Any) -> Iterator[str]:
+def _slide(slide: Any, file: Any) -> Iterator[str]:
     keep_first_choices(slide.element)
-    title = slide.shapes.title
-    if title is not None and (words := " ".join(" ".join(_shapes([title])).split())):
+    defaults = list(file.element.iterchildren("{*}defaultTextStyle"))
+    title, shown = slide.shapes.title, [shape for shape in slide.shapes if not _is_beside(shape, file)]
+    if title in shown and (words := " ".join(" ".join(_shapes([title], defaults)).split())):
         yield f"# {words}"
-    yield from _shapes(shape for shape in slide.shapes if shape != title)
+    yield from _shapes((shape for shape in shown if shape != title), defaults)
     notes = slide.notes_slide.notes_placeholder if slide.has_notes_slide else None
-    if notes is not None and (said := "\n\n".join(_shapes([notes]))):
+    if notes is not None and (said := "\n\n".join(shape_paragraphs(notes.element))):
         yield f"Notes:\n\n{said}"
 
 
-def _shapes(shapes: Iterable[Any]) -> Iterator[str]:
-    for shape in _from_top_left(shapes):
+def _is_beside(shape: Any, file: Any) -> bool:
+    """Whether it lies off the slide, where no audience sees it."""
+    if not (shape.width and shape.height and file.slide_width) or getattr(shape, "rotation", False):
+        return False
+    left, top = shape.left or 0, shape.top or 0
+    return not (-shape.width < left < file.slide_width and -shape.height < top < file.slide_height)
+
+
+def _shapes(shapes: Iterable[Any], defaults: list[Any]) -> Iterator[str]:
+    for shape in _from_top_left([shape for shape in shapes if not is_hidden(shape.element)]):
         if hasattr(shape, "shapes"):  # a group
-            yield from _shapes(shape.shapes)
+            yield from _shapes(shape.shapes, defaults)
         elif getattr(shape, "has_table", False):
             yield table_text(_rows(shape.element))
         elif getattr(shape, "has_chart", False):
             yield from _chart(shape.chart)
         else:
-            yield from _paragraphs(shape.element)
+            yield from shape_paragraphs(shape.element, _layout_styles(shape) + defaults)
             yield from diagram_lines(shape.element, shape.part)
 
 
-def _from_top_left(shapes: Iterable[Any]) -> list[Any]:
-    placed, line = [], None
-    for top, shape in sorted(((shape.top or 0, shape) for shape in shapes), key=lambda pair: pair[0]):
-        line = top if line is None or top - line > _LINE_HEIGHT else line
-        placed.append(((line, shape.left or 0), shape))
-    return [shape for _, shape in sorted(placed, key=lambda pair: pair[0])]
+def _layout_styles(shape: Any) -> list[Any]:
+    """The lists of styles that a placeholder takes from its layout, and then from the master."""
+    if not shape.is_placeholder:
+        return []
+    layout, own = shape.part.slide_layout, shape.placeholder_format
+
+    def role(placeholder: Any) -> str:
+        kind = placeholder.element.ph.get("type", "body")
+        return (
+            "title" if kind in ("title", "ctrTitle") else kind if kind in ("dt", "ftr", "sldNum") else "body"
+        )
+
+    above = [base for base in layout.placeholders if base.placeholder_format.idx == own.idx]
+    above += [base for base in layout.slide_master.placeholders if role(base) == role(shape)]
+    lists = [styles for base in above for styles in base.element.iter("{*}lstStyle")]
+    return lists + layout.slide_master.element.findall(f"{{*}}txStyles/{{*}}{role(shape)}Style")
 
 
-def _paragraphs(element: Any) -> Iterator[str]:
-    texts = ("".join(map(_run, paragraph)).strip() for paragraph in element.iter("{*}p"))
-    return filter(None, texts)
-
-
-def _run(run: Any) -> str:
-    text = "\n" if run.tag.endswith("}br") else equation_text(run)
-    # Without its mark, 10 to the 6th would read as 106.
-    is_raised = any(style.get("baseline", "0")[0] not in "0-" for style in run.iterfind("{*}rPr"))
-    return f"^{text}" if is_raised and text[:1].isdigit() else text
+def _from_top_left(shapes: list[Any]) -> Iterator[Any]:
+    """Line by line, but cards that stand side by side, such as plans above their prices, one at a time."""
+    lines, line_top = list[list[tuple[int, int]]](), 0  # the left edge and the index of each shape
+    for top, at in sorted((shape.top or 0, at) for at, shape in enumerate(shapes)):
+        if not lines or top - line_top > _NEAR:
+            lines.append([])
+            line_top = top
+        lines[-1].append((shapes[at].left or 0, at))
+    for _, group in groupby(map(sorted, lines), key=len):
+        grid = [[at for _, at in line] for line in group]
+        columns = list(zip(*grid, strict=True))
+        down = [at for column in columns for at in column]
+        # Cards are drawn one after the other. So may a table's columns be, but its first holds only names.
+        texts = (text for at in columns[0][1:] for text in shape_paragraphs(shapes[at].element))
+        are_cards = down == sorted(down) and any(map(_STATEMENT.search, texts))
+        yield from (shapes[at] for line in (columns if are_cards else grid) for at in line)
 
 
 def _rows(table: Any) -> list[list[str]]:
@@ -82,7 +111,7 @@ def _rows(table: Any) -> list[list[str]]:
         row: list[str] = []
         for at, cell in enumerate(element.tc_lst):
             merged = rows[-1][at] if cell.vMerge else row[-1] if cell.hMerge else ""
-            row.append("\n\n".join(_paragraphs(cell)) or repeated(merged))
+            row.append("\n\n".join(shape_paragraphs(cell)) or repeated(merged))
         rows.append(row)
     return rows
 
@@ -92,9 +121,9 @@ def _chart(chart: Any) -> Iterator[str]:
     from xlfmt import format_value
 
     for title in chart.element.iter("{*}title"):
-        yield from _paragraphs(title)
+        yield from shape_paragraphs(title)
     columns: list[dict[str, str]] = []  # by the index of each point, and "" for the header
-    for series in chart.element.iter("{*}ser"):
+    for series in chart.element.iterfind(".//{*}plotArea/*/{*}ser"):  # filtered ones lie deeper
         for kind in ("cat", "xVal", "val", "yVal"):
             for data in series.iterfind(f"{{*}}{kind}"):
                 code, points = data.findtext(".//{*}formatCode"), dict[str, Any]()

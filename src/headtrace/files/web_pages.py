@@ -1,19 +1,18 @@
-"""The text of PDF and HTML files. Offsets in results count the characters of what is returned here."""
+"""The text of an HTML page, as a browser shows it."""
 
-import io
 import re
-from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-from headtrace.errors import InputError, first_line, needs_extra
+from headtrace.errors import InputError
 from headtrace.files.decoding import markup_of
+from headtrace.files.equations import mathml_equation
+from headtrace.files.extraction import Extracted
+from headtrace.files.runs import LEFT_OUT, finished
 from headtrace.files.table_text import MOST_COLUMNS, repeated
+from headtrace.files.word_numbers import list_number
 from headtrace.text.documents import Document
 
-MAX_DOCUMENT_BYTES = 16 * 2**20  # several times the longest window of any model
-MAX_PAGES = 5000
-_UNSEEN = "//*[@hidden] | //template | //noscript | //del | //title"
 # `head` is a block too, since lxml leaves HTML5 elements inside it where a page omits its <body> tag.
 # inscriptis would lay cells side by side and number items. Sentences need each block in a paragraph.
 _BLOCKS = (
@@ -22,48 +21,24 @@ _BLOCKS = (
 )
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _LONGEST_CELL = 2000  # characters
+_LIST_FORMS = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": "upperRoman"}
 
 
-class Extracted(NamedTuple):
-    """A file's text, and what its reader should know, such as which parts were left out."""
-
-    document: Document
-    warnings: Sequence[str] = ()  # whole sentences that name the file
-
-
-def paged(texts: Sequence[str]) -> Document:
-    """Pages are joined by a blank line, and `pages` has the offset of each."""
-    starts = accumulate((len(text) + 2 for text in texts[:-1]), initial=0)
-    return Document("\n\n".join(texts), pages=tuple(starts))
-
-
-def pdf_document(content: bytes, name: object) -> Extracted:
-    """The text of each page."""
-    with needs_extra("files", "Reading PDF"):
-        import pypdf
+def html_document(content: bytes, name: object, linked: Callable[[str], bytes]) -> Extracted:
+    """What a browser shows, with a blank line between blocks. `linked` gives its style sheets."""
     try:
-        pages = pypdf.PdfReader(io.BytesIO(content)).pages
-        texts = [page.extract_text().strip() for page in pages] if len(pages) <= MAX_PAGES else None
-    except Exception as error:  # a damaged file can make pypdf raise nearly anything
-        raise InputError(
-            f"Cannot read the PDF {name}: {first_line(error)}. If it has a password, remove that first."
-        ) from error
-    if texts is None:
-        raise InputError(f"{name} has more than {MAX_PAGES:,} pages. Split it.")
-    if not any(texts):
-        raise InputError(f"{name} has no text, only pictures perhaps. Run OCR on it first.")
-    blank = ", ".join(str(number) for number, text in enumerate(texts, 1) if not text)
-    warnings = [f"{name} has no text on page {blank}. If that is a scan, run OCR on it."] * bool(blank)
-    # Fonts may map to lone surrogates.
-    return Extracted(paged([text.encode(errors="replace").decode() for text in texts]), warnings)
+        return _document(content, name, linked)
+    except RecursionError as error:
+        raise InputError(f"{name} is nested too deeply. Close its tags, or print it as a PDF.") from error
 
 
-def html_document(content: bytes, name: object) -> Extracted:
-    """What a browser shows, with a blank line between blocks. The title is that of the page."""
+def _document(content: bytes, name: object, linked: Callable[[str], bytes]) -> Extracted:
     from inscriptis.css_profiles import CSS_PROFILES
     from inscriptis.html_engine import Inscriptis
     from inscriptis.model.config import ParserConfig
     from lxml import html
+
+    from headtrace.files.web_styles import apply_styles
 
     parser = html.HTMLParser(encoding="utf-8", huge_tree=True)
     markup, warnings = markup_of(content, name)
@@ -73,23 +48,40 @@ def html_document(content: bytes, name: object) -> Extracted:
     markup = re.sub(r"(?i)<(?:title|script|style|iframe|textarea)\b[^<>]*/>", "", markup)
     tree = html.document_fromstring(b"<html>" + markup.encode(), parser)
     title = " ".join(tree.xpath("string(//title[not(ancestor::svg)])").split())
-    for element in tree.xpath(_UNSEEN):
-        element.drop_tree()
+    apply_styles(tree, linked, name)
+    for element in tree.xpath("//math[not(ancestor::math)]"):
+        element.text, element[:] = mathml_equation(element), []
+    for element in tree.iter("ol"):
+        _number_items(element)
     for element in tree.xpath("//tr/*/p[last() = 1] | //tr/*/div[last() = 1]"):  # a cell's only paragraph
         element.drop_tag()
-    for element in tree.iter("sup"):  # without its mark, 10 to the 6th would read as 106
-        element.text = "^" + (element.text or "")
     for table in tree.xpath("//table[not(.//table)]"):
         _level_rows(table)
     for row in tree.iter("tr"):
-        for element in row.findall("*")[1:]:
+        for element in row.xpath("td | th")[1:]:
             element.text = " | " + (element.text or "")
     for element in list(tree.iter("td", "th", *_BLOCKS.split())):
         element.tag = "span" if element.tag in ("td", "th") else "p"
     for element in tree.xpath("//pre"):
         element.set("style", "margin-top: 1em; margin-bottom: 1em")
-    text = Inscriptis(tree, ParserConfig(css=CSS_PROFILES["strict"])).get_text()
+    text = finished(Inscriptis(tree, ParserConfig(css=CSS_PROFILES["strict"])).get_text())
+    text = re.sub(r"(?m)^[ |]+$|(?<=\S) $", "", text)  # where the words of a row or a line's end were struck
     return Extracted(Document(re.sub(r"\n\s*\n", "\n\n", text).strip(), title=title or None), warnings)
+
+
+def _number_items(items: Any) -> None:
+    """Clauses are cited by their numbers. A list of one item needs none, unless it states one."""
+    entries, step = items.findall("li"), -1 if "reversed" in items.attrib else 1
+    if len(entries) == 1 and not items.get("start") and not entries[0].get("value"):
+        return
+    number = _whole(items, "start", len(entries) if step < 0 else 1)
+    for entry in entries:
+        number, form = _whole(entry, "value", number), entry.get("type", items.get("type", ""))
+        if form != "none" and any(text.strip(f"{LEFT_OUT} \t\r\n") for text in entry.itertext()):
+            has_own_text = (entry.text or "").strip() or not len(entry) or entry[0].tag != "p"
+            first = entry if has_own_text else entry[0]
+            first.text = f"{list_number(number, _LIST_FORMS.get(form, ''))}. {first.text or ''}"
+        number += step
 
 
 def _level_rows(table: Any) -> None:
@@ -112,12 +104,12 @@ def _level_rows(table: Any) -> None:
             if cell is not None:
                 for block in cell.iterdescendants("p", "pre", *_HEADINGS, *_BLOCKS.split()):
                     block.tag, block.text, block.tail = "span", f" {block.text or ''}", f" {block.tail or ''}"
-                merge = (number + _span(cell, "rowspan") - 1, repeated(cell.text_content()))
-                width = min(_span(cell, "colspan"), MOST_COLUMNS)
+                merge = (number + _whole(cell, "rowspan", 1) - 1, repeated(cell.text_content()))
+                width = min(_whole(cell, "colspan", 1), MOST_COLUMNS)
                 carried |= dict.fromkeys(range(column, column + width), merge)
                 column += 1
 
 
-def _span(cell: Any, way: str) -> int:
-    digits = re.match(r"\s*([1-9][0-9]{0,8})", cell.get(way, ""))
-    return int(digits[1]) if digits else 1
+def _whole(element: Any, attribute: str, default: int) -> int:
+    digits = re.match(r"\s*([1-9][0-9]{0,8})", element.get(attribute, ""))
+    return int(digits[1]) if digits else default

@@ -21,6 +21,10 @@ class Numbering:
     def __init__(self, root: Any) -> None:
         self._rules = {rule.get(f"{W}abstractNumId"): rule for rule in root.iterfind(f"{W}abstractNum")}
         self._lists = {own.get(f"{W}numId"): own for own in root.iterfind(f"{W}num")}
+        # A list style keeps its levels in one rule, and other rules only name the style.
+        defined = {setting(rule, "styleLink"): key for key, rule in self._rules.items()}
+        named = {key: setting(rule, "numStyleLink") for key, rule in self._rules.items()}
+        self._links = {key: defined[style] for key, style in named.items() if style and style in defined}
         self._counts: dict[str | None, dict[int, int]] = defaultdict(dict)  # lists of one rule count on
         self._begun: set[tuple[str, int]] = set()
 
@@ -31,7 +35,7 @@ class Numbering:
         if setting(level, "numFmt") == "bullet":
             return "-"
         own = self._lists[list_id]
-        counts = self._counts[setting(own, "abstractNumId")]
+        counts = self._counts[self._rule_of(own)]
         counts[depth] = counts[depth] + 1 if depth in counts else _start(level)
         restart = setting(own, f"lvlOverride[@{W}ilvl='{depth}']", "startOverride")
         if restart and (list_id, depth) not in self._begun:
@@ -43,15 +47,17 @@ class Numbering:
         def shown(field: re.Match[str]) -> str:
             above = self._level(list_id, at := int(field[1]) - 1)
             form = "decimal" if setting(level, "isLgl") else setting(above, "numFmt")
-            return _written(counts.setdefault(at, _start(above)), form or "")
+            return list_number(counts.setdefault(at, _start(above)), form or "")
 
         return re.sub(r"%([1-9])", shown, (setting(level, "lvlText") or "")[:100])
 
+    def _rule_of(self, own: Any) -> str | None:
+        key = setting(own, "abstractNumId")
+        return self._links.get(key, key)
+
     def _level(self, list_id: str, depth: int) -> Any:
         own, path = self._lists.get(list_id), f".//{W}lvl[@{W}ilvl='{depth}']"
-        holders = (
-            holder for holder in (own, self._rules.get(setting(own, "abstractNumId"))) if holder is not None
-        )
+        holders = (holder for holder in (own, self._rules.get(self._rule_of(own))) if holder is not None)
         return next((level for holder in holders for level in holder.iterfind(path)), None)
 
 
@@ -59,7 +65,8 @@ def _start(level: Any) -> int:
     return int(setting(level, "start") or 0)
 
 
-def _written(number: int, form: str) -> str:
+def list_number(number: int, form: str) -> str:
+    """The number in a form as Word names it, such as "lowerLetter" or "upperRoman"."""
     text = ""
     if form.endswith("Letter") and 0 < number < 4000:
         text = chr(ord("a") + (number - 1) % 26) * ((number - 1) // 26 + 1)
