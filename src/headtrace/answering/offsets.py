@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from headtrace.judge.findings import Findings
 from headtrace.results import Citation, Claim, DocumentUse, Fault, Span, StressedText, Words
+from headtrace.text.cited_pages import cited_page
 from headtrace.text.documents import Document
 from headtrace.text.excerpts import Excerpt
 from headtrace.text.stress import Stressed
@@ -37,8 +38,8 @@ class Offsets:
         changed: dict[str, object] = {
             "start": part.start + self.shift,
             "end": part.end + self.shift,
-            "citations": list(map(self._citation, part.citations)),
-            "conflicts": list(map(self._citation, part.conflicts)),
+            "citations": [self._citation(own, part.text) for own in part.citations],
+            "conflicts": [self._citation(own, part.text) for own in part.conflicts],
         }
         if isinstance(part, Claim):
             faults = [Fault(start=own.start + self.shift, end=own.end + self.shift) for own in part.faults]
@@ -52,7 +53,7 @@ class Offsets:
         start, end = place.in_whole(part.start, part.end)
         return StressedText(document=place.document, start=start, end=end, weight=part.weight)
 
-    def _citation(self, citation: Citation) -> Citation:
+    def _citation(self, citation: Citation, said: str) -> Citation:
         if self.places is None:
             return citation
         place = self.places[citation.document]
@@ -62,7 +63,9 @@ class Offsets:
             first, last = place.in_whole(citation.words.start, citation.words.end)
             words = Words(start=first, end=last) if start <= first else None
         moved = {"document": place.document, "start": start, "end": end, "quote": whole.text[start:end]}
-        return citation.model_copy(update=moved | {"words": words, "page": whole.page_at(start)})
+        return citation.model_copy(
+            update=moved | {"words": words, "page": cited_page(whole, start, end, said)}
+        )
 
 
 def unread(documents: Sequence[Document]) -> list[DocumentUse]:

@@ -10,6 +10,7 @@ from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.long_claims import plain_in_long_claims, weighed_with_neighbours
 from headtrace.judge.origin.probes import CONTEXT_FROM, MEMORY_BELOW, OriginProbes, PhraseScores, Thresholds
 from headtrace.results import Citation, DocumentUse, Source, Span, Words
+from headtrace.text.cited_pages import cited_page
 from headtrace.text.phrases import Phrase
 from headtrace.text.sample import Sample
 from headtrace.text.words import find_words
@@ -77,7 +78,7 @@ def _span(sample: Sample, phrase: Phrase, score: PhraseScores, thresholds: Thres
         p_context=round(score.read, 4),
         citations=[_citation(sample, at, score.citation[at], phrase) for at in cited],
         conflicts=[
-            _citation(sample, at, score.conflict[at], None)
+            _citation(sample, at, score.conflict[at], phrase, is_conflict=True)
             for at in disagreeing
             if score.conflict[at] >= thresholds.conflict
         ],
@@ -94,7 +95,9 @@ def _drop_rewordings(phrases: Sequence[Phrase], spans: list[Span]) -> None:
         later |= {(citation.document, citation.start) for citation in span.citations}
 
 
-def _citation(sample: Sample, index: int, score: float, phrase: Phrase | None) -> Citation:
+def _citation(
+    sample: Sample, index: int, score: float, phrase: Phrase, is_conflict: bool = False
+) -> Citation:
     sentence = sample.sentences[index]
     document = sample.documents[sentence.document]
     return Citation(
@@ -104,8 +107,8 @@ def _citation(sample: Sample, index: int, score: float, phrase: Phrase | None) -
         end=sentence.end,
         quote=document.text[sentence.start : sentence.end],
         score=round(float(score), 4),
-        words=_exact_words(sample, index, phrase.start, phrase.end) if phrase else None,
-        page=document.page_at(sentence.start),
+        words=None if is_conflict else _exact_words(sample, index, phrase.start, phrase.end),
+        page=cited_page(document, sentence.start, sentence.end, sample.answer[phrase.start : phrase.end]),
     )
 
 

@@ -19,6 +19,7 @@ from headtrace.judge.support.weights import (
     word_features,
 )
 from headtrace.results import Citation, Claim, Fault, Support
+from headtrace.text.cited_pages import cited_page
 from headtrace.text.claims import Statement
 from headtrace.text.sample import Sample
 
@@ -138,7 +139,7 @@ def _citation(case: Case, passage: int, score: float) -> Citation:
         end=found.end,
         quote=document.text[found.start : found.end],
         score=round(float(score), 4),
-        page=document.page_at(found.start),
+        page=cited_page(document, found.start, found.end, case.view.statement.text, case.view.question),
     )
 
 
