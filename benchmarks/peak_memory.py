@@ -17,7 +17,11 @@ QUESTION, ANSWER = "When was it built?", "It was built in 1987."
 
 
 def main(model: str, side: str, tokens: str) -> None:
-    tracer, documents, size = Tracer.from_pretrained(model, device="cpu", check=False), [], 50
+    tracer, documents, size = (
+        Tracer.from_pretrained(model, device="cpu", dtype="float32", check=False),
+        [],
+        50,
+    )
     tokenizer = tracer.model.tokenizer
     for text in cycle(prose()):
         if (size := size + len(tokenizer.encode(text)) + 4) > int(tokens):

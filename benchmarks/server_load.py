@@ -80,7 +80,6 @@ def throughput(url, rounds, max_tokens):
     timed(8, range(900, 908))
     seconds, same, size = [], 0, 24
     for turn in range(rounds):
-        # Whichever side goes second finds its checks remembered, so each does in half of the rounds.
         numbers = range(turn * size, (turn + 1) * size)
         found = {clients: timed(clients, numbers) for clients in ((1, 8) if turn % 2 else (8, 1))}
         (batched, together), (alone, apart) = found[8], found[1]

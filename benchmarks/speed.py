@@ -87,8 +87,8 @@ class Benchmarks:
     def forgetting(self, call: Callable, *arguments, **options):
         """Call it with no documents read before. Only the system prompt stays read, as it would in use."""
         kept = self.tracer.pipeline.backend.prefixes._kept
-        for ids in [ids for ids in kept if len(ids) > 100]:
-            del kept[ids]
+        for key in [key for key in kept if len(key[1]) > 100]:
+            del kept[key]
         return call(*arguments, **options)
 
     def ask(self, *arguments, **options) -> str:

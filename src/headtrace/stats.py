@@ -7,7 +7,6 @@ from warnings import catch_warnings
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.stats import binomtest, t
 
 _RESAMPLES = 1000
 
@@ -56,6 +55,8 @@ def measure(metric: Callable[..., float], groups: Any, *columns: Any) -> Score |
 
     Rows of one group share text, so a group is resampled whole.
     """
+    from scipy.stats import binomtest  # which takes a while to import, and checking needs none of it
+
     arrays = [np.array(column) for column in columns]
     if not len(groups) or np.isnan(value := metric(*arrays)):
         return None
@@ -100,6 +101,8 @@ def paired_change(scores: Any, base: Any) -> Score | None:
 
     A made-up gain and loss keep the interval open when few rows differ (after Agresti and Caffo).
     """
+    from scipy.stats import t
+
     if not len(changes := np.subtract(scores, base, dtype=float)):
         return None
     step = 1 if np.isin(scores, (0, 1)).any() else np.abs(changes).max()

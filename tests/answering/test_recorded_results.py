@@ -31,7 +31,7 @@ ASKED = [
 
 
 def results():
-    tracer = Tracer.from_pretrained(MODEL, device="cpu")
+    tracer = Tracer.from_pretrained(MODEL, device="cpu", dtype="float32")
     for question, documents, options in ASKED:
         yield tracer.ask(question, documents, 24, **options)
     short = [row for row in written_rows() if sum(len(document.text) for document in row.documents) < 700]

@@ -46,7 +46,7 @@ def test_json_is_the_librarys_result_and_nothing_else(headtrace, tiny_folder, ti
     expected = tiny_tracer.trace(QUESTION, read_documents(["soup.md", "bridge.txt"]), "In 1987.")
     assert (code, json.loads(out)) == (0, expected.model_dump())
     released = ["model", "question", "answer", "spans", "documents"]
-    assert list(json.loads(out)) == [*released, "claims", "risk", "checker", "reasoning"]
+    assert list(json.loads(out)) == [*released, "claims", "risk", "checker", "dtype", "reasoning"]
     assert (tmp_path / "a.html").read_text(encoding="utf-8") == expected.to_html()
 
 

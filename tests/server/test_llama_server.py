@@ -5,6 +5,7 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from functools import partial
 
 import httpx
 import openai
@@ -23,7 +24,7 @@ pytestmark = [
 
 @pytest.fixture(scope="module")
 def clients(default_tracer, tmp_path_factory):
-    """One for llama-server itself, and one for the proxy in front of it."""
+    """For llama-server itself, the proxy in front of it, and one that withholds."""
     path = write_smollm(tmp_path_factory.mktemp("gguf") / "smollm2-135m.gguf")
     with socket.create_server(("127.0.0.1", 0)) as free:
         url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
@@ -32,10 +33,11 @@ def clients(default_tracer, tmp_path_factory):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             wait_until_loaded(server, url)
-            with serving(default_tracer, upstream=url, upstream_key=KEY) as proxy:
+            proxying = partial(serving, default_tracer, upstream=url, upstream_key=KEY)
+            with proxying() as proxy, proxying(on_unsupported="withhold") as gate:
                 yield [
                     openai.OpenAI(base_url=f"{address}/v1", api_key=key, max_retries=0)
-                    for address, key in ((url, KEY), (proxy, "unused"))
+                    for address, key in ((url, KEY), (proxy, "unused"), (gate, "unused"))
                 ]
         finally:
             server.kill()
@@ -52,10 +54,10 @@ def wait_until_loaded(server, url):
 
 
 def test_its_answer_comes_back_the_same_with_provenance(clients):
-    direct, proxy = clients
+    direct, proxy, _ = clients
     messages = [{"role": "user", "content": f"Context: {BRIDGE}\n\nQuestion: {QUESTION}"}]
     asked = {"model": "any", "messages": messages, "temperature": 0, "max_tokens": 20}
-    theirs, ours = (client.chat.completions.create(**asked) for client in clients)
+    theirs, ours = (client.chat.completions.create(**asked) for client in clients[:2])
     said = ours.choices[0].message
     assert "1987" in said.content and said.content == theirs.choices[0].message.content
     assert ours.usage.total_tokens == theirs.usage.total_tokens and ours.timings
@@ -75,10 +77,23 @@ def test_its_stream_and_its_responses_are_judged_against_documents(clients):
         assert provenance["claims"][0]["citations"][0]["document"] == 1
 
 
+@pytest.mark.parametrize("streams", [False, True])
+def test_the_gate_delivers_its_right_answer_and_no_word_of_a_wrong_one(clients, streams):
+    def replies(question, document):
+        messages = [{"role": "user", "content": f"Context: {document}\n\nQuestion: {question}"}]
+        asked = {"model": "any", "messages": messages, "temperature": 0, "max_tokens": 16, "stream": streams}
+        raw = (client.chat.completions.with_raw_response.create(**asked) for client in clients[::2])
+        return [reply.http_response.read().decode() for reply in raw]
+
+    assert "withheld" not in (right := replies(QUESTION, BRIDGE)[1]) and "1987" in right
+    direct, gated = replies("What is the capital of France?", SOUP)
+    assert "Paris" in direct and "Paris" not in gated and '"abstained": true' in gated
+
+
 def test_its_error_comes_back_unchanged(clients):
     errors = []
     for client in clients:
         with pytest.raises(openai.BadRequestError) as caught:
             client.chat.completions.create(model="any", messages=[{"role": "user", "content": SOUP * 100}])
         errors.append(caught.value.response.content)
-    assert errors[0] == errors[1]
+    assert errors[0] == errors[1] == errors[2]

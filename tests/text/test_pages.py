@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from headtrace.answering.policy import Policy
 from headtrace.errors import InputError
 from headtrace.files.rows.columns import documents_in
 from headtrace.server.forwarding import Forwarded
@@ -18,7 +19,7 @@ ASKED = {"messages": [{"role": "user", "content": "Which?"}]}
 
 def proxied(documents):
     body = json.dumps(ASKED | {"documents": documents}).encode()
-    return Forwarded.parsed("chat/completions", body).request().documents
+    return Forwarded.parsed("chat/completions", json.loads(body), Policy).request().documents
 
 
 WAYS = {

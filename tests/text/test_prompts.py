@@ -33,7 +33,7 @@ def test_users_text_stays_text_at_its_own_span(question, documents, system):
     prompt = prompt_for(question, documents, system=system)
     assert controls(prompt) == controls(prompt_for("q", []))
     assert TOKENIZER.decode(prompt.ids, clean_up_tokenization_spaces=False) == prompt.text
-    named = {"question": question} | {
+    named = {"question": question if question.strip() else "Summarize the documents."} | {
         f"document {i}": text for i, text in enumerate(documents) if text.strip()
     }
     for name, text in named.items():

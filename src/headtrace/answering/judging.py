@@ -96,6 +96,7 @@ class Judging:
             claims=found.claims,
             risk=self._judge.risk(found) if is_checked else None,
             checker=found.checker,
+            dtype=self._judge.dtype,
             error=self._error,
             reasoning=split.reasoning,
             narrowed=sorted(self._observing.narrowed),

@@ -1,11 +1,8 @@
 """From a request to a response: choose passages, have the answer written, judge it, and apply the policy."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from operator import call
 from typing import NamedTuple
 
 from headtrace.answering.dial import Draft, steer
@@ -22,7 +19,7 @@ from headtrace.backends.room import refuse_far_too_long
 from headtrace.backends.seams import Generator, Observer, Scorer, Written
 from headtrace.decoding import check_room
 from headtrace.errors import InputError
-from headtrace.jobs.scheduler import Scheduler, company, reserve
+from headtrace.jobs.scheduler import Scheduler, reserve
 from headtrace.judge.checker import CheckerSource
 from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation
@@ -66,7 +63,8 @@ class Pipeline:
 
     def judge_for(self, request: Request) -> Judge:
         """With the entailment model, unless the request turns that off."""
-        return Judge(self.backend.model.name, self.profile, self.checkers if request.check else None)
+        model = self.backend.model
+        return Judge(model.name, self.profile, self.checkers if request.check else None, model.precision)
 
     def respond(self, request: Request) -> Response:
         """Answer one request."""
@@ -74,19 +72,8 @@ class Pipeline:
 
     def respond_all(self, requests: Sequence[Request]) -> list[Response]:
         """Answer requests side by side. The batches that they share depend on nothing else."""
-        tasks, given = [Task(self, request) for request in requests], defaultdict(list)
-        jobs: dict[Task, Callable[[], Response]] = {task: task.run for task in tasks}
-        for task in tasks:
-            if (request := task.session.request).answer is not None:
-                given[request.system, request.history].append(task)
-        # Given answers are read at once, so that whatever their prompts begin with is read only once.
-        for batch in (batch for batch in given.values() if len(batch) > 1):
-            samples = [task.session.sample(task.session.request.answer or "") for task in batch]
-            observed = zip(batch, batch[0].session.backend.observe(samples), strict=True)
-            jobs |= {task: partial(task.traced, observation) for task, observation in observed}
-        return (
-            Scheduler().map(call, list(jobs.values())) if len(jobs) > 1 else [job() for job in jobs.values()]
-        )
+        tasks = [Task(self, request) for request in requests]
+        return Scheduler().map(Task.run, tasks) if len(tasks) > 1 else [task.run() for task in tasks]
 
 
 class Task:
@@ -128,10 +115,11 @@ class Task:
         """
         session, request = self.session, self.session.request
         refuse_far_too_long(session.backend, session.sample(request.answer or ""))
-        if company():  # or else a given answer's prompt would be tokenised for this alone
-            reserve(len(session.prompt.ids) + request.max_new_tokens, session.interrupt)
+        reserve(len(session.prompt.ids) + request.max_new_tokens, session.interrupt)
         if request.answer is not None:
-            yield self.traced(session.observe_whole(request.answer))
+            observation = session.observe_whole(request.answer)
+            result = self._judging(lambda _: observation).finish(self._request.answer or "", self._split)
+            yield Response(self.policy.applied(result), observation, self._passages.offsets)
             return
         generator, observer = self._writers()
         judging, written, whole = None, Written(""), None
@@ -145,11 +133,6 @@ class Task:
                 yield Written(text, reasoning=written.reasoning)
         whole = observer.observe(written.text.strip())
         yield self._generated(Draft(whole, written.is_cut_short), written, judging)
-
-    def traced(self, observation: Observation) -> Response:
-        """For a given answer that has been observed."""
-        result = self._judging(lambda _: observation).finish(self._request.answer or "", self._split)
-        return Response(self.policy.applied(result), observation, self._passages.offsets)
 
     def _generated(self, first: Draft, written: Written, begun: Judging | None) -> Response:
         session, request, offsets = self.session, self.session.request, self._passages.offsets

@@ -108,8 +108,9 @@ class Tracer:
         device_map: str | dict[str, Any] | None = None,
         quantize: Any = None,
     ) -> Self:
-        """Load a hub name or a folder: on the best device, in float32 on a CPU and bfloat16 elsewhere.
+        """Load a hub name or a folder: on the best device, in the fastest precision that it runs well.
 
+        On a CPU with AVX2 that is "int8". `dtype="float32"` gives exact products.
         `FILE.gguf` and `ollama:NAME` are run on llama.cpp instead, which needs the `llamacpp` extra.
         `device_map` spreads the model over devices, as in transformers. `quantize` is "8bit", "4bit" or a
         quantization config of transformers.

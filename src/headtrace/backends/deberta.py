@@ -1,4 +1,4 @@
-"""DeBERTa projects its whole table of positions in each layer of each call, as if for 512 more tokens."""
+"""Spare a DeBERTa of our own the work that it repeats or throws away."""
 
 from functools import partial
 from typing import Any
@@ -8,11 +8,18 @@ from torch import Tensor, nn
 
 
 def keep_position_tables(module: nn.Module) -> None:
-    """Have a DeBERTa v3 of our own project them once. Any other model is left alone."""
+    """v3 projects its whole table of positions in each layer of each call. Have it do so once."""
     for layer in module.modules():
         is_v3 = getattr(layer, "share_att_key", False) and set(layer.pos_att_type) == {"c2p", "p2c"}  # type: ignore[arg-type]
         if is_v3 and hasattr(layer, "disentangled_attention_bias"):
             vars(layer)["disentangled_attention_bias"] = partial(_position_scores, layer, [])
+
+
+def classify_from_first_token(module: Any) -> None:
+    """A DeBERTa classifier reads only that token, so its last layer need not finish the others."""
+    if hasattr(module, "deberta") and hasattr(module, "pooler"):
+        last = module.deberta.encoder.layer[-1].attention.output
+        last.register_forward_pre_hook(lambda _, inputs: tuple(rows[:, :1] for rows in inputs))
 
 
 def _position_scores(

@@ -11,8 +11,9 @@ import torch
 from safetensors import SafetensorError
 from tokenizers import Encoding, Tokenizer
 
-from headtrace.backends.deberta import keep_position_tables
+from headtrace.backends.deberta import classify_from_first_token, keep_position_tables
 from headtrace.engine.cpu import use_fast_products
+from headtrace.engine.int8 import NARROWEST, is_available, is_int8, use_int8
 from headtrace.engine.placement import working_device
 from headtrace.engine.tokenizing import load_tokenizer
 from headtrace.errors import ModelError, first_line
@@ -24,6 +25,8 @@ _BATCH_TOKENS, _MOST_PADDING = 1024, 16
 
 def placed_beside(module: Any) -> tuple[torch.device, torch.dtype]:
     """The device and type for an encoder that runs beside a transformers model, or on the CPU for None."""
+    if is_int8(module) or (module is None and is_available()):
+        return torch.device("cpu"), torch.int8
     # DeBERTa overflows in float16.
     dtype = torch.bfloat16 if getattr(module, "dtype", None) == torch.bfloat16 else torch.float32
     return torch.device("cpu") if module is None else working_device(module.get_input_embeddings()), dtype
@@ -46,7 +49,10 @@ class Encoder:
     ) -> None:
         with loading(name) as source:
             module, report = kind.from_pretrained(
-                source, dtype=dtype, trust_remote_code=False, output_loading_info=True
+                source,
+                dtype="auto" if dtype == torch.int8 else dtype,
+                trust_remote_code=False,
+                output_loading_info=True,
             )
             tokenizer = load_tokenizer(source)
             self.module = module.to(device)
@@ -63,8 +69,13 @@ class Encoder:
         self._takes_types = getattr(module.config, "type_vocab_size", 0) > 1
         # RoBERTa counts two positions that it never uses.
         self._window = min(getattr(module.config, "max_position_embeddings", longest + 2) - 2, longest)
+        if dtype == torch.int8:
+            use_int8(module, NARROWEST)
         use_fast_products(module)
         keep_position_tables(module)
+        classify_from_first_token(module)
+        # After rounding to 8 bits, the slightest effect of padding would grow into a visible one.
+        self._batch_tokens = 1 if is_int8(module) else _BATCH_TOKENS
 
     def windows(self, text: str, prefix: str = "") -> list[Encoding]:
         """Inputs that fit the model and together hold all of `text`, each after `prefix`."""
@@ -94,7 +105,9 @@ class Encoder:
         fields = {"input_ids": "ids", "attention_mask": "attention_mask"}
         fields |= {"token_type_ids": "type_ids"} if self._takes_types else {}
         rows: dict[int, np.ndarray] = {}
-        for batch in like_lengths([tuple(encoding.ids) for encoding in inputs], _BATCH_TOKENS, _MOST_PADDING):
+        for batch in like_lengths(
+            [tuple(encoding.ids) for encoding in inputs], self._batch_tokens, _MOST_PADDING
+        ):
             length = max(len(inputs[at]) for at in batch)
             for at in batch:
                 inputs[at].pad(length, pad_id=self._padding)

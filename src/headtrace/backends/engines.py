@@ -21,9 +21,9 @@ def load_parts(
     if is_gguf(name):
         model = GgufModel.from_pretrained(os.fspath(name), device, dtype, device_map, quantize)
         return model, model.tokenizer
-    from headtrace.engine.loading import load
+    from headtrace.backends.local.precision import load_fastest
 
-    return load(name, device, dtype, device_map, quantize)
+    return load_fastest(name, device, dtype, device_map, quantize)
 
 
 def as_model(model: Any, tokenizer: Any) -> LanguageModel:

@@ -1,5 +1,7 @@
 """The entry point: one message and exit code 2 for every expected failure."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -58,6 +60,9 @@ def main() -> None:
         "torch.utils._pytree",
     ):  # transformers imports torchao, which warns of GPU kernels
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
+    # Importing torch and transformers makes millions of objects that last, and each collection visits them.
+    gc.set_threshold(100_000, 50, 100)
+    atexit.register(gc.freeze)
     try:
         with show_warnings():
             app()

@@ -25,7 +25,7 @@ ModelName = Annotated[str, Option("--model", help=_MODEL_HELP, metavar="MODEL")]
 ModelArgument = Annotated[str | None, Argument(help=_MODEL_HELP, metavar="MODEL")]
 SameModel = Annotated[str | None, Option("--model", help="The same as MODEL.", metavar="MODEL")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Dtype = Annotated[str, Option(help="float32, bfloat16, float16, or auto: bfloat16 on a GPU that has it.")]
+Dtype = Annotated[str, Option(help="int8, float32, bfloat16, float16, or auto: the fastest that suits.")]
 DeviceMap = Annotated[
     str | None, Option(help="Spread the model over devices: auto, balanced or sequential.", metavar="MAP")
 ]
@@ -134,14 +134,23 @@ class TracerOptions:
 
 
 def load_model(
-    name: str, device: str, dtype: str, device_map: str | None = None, quantize: str | None = None
+    name: str,
+    device: str,
+    dtype: str,
+    device_map: str | None = None,
+    quantize: str | None = None,
+    is_exact: bool = False,
 ) -> "LanguageModel":
-    """Load a model with no profile, and without transformers' progress bar."""
+    """Load a model with no profile, and without transformers' progress bar. `is_exact` rules out int8."""
     from headtrace.backends.engines import as_model, load_parts
     from headtrace.backends.llamacpp.model import is_gguf
 
     if not is_gguf(name):
         quiet_transformers()
+        if is_exact:
+            from headtrace.engine import Model
+
+            return Model.from_pretrained(name, device=device, dtype=dtype)
     return as_model(*load_parts(name, device, dtype, device_map, quantize))
 
 

@@ -205,7 +205,7 @@ def _model_for(name: str, out: Path, model: str, device: str, dtype: str) -> "Mo
     from headtrace.studies.report import check_same_run, model_setting
 
     check_same_run(out, {"study": name})
-    loaded = options.in_transformers(options.load_model(model, device, dtype), "A study")
+    loaded = options.in_transformers(options.load_model(model, device, dtype, is_exact=True), "A study")
     check_same_run(out, model_setting(loaded))
     return loaded
 

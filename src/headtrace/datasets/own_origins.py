@@ -11,6 +11,7 @@ from headtrace.errors import InputError
 from headtrace.files.rows import RawRow, parse_records
 from headtrace.files.rows.columns import Columns, LoggedRow, logged_row
 from headtrace.request import Request
+from headtrace.text.documents import check_text
 
 
 class _Origin(BaseModel):
@@ -38,7 +39,10 @@ def origin_rows(raw: RawRow, columns: Columns) -> list[LabelledRow]:
 
 
 def _rows(logged: LoggedRow, origin: _Origin) -> list[LabelledRow]:
-    asked = Request.checked(logged.question, logged.documents, answer=(answer := logged.answer or ""))
+    asked, answer = (
+        Request.checked(logged.question, logged.documents),
+        check_text(logged.answer or "", "The answer"),
+    )
     start, end = span_in(answer, origin.span)
     stated, span = origin.source != "memory", origin.span or answer
     copies = evidence_in(asked.documents, span, must_occur=False)

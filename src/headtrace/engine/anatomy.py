@@ -14,11 +14,11 @@ from headtrace.engine.attachment import attention_set_to, exclusively
 from headtrace.engine.attention import NAME
 from headtrace.engine.call import Call, calling
 from headtrace.engine.cpu import plain_linears
+from headtrace.engine.int8 import PROJECTIONS, is_int8
 from headtrace.engine.linears import is_quantised
 from headtrace.engine.placement import working_device
 from headtrace.errors import ModelError
 
-_PROJECTIONS = ("o_proj", "c_proj", "dense", "out_proj", "wo")
 _PROBE_TOKENS = 12
 
 
@@ -55,6 +55,9 @@ class Anatomy:
     rescales_past: int | None  # a pass that goes past so many tokens rotates all its keys otherwise
     rescaling: tuple[nn.Module, ...]  # the rotary embeddings that do so
     is_quantised: bool
+    # Rounding to 8 bits turns a change in the last digit into a visible one. So a sequence must then be cut
+    # into the same passes, and meet the same kernels, whatever else is running.
+    is_int8: bool
     linears: tuple[nn.Module, ...]
     packed_windows: dict[int, int] | None = None  # by sliding layer; None if sequences cannot share a pass
 
@@ -114,7 +117,7 @@ def examine(module: Any) -> tuple[Anatomy, Probe]:
                 stock = module(ids, use_cache=False).logits[0].float()
         with attention_set_to(module, NAME), calling([call]), ExitStack() as hooks:
             for name, part in module.named_modules():
-                if is_norm(part) or name.rpartition(".")[2] in _PROJECTIONS:
+                if is_norm(part) or name.rpartition(".")[2] in PROJECTIONS:
                     hooks.enter_context(part.register_forward_hook(_remember(seen)))
             try:
                 ours = module(ids, use_cache=False).logits[0].float()
@@ -125,7 +128,7 @@ def examine(module: Any) -> tuple[Anatomy, Probe]:
         refuse(module, "its layers never call a registered attention function")
     if not stock.isfinite().all():
         raise ModelError(f"{type(module).__name__} overflows in {module.dtype}. Use float32 or bfloat16.")
-    quantised = is_quantised(module)
+    quantised = is_quantised(module) or is_int8(module)
     is_rounded = quantised or embeddings.element_size() < 4
     # A GPU may do float32 products at lower precision.
     probe = Probe(
@@ -148,6 +151,7 @@ def examine(module: Any) -> tuple[Anatomy, Probe]:
         rescales_past=rescales_past,
         rescaling=tuple(part for part in module.modules() if rescales_past and hasattr(part, "rope_type")),
         is_quantised=quantised,
+        is_int8=is_int8(module),
         linears=plain_linears(module),
     )
     return anatomy, probe
@@ -183,7 +187,7 @@ def _layers(
         number = getattr(attention, "layer_idx", None)
         if not isinstance(number, int) or number in layers:
             refuse(module, "its attention layers do not each have one number and one attention call")
-        name = next((name for name in _PROJECTIONS if hasattr(attention, name)), "")
+        name = next((name for name in PROJECTIONS if hasattr(attention, name)), "")
         if (projection := getattr(attention, name, None)) not in seen:
             refuse(module, f"{type(attention).__name__} has no known output projection")
         block = parents[attention]

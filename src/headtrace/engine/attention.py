@@ -1,7 +1,7 @@
 """The one attention function. Fused attention does the bulk; only named heads and rows are spelled out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from headtrace.engine.rows import overlap, within
 
 NAME = "headtrace"
 # Explicit rows are computed in blocks of about this many scores, which keeps memory linear in length.
-_BLOCK_SCORES = 2**22
+_BLOCK_SCORES = 2**21
 _FEW_ROWS = 128
 
 
@@ -144,8 +144,16 @@ def _attend(
     explicit = softcap is not None or sinks is not None or callers is not None
     if explicit:
         z = query.new_zeros(len(query), query.shape[2], query.shape[1], value.shape[-1])
+    elif calls[0].row_by_row and query.shape[2] > 1:
+        ends = enumerate(range(key.shape[2] - query.shape[2] + 1, key.shape[2] + 1))
+        steps = ((query[:, :, at : at + 1], key[:, :, :end], value[:, :, :end]) for at, end in ends)
+        z = torch.cat([_folded(*step, None, scaling) for step in steps], 1)
     elif is_ours and query.shape[2] <= _FEW_ROWS and _folds(query, key, attention_mask):
         z = _folded(query, key, value, attention_mask, scaling)
+    elif is_ours and query.is_cpu and attention_mask is not None and key.shape[-1] == value.shape[-1]:
+        mask = attention_mask[..., : key.shape[2]]  # transformers would copy the cache for each shared head
+        z = scaled_dot_product_attention(query, key, value, mask, scale=scaling, enable_gqa=True)
+        z = z.transpose(1, 2).contiguous()
     else:
         z, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
 
@@ -168,7 +176,8 @@ def _attend(
             recorder.deferred[layer].add(own.clone() if call.packed else own, key)
         elif rows:
             recorder.catch_up([layer])
-            _record(recorder, inputs(item), call, rows)
+            is_causal = call.packed and layer not in call.packed.windows
+            _record(recorder, replace(inputs(item), mask=None) if is_causal else inputs(item), call, rows)
     return z
 
 
@@ -252,9 +261,8 @@ def explicit_weights(
     step = max(1, _BLOCK_SCORES // (len(heads) * len(columns)))
     for start in range(rows.start, rows.stop, step):
         block = range(start, min(start + step, rows.stop))
-        query = taken(inputs.query[:, within(block, inputs.rows)], picked).float()
+        query = taken(inputs.query[:, within(block, inputs.rows)], picked).float() * inputs.scaling
         scores = (query.reshape(len(key), -1, key.shape[1]) @ key).view(len(picked), len(block), -1)
-        scores *= inputs.scaling
         if inputs.softcap is not None:
             scores = torch.tanh(scores / inputs.softcap) * inputs.softcap
         scores = call.apply(inputs.layer, "scores", scores, heads, block, columns)
@@ -270,11 +278,13 @@ def _masked(scores: Tensor, inputs: Inputs, heads: list[int], block: range) -> T
     if inputs.mask is None:
         if block.start >= inputs.columns.stop - 1:
             return scores  # the newest row sees every key
-        rows = torch.arange(block.start, block.stop, device=scores.device)
-        mask = torch.arange(inputs.columns.start, inputs.columns.stop, device=scores.device) <= rows[:, None]
-    else:
-        mask = inputs.mask[:, within(block, inputs.rows)].to(scores.device)
-        mask = mask if len(mask) == 1 else taken(mask, heads)
+        # Only the keys after the block's first row can be in a row's future.
+        later = scores[..., block.start + 1 - inputs.columns.start :]
+        is_future = torch.ones(later.shape[1:], dtype=torch.bool, device=scores.device).triu()
+        later.masked_fill_(is_future, torch.finfo(scores.dtype).min)
+        return scores
+    mask = inputs.mask[:, within(block, inputs.rows)].to(scores.device)
+    mask = mask if len(mask) == 1 else taken(mask, heads)
     if mask.dtype != torch.bool:
         return scores + mask
     # As masked_fill, which is many times slower on a CPU.

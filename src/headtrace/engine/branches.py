@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from headtrace.engine.feeding import Feeder
+from headtrace.engine.feeding import INT8_CHUNK, Feeder
 from headtrace.engine.jobs import Job, Prefix, Run, token_ids
 from headtrace.engine.model import Model
 from headtrace.engine.packing import Packer
@@ -38,7 +38,14 @@ def run_together(
     """
     sequences = [(*token_ids(job.prompt), *job.answer) for job in jobs]
     anatomy, longest = model.anatomy, max(map(len, sequences))
-    if company() or anatomy.packed_windows is None or longest > (anatomy.sliding_window or longest):
+    unread = (
+        len(token_ids(job.prompt)) - len(prefix.sequences[0] if prefix else ())
+        for job, prefix in zip(jobs, prefixes, strict=True)
+    )
+    is_chunked = longest > (anatomy.sliding_window or longest) or (
+        anatomy.is_int8 and max(unread) > INT8_CHUNK
+    )
+    if company() or anatomy.packed_windows is None or is_chunked:
         return [model.run_batch([job], prefix=prefix)[0] for job, prefix in zip(jobs, prefixes, strict=True)]
     passes = []
     for job, sequence, prefix in zip(jobs, sequences, prefixes, strict=True):

@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
@@ -16,13 +17,18 @@ class _RoomyLayer(DynamicLayer):
     keys: Tensor
     values: Tensor
     room: tuple[Tensor, ...] = ()  # `keys` and `values` are the beginnings of these
+    is_ending = False  # whether no pass follows this one, so that nothing need be kept
 
     def update(self, keys: Tensor, values: Tensor, *more: Any, **named: Any) -> Any:
         if not (held := self.get_seq_length()):
             return super().update(keys, values, *more, **named)
+        if self.is_ending:
+            return torch.cat([self.keys, keys], 2), torch.cat([self.values, values], 2)
         length = held + keys.shape[2]
         if not self.room or self.room[0].data_ptr() != self.keys.data_ptr() or self.room[0].shape[2] < length:
-            self.room = tuple(_widened(old, length + _SPARE_TOKENS) for old in (self.keys, self.values))
+            self.room = tuple(
+                _widened(old, length + _SPARE_TOKENS, keys.dtype) for old in (self.keys, self.values)
+            )
         for room, new in zip(self.room, (keys, values), strict=True):
             room[:, :, held:length] = new
         self.keys, self.values = (room[:, :, :length] for room in self.room)
@@ -33,8 +39,8 @@ class _RoomyLayer(DynamicLayer):
         self.room = ()
 
 
-def _widened(old: Tensor, length: int) -> Tensor:
-    room = old.new_empty(*old.shape[:2], length, old.shape[3])
+def _widened(old: Tensor, length: int, dtype: torch.dtype) -> Tensor:
+    room = old.new_empty(*old.shape[:2], length, old.shape[3], dtype=dtype)
     room[:, :, : old.shape[2]] = old
     return room
 
@@ -65,6 +71,21 @@ def forked(cache: Any) -> Any:
         if type(layer) is _RoomyLayer:
             layer.room = ()
     return fork
+
+
+def halve(cache: Any) -> None:
+    """Keep it in float16. A fork widens it again as it goes on."""
+    most = torch.finfo(torch.float16).max
+    for layer in cache.layers:
+        if type(layer) is _RoomyLayer and layer.get_seq_length():
+            layer.keys, layer.values = (own.clamp(-most, most).half() for own in (layer.keys, layer.values))
+            layer.room = ()
+
+
+def end_with_next_pass(cache: Any) -> None:
+    """Spare the memory that a copy of each layer would take."""
+    for layer in cache.layers if cache else ():
+        layer.is_ending = True
 
 
 def can_rewind(cache: Any) -> bool:

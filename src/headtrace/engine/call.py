@@ -48,6 +48,7 @@ class Call:
     recorded_from: int = 0  # earlier rows were recorded before, and are being read again
     last_layer: int | None = None  # where a pass that only fills the cache may end
     packed: Packed | None = None
+    row_by_row: bool = False  # whether each row attends alone, as in a step of decoding
     defers: bool = False  # whether a step's queries may be kept, and its attention be worked out later
     # Set while a model is being checked: compute every head explicitly, and note who called.
     callers: list[tuple[nn.Module, int]] | None = None

@@ -1,7 +1,10 @@
 """Prove, when a model is wrapped, that each way in which we feed it gives the logits of one plain pass."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +17,32 @@ from headtrace.engine.call import Call
 from headtrace.engine.feeding import Feeder
 from headtrace.engine.jobs import Prefix
 from headtrace.engine.packing import Packer, Pass
+from headtrace.jobs.runner import cache_folder, code_version
 
 _KEPT = 3  # rows; their median forgives one that rounding sent to another expert
 
 
-def check_feeding(module: Any, anatomy: Anatomy, probe: Probe) -> None:
+def checked(module: Any, anatomy: Anatomy, probe: Probe) -> Anatomy:
+    """The anatomy with what the checks allow. They take a second, so our own models' success is noted."""
+    note = _note_for(module) if anatomy.is_int8 else None
+    if note and note.exists():
+        return replace(anatomy, packed_windows=sliding_windows(module.config))
+    _check_feeding(module, anatomy, probe)
+    anatomy = _with_packing(module, anatomy, probe)
+    if note and anatomy.packed_windows is not None:
+        with suppress(OSError):  # they are then made again next time
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.touch()
+    return anatomy
+
+
+def _note_for(module: Any) -> Path:
+    """The configuration names the release of transformers too."""
+    about = module.config.to_json_string(use_diff=False) + torch.__version__ + code_version(__name__)
+    return cache_folder() / "checked" / sha256(about.encode()).hexdigest()[:32]
+
+
+def _check_feeding(module: Any, anatomy: Anatomy, probe: Probe) -> None:
     """Refuse a model that goes wrong with kept logits, a prefix, padding or a cache. It takes six passes."""
     ids, end = probe.ids[:-1], len(probe.ids) - 1
     short = end - _KEPT
@@ -53,7 +77,7 @@ def check_feeding(module: Any, anatomy: Anatomy, probe: Probe) -> None:
         check("in a cached step", stepped, [end, end, short])
 
 
-def with_packing(module: Any, anatomy: Anatomy, probe: Probe) -> Anatomy:
+def _with_packing(module: Any, anatomy: Anatomy, probe: Probe) -> Anatomy:
     """The anatomy, allowing packed passes if they give the right logits, with a cache and without."""
     ids, end, calls = probe.ids, len(probe.ids) - 1, [Call(), Call()]
     packing = replace(anatomy, packed_windows=sliding_windows(module.config))

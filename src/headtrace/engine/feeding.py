@@ -11,7 +11,7 @@ from torch import Tensor
 
 from headtrace.engine.anatomy import Anatomy
 from headtrace.engine.attachment import attached
-from headtrace.engine.caches import can_rewind, forked, new_cache, rewind
+from headtrace.engine.caches import can_rewind, end_with_next_pass, forked, new_cache, rewind
 from headtrace.engine.call import CacheFilled, Call, calling
 from headtrace.engine.graphs import StaticSteps, wants_static_cache
 from headtrace.engine.hooks import hooks_on
@@ -22,7 +22,7 @@ from headtrace.engine.sharing import shared_stages
 from headtrace.errors import InputError
 from headtrace.jobs.scheduler import company, together
 
-_CHUNK, _SHARED_CHUNK = 1024, 128
+_CHUNK, _SHARED_CHUNK, INT8_CHUNK = 1024, 128, 256
 
 
 class Feeder:
@@ -93,7 +93,7 @@ class Feeder:
         # Past a sliding window transformers builds a mask of rows x tokens, so keep the rows few.
         slides = sliding and ids.shape[1] > max(sliding, _CHUNK)
         while (
-            (slides or company())
+            (slides or company() or self._anatomy.is_int8)
             and not is_rescaled
             and ids.shape[1] >= max(keep, 1) + (rows := self._chunk())
         ):
@@ -109,8 +109,12 @@ class Feeder:
             self._select(going)
         return self._forward(np.array(tokens)[:, None], keep=1)[:, 0]
 
-    def extend(self, tokens: Sequence[int]) -> Tensor:
-        """Feed these tokens to the only sequence. Return [tokens, vocabulary]."""
+    def extend(self, tokens: Sequence[int], as_steps: bool = False) -> Tensor:
+        """Feed these tokens to the only sequence. Return [tokens, vocabulary].
+
+        With `as_steps`, an 8-bit model gives the very logits that feeding them one by one would.
+        """
+        self._calls[0].row_by_row = as_steps and self._anatomy.is_int8
         if self._static and len(tokens) == 1:
             position = self._advance(np.array([tokens]), keep=1)
             return together(_each, partial(self._static.feed, tokens[0], position))
@@ -130,9 +134,10 @@ class Feeder:
             self._static.settle(self._fed)
 
     def whole_pass(self, sequence: tuple[int, ...], keep: int) -> Pass:
-        """In place of `start`: what is left of the only sequence, for the caller to pack with others."""
+        """In place of `start`: all that is left of the only sequence, for the caller to pack with others."""
         self._pads, ids = [0], np.array([sequence[self._fed :]])
         self._advance(ids, keep)
+        end_with_next_pass(self.cache)
         return Pass(ids[0], self._calls[0], self.cache, keep)
 
     def rewind(self, count: int) -> None:
@@ -147,6 +152,8 @@ class Feeder:
 
     def _chunk(self) -> int:
         """Tokens of a long prompt for one pass. Other requests wait for it between two tokens of theirs."""
+        if self._anatomy.is_int8:
+            return INT8_CHUNK
         return _SHARED_CHUNK if company() > 1 and self._device.type == "cpu" else _CHUNK
 
     def _read_shared(self, ids: np.ndarray, limit: int) -> None:

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from headtrace.engine.attachment import attached
 from headtrace.engine.hooks import hooks_on
-from headtrace.engine.linears import is_plain, pushed_through
+from headtrace.engine.linears import matrix_of, pushed_through
 from headtrace.engine.model import Model
 from headtrace.engine.norms import frozen_norm
-from headtrace.engine.placement import parameter_of, sent, taken
+from headtrace.engine.placement import sent, taken
 from headtrace.engine.recording import Recording, Stream
 from headtrace.engine.rows import within
 from headtrace.errors import InputError
@@ -34,8 +34,7 @@ def head_logits(
     if rows.start < recording.rows.start or rows.stop > recording.rows.stop:
         raise InputError(f"Rows {rows!r} were not all recorded. The recording has {recording.rows!r}.")
     at = within(rows, recording.rows)
-    head = model.module.get_output_embeddings()
-    unembedding = parameter_of(head) if is_plain(head) else None
+    unembedding = matrix_of(model.module.get_output_embeddings())
     written: dict[int, Tensor] = {}
     for layer in {one.layer for one in recording.heads}:
         slots = [slot for slot, one in enumerate(recording.heads) if one.layer == layer]
@@ -60,9 +59,8 @@ def stream_logits(model: Model, recording: Recording, tokens: Sequence[int] | Te
     """
     parts, head, ids = recording.stream, model.module.get_output_embeddings(), _ids(tokens, recording.rows)
     normed = (frozen_norm(model.anatomy.final_norm, part, recording.norm_scales[None]) for part in parts)
-    if not is_plain(head):
+    if (unembedding := matrix_of(head)) is None:
         return Stream(*(_unembedded(model, part, ids, centred=True) for part in normed))
-    unembedding = parameter_of(head)
     directions = unembedding[ids.to(unembedding.device)].float() - unembedding.mean(0, dtype=torch.float32)
     return Stream(*(torch.einsum("lrd,r...d->lr...", part, directions.cpu()) for part in normed))
 
@@ -78,12 +76,8 @@ def _written(model: Model, recording: Recording, number: int, slots: list[int], 
     """What these recorded heads of one layer leave in the residual stream: [heads, rows, hidden]."""
     layer, z = model.anatomy.layers[number], taken(recording.outputs[:, at], slots)
     indices, z = [recording.heads[slot].index for slot in slots], z[..., : layer.head_width]
-    if is_plain(layer.projection):
-        weight = parameter_of(layer.projection)
-        # GPT-2's Conv1D stores [in, out]; Linear stores [out, in].
-        weight = (weight.T if isinstance(layer.projection, nn.Linear) else weight).unflatten(
-            0, (layer.heads, -1)
-        )
+    if (weight := matrix_of(layer.projection)) is not None:
+        weight = weight.T.unflatten(0, (layer.heads, -1))
         pairs = zip(z.to(weight.device), indices, strict=True)
         written = torch.stack([own @ weight[index].float() for own, index in pairs])
     else:  # each head alone goes through the layer itself, which so is never unpacked

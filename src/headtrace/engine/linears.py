@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from headtrace.engine.call import calling
+from headtrace.engine.int8 import Int8Linear
+from headtrace.engine.placement import parameter_of
 
 
 def is_packed(tensor: Tensor) -> bool:
@@ -30,6 +32,15 @@ def is_plain(part: Any) -> bool:
         and {name for name, _ in part.named_parameters()} - {"bias"} == {"weight"}
         and not is_packed(part.weight)
     )
+
+
+def matrix_of(part: Any) -> Tensor | None:
+    """[outputs, inputs]: what a linear layer multiplies by, where it has that as one plain tensor."""
+    if isinstance(part, Int8Linear):
+        return part.weight
+    if not is_plain(part):
+        return None
+    return parameter_of(part).T if isinstance(part, Conv1D) else parameter_of(part)
 
 
 def pushed_through(module: Any, part: nn.Module, rows: Tensor) -> Tensor:

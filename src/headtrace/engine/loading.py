@@ -54,8 +54,13 @@ def choose_dtype(name: str | torch.dtype | None, device: torch.device) -> torch.
         is_old_gpu = device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
         return torch.float32 if device.type == "cpu" or is_old_gpu else torch.bfloat16
     key = str(name).removeprefix("torch.")
+    if key == "int8":
+        raise ModelError(
+            "int8 is for checking answers on a CPU with AVX2, with no adapter, device map or quantisation. "
+            "The engine and the studies stay exact. Use auto or float32."
+        )
     if key not in _DTYPES:
-        raise ModelError(f"Unknown dtype {name!r}. Use auto, float32, bfloat16 or float16.")
+        raise ModelError(f"Unknown dtype {name!r}. Use auto, int8, float32, bfloat16 or float16.")
     return _DTYPES[key]
 
 
@@ -65,8 +70,12 @@ def load(
     dtype: str | torch.dtype | None,
     device_map: DeviceMap = None,
     quantize: Quantize = None,
+    as_stored: bool = False,
 ) -> tuple[Any, Any]:
-    """A model and tokenizer from a hub name or a folder. Code in the checkpoint is never run."""
+    """A model and tokenizer from a hub name or a folder. Code in the checkpoint is never run.
+
+    With `as_stored`, weights that are neither quantised nor adapted keep the checkpoint's precision.
+    """
     target, places = _choose_places(device, device_map)
     precision = choose_dtype(dtype, target)
     quantisation = choose_quantisation(quantize, precision)
@@ -81,8 +90,11 @@ def load(
         if places is None and (method or quantisation):
             places = {"": target}  # most quantised weights cannot be moved once they are loaded
         options = {"device_map": places} | ({"quantization_config": quantisation} if quantisation else {})
+        wanted = (
+            "auto" if as_stored and not (method or _stored_json(source, "adapter_config.json")) else precision
+        )
         module, report = _auto_class(config).from_pretrained(
-            base, dtype=precision, trust_remote_code=False, output_loading_info=True, **options
+            base, dtype=wanted, trust_remote_code=False, output_loading_info=True, **options
         )
         _check_complete(base, module, report["missing_keys"])
         if base != source:

@@ -64,7 +64,7 @@ class LongropeFeeder:
         pairs = zip(self._running, tokens, strict=True)
         return torch.cat([logits for at, token in pairs for logits in self._extended(at, [token])])
 
-    def extend(self, tokens: Sequence[int]) -> Tensor:
+    def extend(self, tokens: Sequence[int], as_steps: bool = False) -> Tensor:
         return torch.cat(self._extended(0, tokens))
 
     def go_static(self, longest: int) -> bool:

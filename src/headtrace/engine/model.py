@@ -10,11 +10,13 @@ from torch import Tensor
 
 from headtrace.engine.adapters import unwrapped
 from headtrace.engine.anatomy import examine
+from headtrace.engine.caches import halve
 from headtrace.engine.call import Call
-from headtrace.engine.checking import check_feeding, with_packing
+from headtrace.engine.checking import checked
 from headtrace.engine.edits import Edit
 from headtrace.engine.feeding import Feeder
 from headtrace.engine.heads import Head, HeadsLike
+from headtrace.engine.int8 import is_int8
 from headtrace.engine.jobs import Job, Prefix, Run, Tokens, token_ids
 from headtrace.engine.loading import DeviceMap, load
 from headtrace.engine.longrope import feeder_for
@@ -33,8 +35,7 @@ class Model:
         self.module = module = unwrapped(module)
         self.tokenizer = tokenizer
         self.anatomy, probe = examine(module)
-        check_feeding(module, self.anatomy, probe)
-        self.anatomy = with_packing(module, self.anatomy, probe)
+        self.anatomy = checked(module, self.anatomy, probe)
         self.name: str = getattr(module, "name_or_path", "") or type(module).__name__
         self.window = self.anatomy.window
         self.layers = tuple(sorted(self.anatomy.layers))  # those with attention
@@ -109,6 +110,8 @@ class Model:
         feeder = Feeder(self.module, self.anatomy, [Call() for _ in sequences], cached=True)
         with feeder.running():
             feeder.start(sequences, keep=0)
+            if self.anatomy.is_int8:  # its products have rounded far more than this does
+                halve(feeder.cache)
         return Prefix(sequences, feeder.cache, self.module)
 
     def run_batch(self, jobs: Sequence[Job], *, prefix: Prefix | None = None) -> list[Run]:
@@ -179,7 +182,7 @@ class Model:
     @property
     def precision(self) -> str:
         """The name of the weights' dtype, such as "float32"."""
-        return str(self.module.dtype).removeprefix("torch.")
+        return "int8" if is_int8(self.module) else str(self.module.dtype).removeprefix("torch.")
 
     @property
     def end_tokens(self) -> set[int]:

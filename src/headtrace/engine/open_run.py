@@ -1,6 +1,7 @@
 """One sequence that stays open, so that its answer can grow with no token read twice."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -72,7 +73,7 @@ class OpenRun:
         guess = None if guess_from is None else self._guesser(guess_from, may_round)
         if self._steps_are_recorded and feeder.go_static(len(self._prompt) + self._longest):
             guess = None  # a graph has one shape
-        ahead = ReadAhead[Tensor](self._fed, feeder.rewind)
+        ahead = ReadAhead[Tensor](partial(self._fed, as_steps=feeder.can_rewind), feeder.rewind)
         while len(answer) < self._longest:
             token = choose(self._logits[-1])
             if token in end_tokens or (stop and stop([*answer, token])):
@@ -92,9 +93,9 @@ class OpenRun:
         recording = recorder.take(len(self._prompt) + len(self.answer)) if recorder else None
         return Run(new, logits.to(self._device), recording)
 
-    def _fed(self, tokens: Sequence[int]) -> Tensor:
+    def _fed(self, tokens: Sequence[int], as_steps: bool = False) -> Tensor:
         with self._feeder.running():
-            return self._feeder.extend(tokens)
+            return self._feeder.extend(tokens, as_steps)
 
     def _guesser(self, names: HeadsLike, may_round: bool) -> CopyGuesser | None:
         heads, recorder = known_heads(self._model, names), self._call.recorder
@@ -103,7 +104,9 @@ class OpenRun:
         if not (recorder and has_heads and overlap(recorder.rows, rows) == rows):
             raise InputError("guess_from needs its heads' patterns on every answer row. Add Record(heads).")
         # At lower precision, reading several tokens at once would round otherwise and change some.
-        is_exact = self._model.module.dtype.itemsize >= 4 and not self._model.anatomy.is_quantised
+        # Our own 8-bit products do not.
+        anatomy = self._model.anatomy
+        is_exact = anatomy.is_int8 or (self._model.module.dtype.itemsize >= 4 and not anatomy.is_quantised)
         can_guess = (is_exact or may_round) and self._feeder.can_rewind
 
         def attention_on(places: list[int]) -> list[float]:

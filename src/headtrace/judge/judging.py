@@ -30,6 +30,7 @@ class Judge:
     model: str  # its name, for results
     profile: Profile
     checkers: CheckerSource | None = None
+    dtype: str | None = None  # its precision, for results
 
     def findings(self, sample: Sample, observation: Observation) -> Findings:
         """The spans and claims that are due in the sample."""

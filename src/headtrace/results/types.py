@@ -126,6 +126,8 @@ class Result(BaseModel):
     judged_claims: list[Claim] | None = Field(default=None, alias="claims")
     risk: float | None = None  # the probability that some claim is contradicted or unsupported
     checker: str | None = None  # the entailment model, or None where only heads judged
+    # The precision of the model that judged, such as "int8". It is in the JSON only where it is known.
+    dtype: str | None = Field(default=None, exclude_if=lambda dtype: dtype is None)
     # Why the answer was not checked. `risk` is then None. It is in the JSON only where there is one.
     error: str | None = Field(default=None, exclude_if=lambda error: error is None)
     # What the model thought first. It is never judged. A given answer still holds it, and offsets count it.

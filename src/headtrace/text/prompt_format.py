@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -92,14 +92,16 @@ class PromptFormat:
     system: str | None = None
     template: str | None = None
     history: tuple[tuple[str, str], ...] = ()  # earlier turns: "user" or "assistant", and the text
+    # Each request has a format of its own, and asks several times for its prompts with documents and without.
+    _latest: dict[object, Prompt] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.system is not None:
             check_text(self.system, "The system prompt")
-        for field in ("{documents}", "{question}"):
-            if (count := check_text(self.turn_template, "The template").count(field)) != 1:
+        for name in ("{documents}", "{question}"):
+            if (count := check_text(self.turn_template, "The template").count(name)) != 1:
                 raise InputError(
-                    f"The template has {field} {count} times. It needs {{documents}} and {{question}} once "
+                    f"The template has {name} {count} times. It needs {{documents}} and {{question}} once "
                     f"each, as in {CHAT_TEMPLATE!r}."
                 )
 
@@ -129,9 +131,12 @@ class PromptFormat:
 
         A final answer follows it. With `may_reason`, it ends as the chat template has it.
         """
-        parts = self._around(self._turn(question, documents))
-        ending = "" if may_reason else skipping_reasoning(self._frame)
-        return Prompt.build(self.tokenizer, *parts, ending, add_bos=not self.is_chat)
+        if (key := (question, tuple(documents), may_reason)) not in (latest := self._latest):
+            parts = self._around(self._turn(question, documents))
+            ending = "" if may_reason else skipping_reasoning(self._frame)
+            prompt = Prompt.build(self.tokenizer, *parts, ending, add_bos=not self.is_chat)
+            vars(self)["_latest"] = latest = dict([*latest.items(), (key, prompt)][-2:])
+        return latest[key]
 
     def split(self, generated: Sequence[int], is_growing: bool = False) -> Split:
         """The reasoning and the answer in the tokens that followed a prompt with `may_reason`."""

@@ -21,6 +21,8 @@ _SIZE_GROUPS = 16
 
 def identify(module: Any) -> Weights:
     """A fingerprint from a sample of each tensor, so that a large model takes no longer."""
+    if known := getattr(module, "exact_weights", None):  # taken before they were rounded to 8 bits
+        return known
     signs, sizes = hashlib.sha256(), []
     for tensor in _tensors(unwrapped(module)):
         flat = tensor.detach().reshape(-1)

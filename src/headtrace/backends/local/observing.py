@@ -55,7 +55,7 @@ def observation_of(
     predicting = recording.rows[-count - 1 : -1]
     blocks = [slice(start, start + _LENS_ROWS) for start in range(0, count, _LENS_ROWS)]
     logit_shares = [head_logits(model, recording, run.answer[block], predicting[block]) for block in blocks]
-    attention, place = _placed(recording.patterns[..., : len(prompt.ids)])
+    attention, place = _placed(recording.patterns[..., : len(prompt.ids)].contiguous())
     observation = Observation(
         prompt,
         answer,
@@ -76,4 +76,5 @@ def observation_of(
 def _log_probs(run: Run) -> Tensor:
     logits = run.logits[:-1]
     chosen = logits.gather(1, sent(np.array(run.answer, np.int64), logits.device)[:, None])[:, 0]
-    return torch.stack([chosen, logits.amax(-1)], 1) - logits.logsumexp(-1, keepdim=True)
+    totals = torch.cat([rows.logsumexp(-1, keepdim=True) for rows in logits.split(_LENS_ROWS)])
+    return torch.stack([chosen, logits.amax(-1)], 1) - totals
