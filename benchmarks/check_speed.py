@@ -91,11 +91,12 @@ def time_checks(rows, sides, releases):
             )
             for name, options in sides.items()
         }
-        warm_up = ["When?", ["It opened in 1987."], "It opened in 1987."]
-        for number, row in enumerate([warm_up, *rows]):
+        # These load the checkers for English and for other languages.
+        warm_ups = [[said, [said], said] for said in ("It opened in May.", "Sie ist für alle geöffnet.")]
+        for number, row in enumerate([*warm_ups, *rows]):
             for name in list(sides)[:: -1 if number % 2 else 1]:
                 print(json.dumps(row), file=workers[name].stdin, flush=True)
-                seconds[name] += [float(workers[name].stdout.readline())] * (row is not warm_up)
+                seconds[name] += [float(workers[name].stdout.readline())] * (row not in warm_ups)
     report("trace", seconds, "s", ["ModernBERT", *releases])
 
 
@@ -135,7 +136,7 @@ def main():
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--against", nargs="+", default=[], help="the src folders of other checkouts")
     parser.add_argument("--sources", type=int, default=8, help="of each task")
-    parser.add_argument("--rounds", type=int, default=3, help="of starting the command")
+    parser.add_argument("--rounds", type=int, default=5, help="of starting the command")
     parser.add_argument("--only", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     given = parser.parse_args()

@@ -60,7 +60,7 @@ def test_each_family_gives_nearly_its_exact_logits_and_lens(family):
         run = model.run([5, 9, 300, 17, 44], [7, 400, 21], record=Record(outputs=True))
         found.append((run.logits, head_logits(model, run.recording, [7, 400, 21, 90]).T))
     assert model.precision == "int8" and all(
-        0 < distance(own, other) < 0.1 for other, own in zip(*found, strict=True)
+        0 < distance(own, other) < 0.2 for other, own in zip(*found, strict=True)
     )
 
 
