@@ -4,9 +4,9 @@ import numpy as np
 
 from headtrace.judge.network import Network
 from headtrace.judge.probe import Probe
-from headtrace.judge.support.weights import CHECKED, UNCHECKED, Combiner, general_weights
+from headtrace.judge.support.weights import STOCK, UNCHECKED, Combiner, general_weights
 
-SUPPORTED, UNSUPPORTED, CONTRADICTED = np.eye(3)
+SUPPORTED, UNSUPPORTED, CONTRADICTED, NO_CLAIM = np.eye(4)
 
 
 def _combiner(fault, contradiction):
@@ -17,7 +17,7 @@ def _combiner(fault, contradiction):
 
 
 _OBEDIENT = {
-    CHECKED: _combiner(
+    STOCK: _combiner(
         Probe({"neutral": 8.0, "contradicted": 8.0}, -4.0), Probe({"contradicted": 8.0, "neutral": -8.0})
     ),
     UNCHECKED: _combiner(Probe({"absent": 40.0}, -4.0), Probe({}, -4.0)),
@@ -25,25 +25,27 @@ _OBEDIENT = {
 
 
 class ScriptedChecker:
-    name = "scripted"
+    name, is_tuned = "scripted", False
 
     def __init__(self, verdict_of):
         self.verdict_of, self.pairs = verdict_of, []
 
     def __call__(self, pairs):
         self.pairs += pairs
-        return np.array([self.verdict_of(claim) for _, claim in pairs]).reshape(-1, 3)
+        return np.array([self.verdict_of(claim) for _, claim in pairs]).reshape(-1, 4)
 
 
 def by_cue(claim):
     """Against the bridge's document: 1978 is contradicted, a few words are made up, and all else holds."""
+    if any(words in claim for words in ("don't know", "Bye!")):
+        return NO_CLAIM
     is_made_up = any(word in claim for word in ("granite", "Zork", "Quux", "Xyzzy"))
     return CONTRADICTED if "1978" in claim else UNSUPPORTED if is_made_up else SUPPORTED
 
 
 def script_verdicts(monkeypatch, tracer, verdict_of=by_cue):
     """Each claim gets `verdict_of` its text. With check=False, one word that its evidence lacks flags it."""
-    weights = general_weights().model_copy(update={"combiners": _OBEDIENT})
+    weights = general_weights().model_copy(update={"combiners": general_weights().combiners | _OBEDIENT})
     monkeypatch.setattr("headtrace.judge.profile.general_weights", lambda: weights)
     checker = ScriptedChecker(verdict_of)
     monkeypatch.setattr(tracer.pipeline, "checkers", lambda _: checker)

@@ -62,4 +62,4 @@ def test_saving_a_profile_of_format_1_gives_the_newest(tmp_path):
     older = Profile.load(SAMPLES / "profile-format-1")
     older.save(tmp_path)
     saved = Profile.load(tmp_path).summary
-    assert (saved.format_version, saved.claims, saved.probes) == (3, None, older.summary.probes)
+    assert (saved.format_version, saved.claims, saved.probes) == (4, None, older.summary.probes)

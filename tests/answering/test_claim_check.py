@@ -30,7 +30,7 @@ texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=6), max_size=6).map(
 
 def arbitrary(claim):
     """Fixed for each text. It gives every verdict, with and without doubt."""
-    return np.random.default_rng(zlib.crc32(claim.encode())).dirichlet([1.0, 0.5, 0.5])
+    return np.random.default_rng(zlib.crc32(claim.encode())).dirichlet([1.0, 0.5, 0.5, 0.3])
 
 
 def assert_keeps_the_contract(result, documents):
@@ -50,7 +50,7 @@ def assert_keeps_the_contract(result, documents):
         assert claim.spans == [
             span for span in result.spans if claim.start < span.end and span.start < claim.end
         ]
-        assert claim.support != "supported" or all(span.source != "memory" for span in claim.spans)
+        assert bool(claim.evidence) <= claim.is_flagged
         assert any(document.strip() for document in documents) or claim.support in ("unsupported", "no_claim")
     disputed = [span for claim in claims if claim.support == "contradicted" for span in claim.spans]
     assert all(span in disputed for span in result.spans if span.conflicts)
@@ -119,7 +119,9 @@ def test_each_verdict_comes_with_its_evidence(tiny_tracer, monkeypatch, top_k):
         (1, 2, 35)
     ] * 2
     faults = [[answer[fault.start : fault.end] for fault in claim.faults] for claim in (false, added)]
-    assert faults == [["1978"], [ADDED]]
+    assert faults == [["1978"], [ADDED]] and added.evidence == [
+        true.citations[0].model_copy(update={"score": 1})
+    ]
     assert [span.text for span in result.spans if span.conflicts] == ["1978"]
     assert (refusal.p_supported, result.checker) == (1, "scripted")
     assert result.risk == pytest.approx(1 - 0.018 * (0.018 * 0.982) ** 0.5, abs=2e-4)
@@ -129,7 +131,7 @@ def test_the_checker_reads_little_however_long_the_documents_are(tiny_tracer, mo
     checker = script_verdicts(monkeypatch, tiny_tracer)
     documents = [f"Depot {number} stores {number * 7} crates of lentils." for number in range(60)]
     tiny_tracer.trace(QUESTION, [" ".join([*documents, BRIDGE])], f"{TRUE} {REFUSAL}")
-    ((evidence, claim),) = checker.pairs
+    (evidence, claim), _ = checker.pairs
     assert claim == TRUE and len(evidence.split()) <= 120
 
 

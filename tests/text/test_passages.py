@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headtrace.text.passages import find_passages, mend_words
+from headtrace.text.broken_words import mend_words
+from headtrace.text.passages import find_passages
 from headtrace.text.sentences import split_sentences
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)

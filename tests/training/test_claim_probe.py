@@ -21,7 +21,9 @@ def examples(signal, seed=0, copies=1):
         features[:, -1] = 3  # one that never varies
         row = LabelledRow("Why?", (), "So.", (), "made up", f"group {number}")
         support = "unsupported" if faulty.any() else "supported"
-        made += [Example(row, support, ClaimFeatures({}, {}), features.astype(np.float16), faulty)] * copies
+        made += [
+            Example(row, 0, support, ClaimFeatures({}, {}), features.astype(np.float16), faulty)
+        ] * copies
     return made
 
 

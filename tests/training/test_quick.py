@@ -39,7 +39,6 @@ def test_the_first_call_calibrates_within_the_budget_and_keeps_the_result(caplog
     assert "% done, about" in caplog.text
     summary = tracer.pipeline.profile.summary
     assert summary.dial
-    assert "probe" in summary.claims.combiners["headtrace"].fault.inputs
     claims = tracer.trace(
         QUESTION, [SOUP, BRIDGE], "It opened in 1987. Penguins paid for it.", check=False
     ).claims()

@@ -94,7 +94,7 @@ class Judging:
             spans=found.spans,
             documents=found.documents,
             claims=found.claims,
-            risk=self._judge.risk(found) if is_checked else None,
+            risk=found.risk if is_checked else None,
             checker=found.checker,
             dtype=self._judge.dtype,
             error=self._error,

@@ -1,6 +1,5 @@
 """For an answer from a larger model: read what the observer's window holds, or else each claim alone."""
 
-import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -90,7 +89,7 @@ class ClaimByClaim:
     def passes(self, answer: str, start: int, end: int) -> Iterator[Pass]:
         starts: list[int] = []
         due: list[tuple[int, int, str]] = []  # each with the words by which its passages are sought
-        for statement in find_statements(self._asked.question, answer[:end]):
+        for statement in find_statements(answer[:end]):
             starts.append(statement.start)
             pieces = (
                 list(self._pieces(answer, statement.start, statement.end)) if statement.end > start else []
@@ -118,8 +117,7 @@ class ClaimByClaim:
         excerpt = answer[first:end]
         chosen = self._chosen(query, excerpt)
         session = self._backend.session(chosen.request)
-        due = sys.maxsize if excerpt == answer else len(excerpt)  # a whole answer may be a short one
-        sample = replace(session.sample(excerpt), start=start - first, end=due)
+        sample = replace(session.sample(excerpt), start=start - first)
         offsets = Offsets(chosen.originals, chosen.places, first, within=self._given.offsets)
         return Pass(sample, session.observe_whole(excerpt), offsets, session)
 

@@ -1,7 +1,7 @@
 """The one way back from what a pass read to the caller's own answer and documents."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from headtrace.judge.findings import Findings
@@ -30,7 +30,7 @@ class Offsets:
         for place, passage in zip(self.places or (), found.documents, strict=False):
             own = uses[place.document]
             own.relevance, own.used = max(own.relevance, passage.relevance), own.used or passage.used
-        found = Findings(spans, uses, claims, found.checker)
+        found = replace(found, spans=spans, documents=uses, claims=claims)
         return self.within.restored(found) if self.within else found
 
     def moved(self, part: _Part) -> _Part:
@@ -44,6 +44,7 @@ class Offsets:
         if isinstance(part, Claim):
             faults = [Fault(start=own.start + self.shift, end=own.end + self.shift) for own in part.faults]
             changed |= {"spans": list(map(self.moved, part.spans)), "faults": faults}
+            changed["evidence"] = [self._citation(own, part.text) for own in part.evidence]
         return part.model_copy(update=changed)
 
     def stress(self, part: Stressed) -> StressedText:

@@ -79,7 +79,7 @@ class Tracer:
         if not isinstance(cross_encoder, bool | None):
             raise InputError(f"cross_encoder is {cross_encoder!r}. Give True or False, or leave it out.")
         if calibrate and profile is None:
-            found = found_or_calibrated(self.model, prompt_format, checkers)
+            found = found_or_calibrated(self.model, prompt_format)
         else:
             found = find_profile(self.model, prompt_format, None if profile is None else Path(profile))
         encoder = CrossEncoder(self.model) if (check if cross_encoder is None else cross_encoder) else None

@@ -79,7 +79,9 @@ class Worker:
     def _files(self) -> Callable[[str | None], dict[str, str]]:
         """A record's `files`, for the entailment model that checked it. All are on disk once it has."""
         shared = tracer_files(self.tracer, self.identity)
-        return cache(lambda checker: shared | (model_files("checker", checker) if checker else {}))
+        return cache(
+            lambda checker: shared | (model_files("checker", checker.partition("+")[0]) if checker else {})
+        )
 
     def _request(self, raw: RawRow) -> Request:
         row = self.reader.logged(raw)

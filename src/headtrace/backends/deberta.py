@@ -37,8 +37,9 @@ def _position_scores(
         scale = (query.shape[-1] * terms) ** -0.5
         for projection in (layer.key_proj, layer.query_proj):
             tables.append(layer.transpose_for_scores(projection(embeddings[None, : 2 * span]), heads) * scale)
-    # A short input reaches only the middle of the table.
-    low, high = max(span - length, 0), min(span + length, 2 * span)
+    # A short input reaches only the middle of the table, whose far entries each stand for many distances.
+    reach = int(distances.max()) + 1 if distances.is_cpu else length
+    low, high = max(span - reach, 0), min(span + reach, 2 * span)
 
     def scores(content: Tensor, table: Tensor, sign: int) -> Tensor:
         at = (sign * distances.view(length, length) + span).clamp(0, 2 * span - 1) - low

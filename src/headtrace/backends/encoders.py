@@ -45,8 +45,15 @@ class Encoder:
     """A model of transformers' class `kind`, with its tokenizer. Threads must take turns with it."""
 
     def __init__(
-        self, kind: Any, name: str, device: torch.device, dtype: torch.dtype, longest: int = LONGEST_INPUT
+        self,
+        kind: Any,
+        name: str,
+        device: torch.device,
+        dtype: torch.dtype,
+        longest: int = LONGEST_INPUT,
+        change: Callable[[Any], None] | None = None,
     ) -> None:
+        """`change` alters the weights once they are loaded."""
         with loading(name) as source:
             module, report = kind.from_pretrained(
                 source,
@@ -55,6 +62,8 @@ class Encoder:
                 output_loading_info=True,
             )
             tokenizer = load_tokenizer(source)
+            if change:
+                change(module)
             self.module = module.to(device)
         if getattr(tokenizer, "backend_tokenizer", None) is None:
             raise ModelError("It has no tokenizer.json.")
@@ -102,23 +111,27 @@ class Encoder:
 
     def run(self, inputs: Sequence[Encoding], read: Callable[[Any, torch.Tensor], Any]) -> np.ndarray:
         """A row for each input, which `read` takes from a batch's output and its attention mask."""
-        fields = {"input_ids": "ids", "attention_mask": "attention_mask"}
-        fields |= {"token_type_ids": "type_ids"} if self._takes_types else {}
         rows: dict[int, np.ndarray] = {}
         for batch in like_lengths(
             [tuple(encoding.ids) for encoding in inputs], self._batch_tokens, _MOST_PADDING
         ):
-            length = max(len(inputs[at]) for at in batch)
-            for at in batch:
-                inputs[at].pad(length, pad_id=self._padding)
-            tensors = {
-                name: torch.tensor([getattr(inputs[at], field) for at in batch], device=self.module.device)
-                for name, field in fields.items()
-            }
+            tensors = self.padded([inputs[at] for at in batch])
             with torch.inference_mode():
                 found = read(self.module(**tensors), tensors["attention_mask"])
             rows.update(zip(batch, found.float().cpu().numpy(), strict=True))
         return np.array([rows[at] for at in range(len(inputs))])
+
+    def padded(self, inputs: Sequence[Encoding]) -> dict[str, torch.Tensor]:
+        """The model's arguments for one batch."""
+        fields = {"input_ids": "ids", "attention_mask": "attention_mask"}
+        fields |= {"token_type_ids": "type_ids"} if self._takes_types else {}
+        length = max(map(len, inputs))
+        for encoding in inputs:
+            encoding.pad(length, pad_id=self._padding)
+        return {
+            name: torch.tensor([getattr(encoding, field) for encoding in inputs], device=self.module.device)
+            for name, field in fields.items()
+        }
 
     def _encoded(self, text: str) -> Encoding:
         return self._tokenizer.encode(text, add_special_tokens=False)

@@ -93,13 +93,13 @@ def calibrate(
     loaded = options.load_model(chosen, device, dtype, device_map, quantize)
     prompt_format = PromptFormat(loaded.tokenizer, template=options.template_text(template))
     own_folder = writable_folder(loaded, prompt_format, out)
-    checkers = _loaded_checkers(loaded, checker) if quick or claims or only == "claims" else None
+    checkers = _loaded_checkers(loaded, checker) if claims or only == "claims" else None
     with (
         working_on(cluster_of(ray, workers), loaded, device, device_map, quantize),
         progress_display() as progress,
     ):
         if quick:
-            profile = quick_profile(loaded, prompt_format, checkers, progress)
+            profile = quick_profile(loaded, prompt_format, progress)
         elif only:
             profile = profile_to_update(loaded, prompt_format, out)
         else:
@@ -107,7 +107,7 @@ def calibrate(
             profile = full_profile(loaded, prompt_format, scenes, rows, progress, among)
         if only == "probes":
             profile = with_refitted_probes(loaded, prompt_format, profile, progress)
-        elif checkers and not quick:
+        elif checkers:
             # The built-in rows keep a probe sound where the user has few labels, or few of one kind.
             labelled = claims + written_rows(scenes)
             profile = with_claim_probe(loaded, prompt_format, profile, labelled, checkers, progress)

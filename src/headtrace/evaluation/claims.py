@@ -11,13 +11,14 @@ from headtrace.answering.pipeline import Pipeline
 from headtrace.datasets.rows import LabelledRow
 from headtrace.evaluation.report import Figure, Report, figure_of, report_of
 from headtrace.jobs.runner import Progress
-from headtrace.judge.short_answers import is_short, reconsidered
 from headtrace.judge.support.verdicts import Assessment, Verdicts
-from headtrace.judge.support.weights import CHECKED, UNCHECKED, Combiner
+from headtrace.judge.support.weights import TUNED, UNCHECKED, combiner_for
 from headtrace.results import Claim
 from headtrace.stats import auc, calibration_error, f1
 from headtrace.text.search import bm25_scores
-from headtrace.training.recording import record_claims, record_origins, rows_that_fit
+from headtrace.training.recording import record_claims, rows_that_fit
+
+_OURS, _BASELINES = "headtrace", (UNCHECKED, "words alone", "heads alone", "checker alone")
 
 
 @dataclass(frozen=True)
@@ -28,21 +29,17 @@ class _Outcome:
 
 
 def evaluate_claims(pipeline: Pipeline, rows: Sequence[LabelledRow], progress: Progress) -> Report:
-    """Figures for each data set, and for RAGTruth's tasks together. A run resumes."""
+    """Figures for each data set apart, since pooling would reward telling the sets apart. A run resumes."""
     judge, checkers, by_set = pipeline.profile.claim_judge, pipeline.checkers, defaultdict(list)
-    for row, inputs, features in _recorded(pipeline, rows, progress):
+    rows, probes = rows_that_fit(pipeline.backend, rows), pipeline.profile.origin_probes
+    for row, inputs in record_claims(pipeline.backend, rows, progress, probes):
         assessment = judge.assess(row.sample(), inputs, checkers)
-        verdicts = {
-            # Only our own conflicts are worth a further call of the entailment model.
-            method: (assessment if method == CHECKED else replace(assessment, checker=None)).decided(combiner)
-            for method, combiner in judge.combiners.items()
-            if checkers or not _reads_entailment(combiner)
-        }
-        for method in verdicts.keys() & {CHECKED, UNCHECKED} if features else ():
-            verdicts[method] = reconsidered(verdicts[method], features, pipeline.profile)
+        verdicts = {_OURS: assessment.decided(judge.combiners[combiner_for(assessment.checker)])}
+        # Only our own conflicts are worth a further call of the checker.
+        unchecked, is_tuned = replace(assessment, checker=None), combiner_for(assessment.checker) == TUNED
+        for method in _BASELINES if is_tuned else _BASELINES[:-1] if checkers else _BASELINES[1:-1]:
+            verdicts[method] = unchecked.decided(judge.combiners[method], checks_literals=method == UNCHECKED)
         by_set[row.dataset].append(_Outcome(row, verdicts, _cites_gold(row, assessment, verdicts)))
-    if len(tasks := [name for name in by_set if name.startswith("ragtruth ")]) > 1:
-        by_set["ragtruth together"] = [outcome for name in tasks for outcome in by_set[name]]
     figures = [
         figure.model_copy(update={"measure": f"{name}: {figure.measure}"})
         for name, outcomes in by_set.items()
@@ -50,23 +47,6 @@ def evaluate_claims(pipeline: Pipeline, rows: Sequence[LabelledRow], progress: P
         for figure in kind(outcomes)
     ]
     return report_of(pipeline, figures)
-
-
-def _recorded(
-    pipeline: Pipeline, rows: Sequence[LabelledRow], progress: Progress
-) -> Iterator[tuple[LabelledRow, Any, Any]]:
-    """Each row with its claim inputs and, for a short answer, its origin features, at one more pass."""
-    backend, mixes = pipeline.backend, pipeline.profile.origin_probes.mixes
-    short, long = list[LabelledRow](), list[LabelledRow]()
-    for row in rows_that_fit(backend, rows):
-        (short if is_short(row.sample()) else long).append(row)
-    yield from ((row, inputs, None) for row, inputs in record_claims(backend, long, progress, mixes))
-    for row, (features, inputs) in zip(short, record_origins(backend, short, progress, mixes), strict=True):
-        yield row, inputs, features
-
-
-def _reads_entailment(combiner: Combiner) -> bool:
-    return "contradicted" in combiner.fault.inputs
 
 
 def _marked_claim(row: LabelledRow, verdicts: Verdicts) -> Claim | None:
@@ -91,7 +71,7 @@ def _cites_gold(row: LabelledRow, assessment: Assessment, verdicts: dict[str, Ve
     texts = [passage.text for passage in index.passages]
     is_located = case is not None and is_gold(case.located.chances)
     return {
-        CHECKED: is_located and bool(claim.citations),
+        _OURS: is_located and bool(claim.citations),
         "whatever the verdict": is_located,
         "heads alone": case is not None and is_gold(case.view.features["after"]),
         "BM25": is_gold(bm25_scores(f"{row.question} {claim.text}", texts)),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from headtrace.judge.support.weights import risk_of_claims
 from headtrace.results import Claim, DocumentUse, Span
 
 
@@ -15,6 +16,12 @@ class Findings:
     documents: list[DocumentUse]
     claims: list[Claim] = field(default_factory=list)
     checker: str | None = None
+    further_claims: float = 0.0  # how much each claim after the worst adds to the risk
+
+    @property
+    def risk(self) -> float:
+        """Of a whole answer."""
+        return risk_of_claims(self.claims, self.further_claims)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -33,4 +40,5 @@ class Findings:
             documents,
             [claim for part in parts for claim in part.claims],
             next((part.checker for part in parts if part.checker), None),
+            parts[-1].further_claims,
         )

@@ -23,17 +23,6 @@ class Network(BaseModel):
         hidden = np.tanh(values @ np.array(list(self.inputs.values())) + self.offsets)
         return expit(hidden @ self.outputs + self.bias)
 
-    def with_unit(self, name: str, centre: float, width: float, reach: float) -> "Network":
-        """With one more hidden unit, which reads a new input alone and moves the logit by at most `reach`."""
-        inputs = {known: [*weights, 0.0] for known, weights in self.inputs.items()}
-        inputs[name] = [0.0] * len(self.offsets) + [1 / width]
-        return Network(
-            inputs=inputs,
-            offsets=[*self.offsets, -centre / width],
-            outputs=[*self.outputs, reach],
-            bias=self.bias,
-        )
-
 
 def fit_network(
     features: Mapping[str, np.ndarray],

@@ -20,7 +20,8 @@ from headtrace.judge.support.verdicts import ClaimJudge
 from headtrace.judge.support.weights import ClaimProbe, ClaimSettings, general_weights
 from headtrace.stats import Score
 
-FORMAT_VERSION = 3  # format 2 is the same without a chooser, and format 1 without a claim probe too
+# Format 3 is the same without a combiner for our checker, 2 without a chooser, and 1 without a claim probe.
+FORMAT_VERSION = 4
 SUMMARY_FILE, HEADS_FILE = "profile.json", "heads.safetensors"
 SHIPPED = Path(__file__).parent / "profiles"
 _SIZE_TOLERANCE = 0.005  # above what rounding to bfloat16 can do
@@ -103,7 +104,9 @@ class Profile:
     def claim_judge(self) -> ClaimJudge:
         if self.summary.claims is None:
             return ClaimJudge(general_weights().combiners)
-        return ClaimJudge(self.summary.claims.combiners, ClaimProbe(self.arrays["claims"]))
+        return ClaimJudge(
+            general_weights().combiners | self.summary.claims.combiners, ClaimProbe(self.arrays["claims"])
+        )
 
     def with_claims(self, probe: ClaimProbe, settings: ClaimSettings) -> "Profile":
         return Profile(

@@ -105,6 +105,8 @@ class Claim(BaseModel):
     p_supported: float | None = None
     conflicts: list[Citation] = []  # sentences that contradict it
     faults: list[Fault] = []
+    # Of a flagged claim: the sentences that bear on it most. It is in the JSON only where there are any.
+    evidence: list[Citation] = Field(default=[], exclude_if=lambda evidence: not evidence)
 
     @property
     def is_flagged(self) -> bool:

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 
-from headtrace.text.sentences import split_sentences
+from headtrace.text.claims import find_statements
 
 
 def closed_end(text: str) -> int:
     """The end of the last sentence that more text cannot reopen, as it can a quotation or a list's "1."."""
-    for start, end in reversed(split_sentences(text)[:-1]):
-        is_bracketed = any(text.count(a, 0, end) > text.count(b, 0, end) for a, b in ("()", "[]", "“”"))
-        if not (is_bracketed or text.count('"', 0, end) % 2) and any(map(str.isalpha, text[start:end])):
+    for statement in reversed(find_statements(text)[:-1]):
+        end, line = statement.end, text[: statement.end].rpartition("\n\n")[2]
+        # A header is known only by the rule beneath it, and was read as prose until then.
+        may_be_header = "|" in text[text.rfind("\n", 0, end) + 1 :] and text.count("\n", end) < 2
+        is_open = any(line.count(a) > line.count(b) for a, b in ("()", "[]", "“”")) or line.count('"') % 2
+        if statement.kind != "prose" or not (
+            is_open or may_be_header or not any(map(str.isalpha, statement.text))
+        ):
             return end
     return 0
 

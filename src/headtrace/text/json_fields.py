@@ -141,6 +141,9 @@ def _fields(node: _Node, path: tuple[str, ...], lead: str) -> Iterator[Passage]:
             parents = path[:-1] if path and path[-1] in own_names else path
             yield from _fields(child, (*parents, child.key), lead)
     elif any(child.children or len(child.token) > _SHORT for child in node.children):
+        if len(node.children) > 1:  # the checker cannot count
+            count = field_words(path, f"{len(node.children)} items")
+            yield Passage(node.start, node.children[0].start, count, lead, "field")
         for number, child in enumerate(node.children, 1):
             name = _name(child, or_first=True)
             numbered = (*path[:-1], f"{path[-1] if path else 'item'} {number}")

@@ -1,25 +1,29 @@
 """A document as pieces of evidence: sentences, table rows and fields, each worded to be read on its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import regex
 
 from headtrace.callers import kept_by_caller
-from headtrace.text.broken_words import mend_words
 from headtrace.text.json_fields import find_json
 from headtrace.text.plain_words import Passage, Structure, plain_text
 from headtrace.text.sentences import LONGEST_SENTENCE, citable_sentences, pieces, with_line_feeds
 from headtrace.text.setting_lines import find_settings
 from headtrace.text.table_rows import find_tables
 
-__all__ = ["Passage", "find_passages", "mend_words"]
-
 _FENCE = regex.compile(r"(?m)^[ \t]*+(?:```|~~~)[\w+-]*+(?=[ \t]*+\r?$)")
+_MARGIN = regex.compile(r"(?m)(?<=^[ \t]{0,12})\|(?=[^|\n]*$)")  # as pydoc draws, and no table's
 _LINE = regex.compile(r"(?m)^[ \t]*+\S.*")
 _HEADING = regex.compile(r" {0,3}#{1,6}[ \t]+(.+)|\*\*([^*]+)(?<![.:!])\*\*\s*$")
 _UNDERLINE = regex.compile(r"\n(?:={3,}|-{3,})[ \t]*\r?(?:\n|\Z)")
 _ITEM = regex.compile(r"[ \t]*+(?:[-*+•]|\d{1,3}[.)]|\(?[a-z]\))[ \t]")
+# A speaker, perhaps after a time, or an option or a term that is set off by spaces.
+_LINE_HEAD = regex.compile(
+    r"(?P<indent>[ \t]*+)(?P<label>(?:[\[(]?[\d:]{4,8}[\])]? )?\p{Lu}[\w.'-]*(?: [\w.'()-]+){0,3}:(?= )"
+    r"|\S+(?: \S+){0,4}(?=  ))?"
+)
+_LONGEST_LABEL = 80
 _LONGEST_LEAD = 160  # anything longer would crowd out the evidence
 
 
@@ -37,12 +41,13 @@ def _find_passages(text: str) -> tuple[Passage, ...]:
         prose = _blank(prose, structures)
     if passages:
         prose = _FENCE.sub(lambda fence: " " * len(fence[0]), prose)
+    prose = _MARGIN.sub(" ", prose)
     passages += [
-        Passage(start, end, plain_text(text[start:end], text) or text[start:end])
+        Passage(start, end, plain_text(_MARGIN.sub(" ", text[start:end]), text) or text[start:end])
         for start, end in citable_sentences(prose)
     ]
     led = _with_leads(text, sorted(passages, key=lambda passage: passage.start))
-    return tuple(piece for passage in led for piece in _pieces(text, passage))
+    return tuple(piece for passage in _with_labels(text, led) for piece in _pieces(text, passage))
 
 
 def _pieces(text: str, passage: Passage) -> Iterator[Passage]:
@@ -103,6 +108,27 @@ def _with_leads(text: str, passages: list[Passage]) -> Iterator[Passage]:
         if heading and introduction:
             lead = f"{heading.rstrip('.:')}. {introduction}"
         yield replace(passage, lead=lead) if lead and not passage.lead and not is_heading else passage
+
+
+def _with_labels(text: str, passages: Iterable[Passage]) -> Iterator[Passage]:
+    """Add to a sentence's lead who speaks it, or the option or term under which it is indented."""
+    hanging: list[tuple[int, str]] = []  # the lines that are open, each with its indentation and its label
+    own, end = "", 0
+    for passage in passages:
+        if (newline := text.rfind("\n", end, passage.start)) >= 0 or not end:
+            line = _LINE_HEAD.match(text, newline + 1)
+            assert line is not None
+            indent, own = len(line["indent"].expandtabs()), ""
+            hanging = [above for above in hanging if above[0] < indent]
+            label = hanging[-1][1] if hanging else ""
+            own = " ".join((line["label"] or "").split())
+            hanging.append((indent, own or (passage.text if len(passage.text) <= _LONGEST_LABEL else label)))
+        else:
+            label = own or (hanging[-2][1] if len(hanging) > 1 else "")
+        end = passage.end
+        is_new = label and passage.kind == "sentence" and label.rstrip(".:") not in passage.lead
+        lead = f"{passage.lead.rstrip('.:')}. {label}".removeprefix(". ").rstrip(":") + ":"
+        yield replace(passage, lead=lead) if is_new else passage
 
 
 def _title(text: str, line: regex.Match[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import regex
 
-from headtrace.text.sentences import split_sentences
+from headtrace.text.claims import find_statements
 from headtrace.text.vocabulary import ALSO_NAMES, FRAMING, LINKS, NEGATIONS, WORDING, YES_OR_NO
 from headtrace.text.words import Word, find_words, guess_language, stop_words
 
@@ -66,7 +66,8 @@ def find_phrases(question: str, answer: str, *, new_only: bool = False) -> tuple
     An answer with any word has at least one, unless `new_only` asks for none where it adds nothing.
     """
     stops = stop_words(guess_language(f"{question} {answer}"))
-    claims = [(claim, _own_words(answer, claim)) for claim in split_sentences(answer)]
+    places = [(statement.start, statement.end) for statement in find_statements(answer)]
+    claims = [(claim, _own_words(answer, claim)) for claim in places]
     if not any(words for _, words in claims):  # the reference is the answer
         claims = [(claim, find_words(answer, *claim)) for claim, _ in claims]
     # An answer that only repeats the question's words is judged on its yes or no, or else on those words.

@@ -15,6 +15,12 @@ _EMPHASIS = regex.compile(
     r"`{1,2}(?P<words>[^`]++)`{1,2}|(?<![\w*])(?P<mark>\*{1,3})(?P<words>[^\s*][^*]*+)(?<!\s)(?P=mark)(?!\w)|"
     r"(?<!\w)(?P<mark>_{1,2})(?P<words>[^\s_][^_]*+)(?<!\s)(?P=mark)(?!\w)|^\*\*(?=\w)|(?<=[.!?])\*\*$"
 )
+_ANSWER_MARKUP = regex.compile(
+    r"(?P<kept>`[^`]{1,500}`)|\[(?P<kept>[^\[\]]{0,200}\p{L}[^\[\]]{0,200})\]\([^()\s]{1,500}\)"
+    r"| ?(?<!(?:\b(?:is|are|range|interval)|=) ?)\[\^?[1-9]\d{0,2}(?: ?[,;–-] ?\^?\d{1,3}){0,20}\]"
+    r"(?:\([^()\s]{1,500}\))?| ?\[\^\w{1,30}\]| ?【[^【】]{1,80}】"
+    r"|(?<![\w*])\*{1,3}(?=[^\s*])|(?<=[^\s*])\*{1,3}(?![\w*])|(?<!\w)_{1,2}(?P<kept>[^_]{1,300})_{1,2}(?![\w(])"
+)
 _KEY_BREAK = regex.compile(
     r"[_\s]+|(?<=\p{L}{2})[.-](?=\p{L})|(?<=\p{Ll}{2})(?=\p{Lu})|(?<=\p{Lu}{2})(?=\p{Lu}\p{Ll}{2})"
 )
@@ -48,6 +54,12 @@ def plain_text(text: str, document: str = "") -> str:
     if _HAS_MARKUP.search(text):
         text = _EMPHASIS.sub(lambda match: (match["words"] or "").replace("`", ""), _LINK.sub(r"\1", text))
     return text
+
+
+def without_markup(sentence: str) -> str:
+    """Return an answer's sentence on one line, without emphasis or citation markers. Code is kept."""
+    text = " ".join(sentence.replace("’", "'").split())
+    return _ANSWER_MARKUP.sub(lambda match: match["kept"] or "", text).strip()
 
 
 def key_words(key: str) -> str:

@@ -49,8 +49,14 @@ class Sample:
 
     @cached_property
     def statements(self) -> Sequence[Statement]:
-        """Each sentence of the answer, worded so that it stands alone."""
-        return find_statements(self.question, self.answer)
+        """Each sentence, bullet, table row and line of code of the answer."""
+        return find_statements(self.answer)
+
+    @property
+    def opens_with_value(self) -> bool:
+        """Whether the first statement is due and, like a short answer, adds one phrase to the question."""
+        first = [phrase for phrase in self.phrases if phrase.start < self.statements[0].end]
+        return len(first) == 1 and not first[0].is_yes_or_no and bool(self.sentences)
 
     def is_due(self, end: int) -> bool:
         """Whether a claim that ends here is to be judged."""

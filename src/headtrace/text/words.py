@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import regex
 from Stemmer import Stemmer
@@ -27,6 +27,28 @@ _NUMBERS = {word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())
 _STOP_LISTS = tomllib.loads(Path(__file__).with_name("stop_words.toml").read_text(encoding="utf-8"))
 # The published Chinese list has many characters that are also parts of ordinary words.
 _UNSPACED_STOPS = "的了是在和与及或也就而被把这那其之于为从由他她它吗呢谁哪什么はがのをにでとすしたまかへも"
+_ONLY_ENGLISH = frozenset(
+    [
+        "the",
+        "and",
+        "of",
+        "is",
+        "are",
+        "with",
+        "that",
+        "this",
+        "it",
+        "you",
+        "for",
+        "what",
+        "which",
+        "who",
+        "how",
+        "does",
+        "from",
+    ]
+)
+_SURE_LANGUAGE = 0.9
 
 
 class Word(NamedTuple):
@@ -103,10 +125,21 @@ def guess_language(text: str) -> str:
 
 
 def is_english(text: str) -> bool:
-    """Text in plain Latin letters counts as English unless another language's function words lead in it."""
-    words = _LETTERS.findall(text[:2000])
-    accented = sum(len(word) for word in words if not word.isascii() and not word[0].isupper())
-    return guess_language(text) == "en" and accented <= 0.1 * sum(map(len, words))
+    """Code, names and a few words have no clear language, and count as English."""
+    words = _LETTERS.findall(text := text[:2000])
+    if sum(map(is_unspaced, words)) > 0.1 * len(words):
+        return False
+    if len(words) < 3 or sum(word.casefold() in _ONLY_ENGLISH for word in words) > 0.08 * len(words):
+        return True
+    language, chance = _identifier().classify(" ".join(words))
+    return language == "en" or chance < _SURE_LANGUAGE
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
 def contains_words(text: str, wanted: str) -> bool:

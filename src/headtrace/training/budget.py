@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 
 from headtrace.backends.backend import Backend
 from headtrace.datasets.built_in.rows import PARTS, built_in_rows
-from headtrace.datasets.claim_loading import written_rows
 from headtrace.datasets.rows import LabelledRow
 from headtrace.defaults import DEFAULT_SCENES
 from headtrace.errors import InputError
@@ -17,7 +16,7 @@ from headtrace.text.words import contains_words
 from headtrace.training.origin.closed_book import NEW_TOKENS
 
 # Tokens for each step. What is left of the 20,000 covers errors in the estimates, and a failed self-check.
-ORIGINS, RECALL, DIAL, CLAIMS = 10_400, 1_200, 1_800, 4_600
+ORIGINS, RECALL, DIAL = 10_400, 1_200, 1_800
 _PADDING = 8  # tokens for each row of a batch
 _DIAL_TOKENS = 40  # of a case's statement, reply and padding, beyond two prompts
 # Scenes of this size are taken first. Shorter ones hardly show which heads find a source.
@@ -37,7 +36,7 @@ def plan_for(backend: Backend) -> Plan:
     """Tokens are counted with the model's own tokenizer and prompt format."""
     usable = [scene for scene in _by_documents(built_in_rows(DEFAULT_SCENES)) if _is_telling(scene)]
     usable.sort(key=lambda scene: sum(len(part.text) for part in scene[0].documents) not in _CHARACTERS)
-    scenes = _within(ORIGINS, _fitting(backend, usable), lambda rows: _cost(backend, rows, True), PARTS)
+    scenes = _within(ORIGINS, _fitting(backend, usable), lambda rows: _cost(backend, rows), PARTS)
     if len(scenes) < PARTS or len({scene[0].part for scene in scenes}) < 2:
         raise InputError(
             f"Calibration's rows do not fit a window of {backend.model.window} tokens. "
@@ -51,13 +50,6 @@ def plan_for(backend: Backend) -> Plan:
         list(lengths)[: max(RECALL // (longest + NEW_TOKENS), 2)],
         max(DIAL // (2 * longest + _DIAL_TOKENS), 2),
     )
-
-
-def claim_rows(backend: Backend) -> list[LabelledRow]:
-    """Those for a small claim probe, or none if the window holds too few."""
-    manuals = _by_documents(row for row in written_rows() if row.dataset == "manuals")
-    chosen = _within(CLAIMS, _fitting(backend, manuals), lambda rows: _cost(backend, rows, False), 2)
-    return [row for rows in chosen for row in rows] if len(chosen) > 1 else []
 
 
 def _by_documents(rows: Iterable[LabelledRow]) -> list[list[LabelledRow]]:
@@ -78,10 +70,10 @@ def _fitting(backend: Backend, scenes: Iterable[list[LabelledRow]]) -> Iterable[
             yield scene
 
 
-def _cost(backend: Backend, rows: Sequence[LabelledRow], closed_book: bool) -> int:
+def _cost(backend: Backend, rows: Sequence[LabelledRow]) -> int:
     """The tokens that reading these rows takes, given that what comes before the question is read once."""
     prompt_format, total = backend.in_chat(rows[0].system).prompt_format, 0
-    for documents in (rows[0].documents, ())[: 1 + closed_book]:
+    for documents in (rows[0].documents, ()):
         prompts = [prompt_format.prompt(row.question, documents) for row in rows]
         shared = len(os.path.commonprefix([prompt.ids[: idle_rows(prompt).start] for prompt in prompts]))
         answers = map(prompt_format.answer, prompts, (row.answer for row in rows))

@@ -12,7 +12,6 @@ from headtrace.backends.profiles import user_folder
 from headtrace.backends.seams import LanguageModel
 from headtrace.files.writing import check_writable
 from headtrace.jobs.runner import Progress
-from headtrace.judge.checker import CheckerSource
 from headtrace.judge.profile import SHIPPED, SUMMARY_FILE, Profile
 from headtrace.text.prompt_format import PromptFormat
 from headtrace.training import budget
@@ -21,17 +20,14 @@ from headtrace.training.origin.calibration import fit_profile, with_dial
 from headtrace.training.origin.closed_book import closed_book_answers
 from headtrace.training.origin.examples import examples_of
 from headtrace.training.recording import record_origins
-from headtrace.training.support.calibration import with_small_probe
 
 _PRIORS = SHIPPED / "SmolLM2-360M-Instruct"  # the probes' weights differ little from model to model
-_STEPS = (budget.ORIGINS, budget.RECALL, budget.DIAL, budget.CLAIMS)
+_STEPS = (budget.ORIGINS, budget.RECALL, budget.DIAL)
 _REPORT_SECONDS = 20
 _log = logging.getLogger("headtrace")
 
 
-def found_or_calibrated(
-    model: LanguageModel, prompt_format: PromptFormat, checkers: CheckerSource | None
-) -> Profile:
+def found_or_calibrated(model: LanguageModel, prompt_format: PromptFormat) -> Profile:
     """The model's profile. If it has none, say why and make one, which is kept."""
     try:
         return find_profile(model, prompt_format)
@@ -48,15 +44,13 @@ def found_or_calibrated(
     stale = _stamp(folder)
     with FileLock(f"{folder}.lock"):
         if _stamp(folder) == stale:  # or else another process has just made it
-            quick_profile(model, prompt_format, checkers, _Estimate()).save(folder)
+            quick_profile(model, prompt_format, _Estimate()).save(folder)
     _log.warning("The profile is kept in %s.", folder)
     return find_profile(model, prompt_format, folder)
 
 
-def quick_profile(
-    model: LanguageModel, prompt_format: PromptFormat, checkers: CheckerSource | None, progress: Progress
-) -> Profile:
-    """Heads, probes, thresholds, the dial and a claim probe, from few rows. Progress counts tokens."""
+def quick_profile(model: LanguageModel, prompt_format: PromptFormat, progress: Progress) -> Profile:
+    """Heads, probes, thresholds and the dial, from few rows. Progress counts tokens."""
     prompt_format = replace(prompt_format, system=None)  # a profile serves every system prompt
     backend = backend_for(model, prompt_format, model.heads)
     plan, steps = budget.plan_for(backend), [_step(progress, at) for at in range(len(_STEPS))]
@@ -65,8 +59,7 @@ def quick_profile(
     recalled = closed_book_answers(backend, plan.questions, steps[1])
     made = {"method": "attention", "size": "quick", "scenes": len(plan.scenes), "built_in_rows": len(rows)}
     profile = fit_profile(backend, examples, recalled, made, priors=Profile.load(_PRIORS).summary.probes)
-    profile = with_dial(model, prompt_format, profile, plan.dial_cases, steps[2])
-    return with_small_probe(model, prompt_format, profile, checkers, steps[3])
+    return with_dial(model, prompt_format, profile, plan.dial_cases, steps[2])
 
 
 def _stamp(folder: Path) -> int | None:

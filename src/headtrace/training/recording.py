@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from headtrace.jobs.batching import neighbours
 from headtrace.jobs.runner import Arrays, Progress
 from headtrace.judge.origin.features import Mixes, OriginFeatures
 from headtrace.judge.origin.pooling import PooledAttention, pool_attention
+from headtrace.judge.origin.probes import OriginProbes
 from headtrace.judge.support.inputs import POINTERS, ClaimInputs
 
 _MOST_TOGETHER = 16  # rows; it bounds the work that an interruption can lose
@@ -46,15 +48,25 @@ def record_origins(
 
 
 def record_claims(
-    backend: Backend, rows: Sequence[LabelledRow], progress: Progress, mixes: Mixes
+    backend: Backend, rows: Sequence[LabelledRow], progress: Progress, probes: OriginProbes
 ) -> Iterator[tuple[LabelledRow, ClaimInputs]]:
-    """Each row with its claim inputs."""
-    sizes = [sum(len(document.text) for document in row.documents) for row in rows]
-    keys = [row.dataset if size < _SHORT else row.documents for row, size in zip(rows, sizes, strict=True)]
-    work, batches = partial(_claim_arrays, backend, mixes), neighbours(keys, _MOST_TOGETHER)
-    recorded = _recorded("Reading labelled claims", work, rows, batches, progress)
-    for row, arrays in zip(rows, recorded, strict=True):
-        yield row, _restored(ClaimInputs, arrays)
+    """Each row with its claim inputs. One that opens with a value is also read without its documents."""
+    opening = [row.sample().opens_with_value for row in rows]
+    short, long = (
+        [row for row, own in zip(rows, opening, strict=True) if own == kind] for kind in (True, False)
+    )
+    sizes = [sum(len(document.text) for document in row.documents) for row in long]
+    keys = [row.dataset if size < _SHORT else row.documents for row, size in zip(long, sizes, strict=True)]
+    work, batches = partial(_claim_arrays, backend, probes.mixes), neighbours(keys, _MOST_TOGETHER)
+    plain = _recorded("Reading labelled claims", work, long, batches, progress)
+    traced = record_origins(backend, short, progress, probes.mixes)
+    for row, opens_with_value in zip(rows, opening, strict=True):
+        if opens_with_value:
+            features, inputs = next(traced)
+            assert inputs is not None
+            yield row, replace(inputs, remembered=probes.remembered(features))
+        else:
+            yield row, _restored(ClaimInputs, next(plain))
 
 
 def _recorded(
@@ -85,14 +97,16 @@ def _claim_arrays(backend: Backend, mixes: Mixes, rows: list[LabelledRow]) -> It
 
 def _arrays(kept: _Kept) -> Arrays:
     limit = np.finfo(np.float16).max
-    arrays = {name: array for name, array in vars(kept).items() if array is not None}
+    arrays = {name: array for name, array in vars(kept).items() if isinstance(array, np.ndarray)}
     for name in arrays.keys() & _HALVED:
         arrays[name] = arrays[name].clip(-limit, limit).astype(np.float16)
     return {f"{type(kept).__name__}.{name}": array for name, array in arrays.items()}
 
 
 def _restored(kind: type[_Kept], arrays: Arrays) -> _Kept:
-    own = {name.partition(".")[2]: array for name, array in arrays.items() if name.startswith(kind.__name__)}
+    own: dict[str, Any] = {
+        name.partition(".")[2]: array for name, array in arrays.items() if name.startswith(kind.__name__)
+    }
     # Calibration holds the pooled attention of every head and row at once, so that stays small.
     widened = [name for name in _HALVED if name in own and kind is ClaimInputs]
     return kind(**own | {name: own[name].astype(np.float32) for name in widened})

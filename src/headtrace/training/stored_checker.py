@@ -14,13 +14,18 @@ class StoredChecker:
     """A `Checker` that asks its model only about batches that no run has asked about. It stores no text."""
 
     def __init__(self, model: EntailmentModel) -> None:
-        self.name, self.identity, self._model = model.name, model.identity, model
+        self.name, self.is_tuned, self.identity, self._model = (
+            model.name,
+            model.is_tuned,
+            model.identity,
+            model,
+        )
 
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
         runner = Runner(cache_folder() / "recordings" / "entailment")
         batches = [range(len(pairs))] if pairs else []
         scores = runner.run("", self._scores, pairs, list, self.identity, batches)
-        return np.array(list(scores)).reshape(-1, 3)
+        return np.array(list(scores)).reshape(-1, 4)
 
     def _scores(self, pairs: list[tuple[str, str]]) -> list[list[float]]:
         return self._model(pairs).tolist()

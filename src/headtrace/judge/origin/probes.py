@@ -61,6 +61,10 @@ class OriginProbes:
             conflict=conflict,
         )
 
+    def remembered(self, features: OriginFeatures) -> float:
+        """Where an answer opens with a value, the probability that it was not read. Otherwise 0."""
+        return 1 - self.phrase(features, 0).read if features.sample.opens_with_value else 0.0
+
     def relevance(self, features: OriginFeatures) -> dict[int, float]:
         """For each document that has text, the probability that it answers the question.
 

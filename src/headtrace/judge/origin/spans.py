@@ -7,8 +7,8 @@ import numpy as np
 
 from headtrace.judge.findings import Findings
 from headtrace.judge.origin.features import OriginFeatures
-from headtrace.judge.origin.long_claims import plain_in_long_claims, weighed_with_neighbours
 from headtrace.judge.origin.probes import CONTEXT_FROM, MEMORY_BELOW, OriginProbes, PhraseScores, Thresholds
+from headtrace.judge.origin.rewording import plain_in_claims, with_rewording
 from headtrace.results import Citation, DocumentUse, Source, Span, Words
 from headtrace.text.cited_pages import cited_page
 from headtrace.text.phrases import Phrase
@@ -16,6 +16,7 @@ from headtrace.text.sample import Sample
 from headtrace.text.words import find_words
 
 _MOST_CITATIONS = 3
+_LONG = 4  # phrases of a claim
 
 
 def judge_origins(features: OriginFeatures, probes: OriginProbes) -> Findings:
@@ -24,7 +25,7 @@ def judge_origins(features: OriginFeatures, probes: OriginProbes) -> Findings:
     relevance: dict[int, float] = {}
     if sample.sentences:
         scores = [probes.phrase(features, index) for index in range(len(sample.phrases))]
-        scores = weighed_with_neighbours(sample, scores, thresholds)
+        scores = with_rewording(features, scores, probes)
         relevance = probes.relevance(features)
     else:
         scores = [PhraseScores(0.0, 0.0, np.zeros(0), np.zeros(0)) for _ in sample.phrases]
@@ -128,7 +129,7 @@ def _merged(sample: Sample, spans: list[Span]) -> list[Span]:
     In a long claim, plain phrases from memory join across the words between them, and make one passage.
     """
     merged = spans[:1]
-    plain = plain_in_long_claims(sample)
+    plain = plain_in_claims(sample, _LONG)
     loose = {at for at in plain if spans[at].source == "memory" and not spans[at].conflicts}
     for at, span in enumerate(spans[1:], 1):
         last = merged[-1]

@@ -1,126 +1,28 @@
 """Find the few passages of the documents that bear on a claim, from attention and from shared words."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-import regex
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from headtrace.callers import kept_by_caller
 from headtrace.judge.probe import Probe
 from headtrace.judge.support.inputs import POINTERS, ClaimInputs
+from headtrace.judge.support.passage_index import PassageIndex, index_of
 from headtrace.text.claims import Statement
-from headtrace.text.documents import Document
-from headtrace.text.passages import Passage, find_passages
-from headtrace.text.sample import DOCUMENT_SETS_KEPT, Sample
-from headtrace.text.words import Word, find_words, guess_language, is_english, stems_of, stop_words
+from headtrace.text.sample import Sample
+from headtrace.text.words import Word, find_words, guess_language, stems_of, stop_words
 
 _WORD_BUDGET = 80  # of evidence for one claim, beyond which no further passage is added
 _LEAST_GAIN = 0.06  # the share of a claim that a further passage must newly account for
 _LIKELY = 0.2  # a passage this likely to be the source is read even if it adds nothing
 _FLOOR = 0.01  # attention below this is noise
-_HAS_WORD = regex.compile(r"[\p{L}\p{N}]")
-_REFERS_BACK = regex.compile(
-    r"(?i)(?:\S+\s+){0,2}?(?:it|its|they|their|them|he|his|she|her|this|these|such|otherwise"
-    r"|er|sie|es|ihre?|seine?|diese[rs]?|il|elle|ils|elles)\b"
-)
-
-
-class PassageIndex:
-    """The passages of some documents, and which of them hold each word."""
-
-    def __init__(self, documents: tuple[Document, ...]) -> None:
-        self.documents = documents
-        self.owners: list[int] = []  # the document of each passage
-        self.passages: list[Passage] = []
-        self._holders: dict[str, list[int]] = defaultdict(list)  # by stem
-        self._stemmed: list[str] = []  # each passage's stems, with spaces around them
-        self._leads: dict[str, list[int]] = defaultdict(list)
-        lengths = []
-        for number, document in enumerate(documents):
-            title = set(stems_of(document.title or ""))
-            for passage in find_passages(document.text):
-                stems = stems_of(passage.text)
-                self._stemmed.append(f" {' '.join(stems)} ")
-                for term in set(stems):
-                    self._holders[term].append(len(self.passages))
-                for term in title.union(stems_of(passage.lead)):
-                    self._leads[term].append(len(self.passages))
-                lengths.append(len(stems))
-                self.owners.append(number)
-                self.passages.append(passage)
-        self.lengths = np.array(lengths)
-        self.is_english = all(is_english(document.text[:400]) for document in documents)
-        self._text_starts = np.cumsum([0, *(len(document.text) for document in documents)])
-        text = "".join(document.text for document in documents)
-        letters = [ord(character) for character in set(text) if _HAS_WORD.match(character)]
-        codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
-        self._letters_before = np.append(0, np.isin(codes, letters).cumsum())
-
-    def holding(self, terms: Sequence[str]) -> np.ndarray:
-        """[terms, passages]: 1 where the passage has the term, or a half if only its title or lead has."""
-        held = np.zeros((len(terms), len(self.passages)))
-        for row, term in enumerate(terms):
-            held[row, self._leads.get(term, [])] = 0.5
-            held[row, self._holders_of(term)] = 1
-        return held
-
-    def share(self, terms: Sequence[str]) -> np.ndarray:
-        """[passages]: how much of `terms` each has."""
-        return self.weights(terms) @ self.holding(terms)
-
-    def weights(self, terms: Sequence[str]) -> np.ndarray:
-        """They sum to 1. A term that many passages share says less about any one of them."""
-        weights = np.array([max(1, len(self._holders_of(term))) ** -0.5 for term in terms])
-        return weights / max(weights.sum(), 1e-9)
-
-    def pooling(self, places: np.ndarray) -> csr_array:
-        """[tokens, passages]: 1 for the tokens of a passage, but not for punctuation, where heads idle."""
-        stride = max((len(document.text) for document in self.documents), default=0) + 1
-        shifts = stride * np.array(self.owners)
-        starts = shifts + np.array([passage.start for passage in self.passages])
-        ends = shifts + np.array([passage.end for passage in self.passages])
-        last = stride * places[:, 0].astype(np.int64) + places[:, 2] - 1
-        owner = np.searchsorted(starts, last, "right") - 1
-        before, first = self._letters_before, self._text_starts[places[:, 0]]
-        stops = np.minimum(first + places[:, 2], self._text_starts[places[:, 0] + 1])
-        is_word = before[stops] > before[np.minimum(first + places[:, 1], stops)]
-        tokens = np.flatnonzero((owner >= 0) & (last < ends[owner]) & is_word)
-        ones = np.ones(len(tokens), dtype=np.float32)
-        return csr_array((ones, (tokens, owner[tokens])), shape=(len(places), len(self.passages)))
-
-    def worded(self, chosen: Sequence[int]) -> str:
-        """These passages as one text, in the documents' order, each with what it needs to be understood."""
-        needed = set(chosen) | {at - 1 for at in chosen[:1] if self._leans(at)}
-        parts: list[str] = []
-        for at in sorted(needed):
-            passage = self.passages[at]
-            parts += (self.documents[self.owners[at]].title or "", passage.lead, passage.text)
-        said = [part for part in dict.fromkeys(part.strip() for part in parts) if part]
-        return " ".join(part + "." * bool(_HAS_WORD.match(part[-1])) for part in said)
-
-    def _holders_of(self, term: str) -> list[int]:
-        """An answer asks for few pairs, and indexing them all would be most of the work."""
-        if " " in term and term not in self._holders:
-            rarer = min((self._holders.get(stem, []) for stem in term.split(" ")), key=len)
-            return [at for at in rarer if f" {term} " in self._stemmed[at]]
-        return self._holders.get(term, [])
-
-    def _leans(self, at: int) -> bool:
-        is_prose = at > 0 and self.owners[at - 1] == self.owners[at] and self.passages[at].kind == "sentence"
-        follows_short = is_prose and self.lengths[at - 1] <= _WORD_BUDGET / 2
-        return follows_short and bool(_REFERS_BACK.match(self.passages[at].text))
-
-
-@kept_by_caller(DOCUMENT_SETS_KEPT)
-def index_of(documents: tuple[Document, ...]) -> PassageIndex:
-    """The index, kept for a stream's later sentences and for further questions."""
-    return PassageIndex(documents)
+_FEW_WORDS = 4  # a claim with fewer says little without its place
+_FULL = 0.88  # of a budget; to fill the rest would only take in short passages that are beside the point
+_WHOLE = 1.5  # documents that pass a budget by no more than this factor are read whole
 
 
 def pairs_of(stems: Sequence[str]) -> list[str]:
@@ -146,14 +48,18 @@ class ClaimView:
 
     @cached_property
     def words(self) -> list[Word]:
-        """The claim's content words in the answer, without citation markers and framing. Never empty."""
+        """The claim's content words in the answer, without citation markers. Never empty."""
         every, kept = find_words(self.answer, self.statement.start, self.statement.end), set(self.terms)
         return [word for word in every if word.stem in kept] or list(every)
 
     @cached_property
     def terms(self) -> list[str]:
-        """The distinct stems of the statement's content words, also those from its question or lead-in."""
-        return self._terms_of(self.statement.text)
+        """The distinct stems of the statement's content words. A short one has those of its place too."""
+        if len(own := self._terms_of(self.statement.text)) >= _FEW_WORDS:
+            return own
+        return self._terms_of(
+            " ".join([self.statement.text, *(self.statement.topics[-2:] or [self.question])])
+        )
 
     @cached_property
     def word_tokens(self) -> list[np.ndarray]:
@@ -173,7 +79,7 @@ class ClaimView:
         added = [stem for stem in own if stem not in asked] or own
         features = {
             "terms": index.share(self.terms),
-            "asked": index.share(asked) * (len(added) < 4),  # a short answer says little on its own
+            "asked": index.share(asked) * (len(added) < _FEW_WORDS),  # a short answer says little on its own
             "added": index.share(added),
             "pairs": index.share(pairs_of(stems_of(self.statement.text))),
         }
@@ -202,6 +108,33 @@ class ClaimView:
             chosen.append(int(gains.argmax()))
             added.append(float(gains.max()))
 
+    def likeliest(self, located: "Located") -> np.ndarray:
+        """All passages, by how much they bear on the claim or on its place."""
+        index, place = self.index, " ".join([*self.statement.topics[-2:], self.statement.before])
+        worded = self.features["terms"] + index.share(self._terms_of(place or self.question)) / 2
+        is_near = np.isin(index.records, index.records[located.chosen])
+        scores = np.sqrt(located.chances) + self.attention.mean(0).max(0) + worded + 0.15 * is_near
+        return np.argsort(-scores, kind="stable")
+
+    def widened(self, located: "Located", budget: int) -> list[int]:
+        """The chosen passages, then the rest of the first one's record, then others, up to so many words."""
+        index, first = self.index, located.chosen[0]
+        if index.lengths.sum() <= _WHOLE * budget:
+            return list(range(len(index.passages)))
+        distances = np.abs(np.arange(len(index.passages)) - first + 0.25)  # the one before comes first
+        record = np.flatnonzero(index.records == index.records[first])
+        taken, size = dict.fromkeys(located.chosen), int(index.lengths[located.chosen].sum())
+        for candidates, limit in (
+            (record[np.argsort(distances[record])], size + max(budget - size, budget // 3) * 2 // 3),
+            (self.likeliest(located)[:budget], budget),
+        ):
+            for at in candidates.tolist():
+                if size >= limit * _FULL:
+                    break
+                if at not in taken and size + index.lengths[at] <= limit / _FULL**2:
+                    taken[at], size = None, size + index.lengths[at]
+        return list(taken)
+
     def _terms_of(self, text: str) -> list[str]:
         stops = stop_words(self.language)
         stems = (word.stem for word in find_words(text) if word.text.casefold() not in stops)
@@ -213,13 +146,13 @@ class Located:
     """Where a claim's evidence is."""
 
     chances: np.ndarray  # [passages], summing to 1: that this is its main source
-    chosen: list[int]  # the passages that the entailment model reads, best first
+    chosen: list[int]  # the passages that account for it, best first
     gains: list[float]  # for each of those: how much of the claim it adds to those before it
 
 
 def views_of(sample: Sample, inputs: ClaimInputs) -> list[ClaimView]:
     """A view of each claim, or none at all if the documents have no text."""
-    claims, index = [said for said in sample.statements if said.is_claim], index_of(sample.documents)
+    claims, index = sample.statements, index_of(sample.documents)
     if not (claims and len(inputs.places) and index.passages):
         return []
     pooling = index.pooling(inputs.places)

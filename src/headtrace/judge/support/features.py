@@ -1,5 +1,6 @@
 """The numbers that speak for or against a claim: from its words, and from the entailment model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,12 +10,14 @@ import regex
 from headtrace.judge.checker import CONTRADICTED, ENTAILED, NEUTRAL
 from headtrace.judge.support.arithmetic import Comparison, compare_quantities
 from headtrace.judge.support.evidence import ClaimView, Located, pairs_of
+from headtrace.judge.support.wording import for_stock_model, in_place, worded
 from headtrace.text.vocabulary import YES_OR_NO
 from headtrace.text.words import find_words, guess_language, stems_of
 
 _NEGATION = regex.compile(
     r"(?i)\b(?:not?|never|none|nothing|neither|nor|cannot|without|nicht|kein\w*|nie|pas)\b|n['’]t\b"
 )
+_SHORT_ANSWER = 4  # words
 _SUREST = 2e-3  # beyond this, an entailment model's confidence means no more
 
 
@@ -27,21 +30,25 @@ class Case:
 
     @cached_property
     def evidence(self) -> str:
-        return self.view.index.worded(self.located.chosen)
+        return worded(self.view.index, self.located.chosen)
 
     @cached_property
     def comparison(self) -> Comparison:
         return self._compared(self.evidence)
 
-    @property
-    def pair(self) -> tuple[str, str]:
-        """What the entailment model reads."""
-        return self.comparison.evidence, self.comparison.claim
+    def pair_on(self, passages: Sequence[int], is_tuned: bool) -> tuple[str, str]:
+        """What a checker reads, with these passages as all the evidence."""
+        comparison = self._compared(worded(self.view.index, passages))
+        lead = (in_place if is_tuned else for_stock_model)(self.view.statement, self.view.question)
+        return comparison.evidence, lead + comparison.claim
 
-    def pair_with(self, passage: int) -> tuple[str, str]:
-        """The same, with one passage as all the evidence."""
-        comparison = self._compared(self.view.index.worded([passage]))
-        return comparison.evidence, comparison.claim
+    def pair(self, budget: int) -> tuple[str, str]:
+        """What our own checker reads, with about so many words of evidence."""
+        return self.pair_on(self.view.widened(self.located, budget), is_tuned=True)
+
+    @property
+    def is_short_answer(self) -> bool:
+        return not self.view.position and len(self.view.statement.text.split()) <= _SHORT_ANSWER
 
     @cached_property
     def is_translated(self) -> bool:
@@ -81,7 +88,7 @@ class Case:
         view, comparison, best = self.view, self.comparison, self.located.chosen[0]
         comparable = float(not self.is_translated)
         # A capital that opens a sentence marks no name, unless the sentence is a bare value.
-        opening = -1 if view.statement.is_short_answer else view.statement.start
+        opening = -1 if self.is_short_answer else view.statement.start
         is_name = np.array(
             [
                 word.text[0].isupper() and word.start > opening and word.form not in YES_OR_NO
@@ -109,7 +116,7 @@ class Case:
             "derived_number": float(bool(comparison.derived)),
             "length": np.log(len(view.words)),
             "position": np.log1p(view.position),
-            "short_answer": float(view.statement.is_short_answer),
+            "short_answer": float(self.is_short_answer),
             "passages": np.log(len(self.located.chosen)),
             "fields": float(np.mean([view.index.passages[at].kind == "field" for at in self.located.chosen])),
         }
@@ -123,6 +130,8 @@ class Case:
             "least_attended": float(levels[1].min()),
             "attended_after": float(levels[2].mean()),
             "located": float(self.located.chances.max()),
+            # A short answer's words are often in the documents by chance, which only the origin probes see.
+            "remembered": 0.0 if self.view.position else self.view.inputs.remembered,
         }
 
     def features_by_word(self) -> dict[str, np.ndarray]:
@@ -173,9 +182,13 @@ def probe_features_by_word(scores: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def entailment_features(probabilities: np.ndarray) -> dict[str, float]:
-    """What the entailment model says, from its three probabilities."""
-    logs = np.log(probabilities + _SUREST)
+    """What the entailment model says, from its probabilities. To claim nothing is no fault."""
+    entailed, neutral, contradicted, no_claim = probabilities
+    logs = np.log(np.array([entailed + no_claim, neutral, contradicted]) + _SUREST)
     return {
+        "checked": float(
+            np.log(neutral + contradicted + _SUREST / 10) - np.log(entailed + no_claim + _SUREST / 10)
+        ),
         "neutral": float(probabilities[NEUTRAL]),
         "contradicted": float(probabilities[CONTRADICTED]),
         "log_entailed": float(logs[ENTAILED]),

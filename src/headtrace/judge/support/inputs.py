@@ -23,6 +23,7 @@ class ClaimInputs:
     attention: np.ndarray  # [pointers, rows, N]
     shares: np.ndarray | None = None
     states: np.ndarray | None = None
+    remembered: float = 0.0  # where the answer opens with a value, how sure it is that this was not read
 
     @classmethod
     def of(cls, sample: Sample, observation: Observation, mixes: Mapping[str, np.ndarray]) -> Self:

@@ -1,23 +1,26 @@
 """Decide for each claim of an answer whether the documents back it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from headtrace.judge.checker import CONTRADICTED, Checker, CheckerSource
-from headtrace.judge.support.cases import ClaimFeatures, cases_of, checker_for
+from headtrace.judge.support.cases import ClaimFeatures, cases_of, checker_for, readings_of
 from headtrace.judge.support.features import Case
 from headtrace.judge.support.inputs import ClaimInputs
+from headtrace.judge.support.literals import missing_literals
+from headtrace.judge.support.no_claim import is_idle
 from headtrace.judge.support.weights import (
-    CHECKED,
-    UNCHECKED,
     ClaimProbe,
     Combiner,
+    combiner_for,
     general_weights,
+    risk_of_claims,
     word_features,
 )
+from headtrace.judge.support.wording import in_place
 from headtrace.results import Citation, Claim, Fault, Support
 from headtrace.text.cited_pages import cited_page
 from headtrace.text.claims import Statement
@@ -26,59 +29,80 @@ from headtrace.text.sample import Sample
 _MOST_CITATIONS = 3
 _CITED_FROM = 0.12  # the share of a claim that a further citation must account for
 _WORD_FROM = 0.42  # the probability at which a word of a flagged claim is at fault
+_MISSING_LITERAL = 0.95  # the least probability of a fault, where the sources lack a flag, link or the like
 
 
 class Verdicts(NamedTuple):
     """The claims of one answer. Their `spans` are still empty."""
 
     claims: list[Claim]
-    risk: float
     checker: str | None
+    further_claims: float  # as the combiner has it
+
+    @property
+    def risk(self) -> float:
+        return risk_of_claims(self.claims, self.further_claims)
 
 
 @dataclass(frozen=True)
 class Assessment:
     """One answer with all its features gathered, which any combiner can then decide."""
 
-    answer: str
+    sample: Sample
     statements: Sequence[Statement]
+    idle: Collection[Statement]  # those that claim nothing
     cases: Mapping[Statement, tuple[Case, ClaimFeatures]]
     checker: Checker | None
 
-    def decided(self, combiner: Combiner) -> Verdicts:
+    def decided(self, combiner: Combiner, checks_literals: bool = True) -> Verdicts:
         """The verdicts by this combiner, which must read only features that were gathered."""
-        claims = [self._claim(statement, combiner) for statement in self.statements]
-        return Verdicts(claims, risk_by(combiner, claims), self.checker.name if self.checker else None)
+        claims = [self._claim(statement, combiner, checks_literals) for statement in self.statements]
+        return Verdicts(claims, self.checker.name if self.checker else None, combiner.further_claims)
 
-    def _claim(self, statement: Statement, combiner: Combiner) -> Claim:
-        start, end = statement.start, statement.end
+    def _claim(self, statement: Statement, combiner: Combiner, checks_literals: bool) -> Claim:
+        start, end, sample = statement.start, statement.end, self.sample
 
         def claim(support: Support, p_supported: float, **found: object) -> Claim:
-            bare = {"start": start, "end": end, "text": self.answer[start:end], "spans": [], "citations": []}
+            bare = {
+                "start": start,
+                "end": end,
+                "text": sample.answer[start:end],
+                "spans": [],
+                "citations": [],
+            }
             return Claim.model_validate(
                 bare | found | {"support": support, "p_supported": round(p_supported, 4)}
             )
 
-        if not statement.is_claim:
+        literals = list(missing_literals(statement, sample)) if checks_literals else []
+        if statement in self.idle and all(kind != "link" for kind, _ in literals):
             return claim("no_claim", 1.0)
         if statement not in self.cases:  # there are no documents
             return claim("unsupported", 0.0, faults=[Fault(start=start, end=end)])
         case, features = self.cases[statement]
-        fault = float(combiner.fault.probability(features.of_claim))
+        fault = max(float(combiner.fault.probability(features.of_claim)), _MISSING_LITERAL * bool(literals))
         if fault < combiner.flag_from:
             return claim("supported", 1 - fault, citations=_citations(case))
-        faults = _faults(case, combiner.word.probability(features.for_words()))
+        faults = [Fault(start=low, end=high) for _, (low, high) in literals]
+        found = {"faults": faults or _faults(case, combiner.word.probability(features.for_words()))}
         if combiner.contradiction.probability(features.of_claim) < 0.5:
-            return claim("unsupported", 1 - fault, faults=faults)
-        return claim("contradicted", 1 - fault, faults=faults, conflicts=[self._conflict(case)])
+            return claim("unsupported", 1 - fault, **found, evidence=_citations(case))
+        return claim(
+            "contradicted", 1 - fault, **found, evidence=_citations(case), conflicts=[self._conflict(case)]
+        )
 
     def _conflict(self, case: Case) -> Citation:
-        """Of the passages that were read, the one that disagrees most on its own."""
+        """Of the likeliest passages, the one that disagrees most on its own."""
         chosen = case.located.chosen[:_MOST_CITATIONS]
+        if self.checker and self.checker.is_tuned:
+            chosen = list(dict.fromkeys([*chosen, *case.view.likeliest(case.located)[:2].tolist()]))[
+                :_MOST_CITATIONS
+            ]
         scores = case.located.chances[chosen]
         if self.checker and len(chosen) > 1:
             # Unrelated sentences often pass for contradictions, so the locator keeps a say.
-            scores = np.sqrt(scores) * self.checker([case.pair_with(at) for at in chosen])[:, CONTRADICTED]
+            readings = self.checker([case.pair_on([at], self.checker.is_tuned) for at in chosen])
+            scores = np.sqrt(np.maximum(scores, _CITED_FROM)) * readings[:, CONTRADICTED]
         return _citation(case, chosen[int(scores.argmax())], float(scores.max()))
 
 
@@ -90,30 +114,29 @@ class ClaimJudge:
     probe: ClaimProbe | None = None
 
     def judge(self, sample: Sample, inputs: ClaimInputs, checkers: CheckerSource | None) -> Verdicts:
-        """Without `checkers`, heads and words decide."""
+        """Without a checker, heads and words decide."""
         assessment = self.assess(sample, inputs, checkers)
-        return assessment.decided(self.combiners[CHECKED if assessment.checker else UNCHECKED])
+        return assessment.decided(self.combiners[combiner_for(assessment.checker)])
 
     def assess(self, sample: Sample, inputs: ClaimInputs, checkers: CheckerSource | None) -> Assessment:
-        """Locate each claim's evidence, and have the entailment model read all of it in one batch."""
+        """Locate each claim's evidence, and have the checker read all of it in one batch."""
         statements = [statement for statement in sample.statements if sample.is_due(statement.end)]
         cases, checker = cases_of(sample, inputs, general_weights().locator), checker_for(sample, checkers)
-        entailments = list(checker([case.pair for case in cases])) if checker else [None] * len(cases)
+        readings: list[np.ndarray | None] = [None] * len(statements)
+        if checker and cases:
+            readings = list(readings_of(cases, checker))
+        elif checker and checker.is_tuned:  # with no documents, it still tells which of them claim nothing
+            readings = list(checker([("", in_place(own, sample.question) + own.text) for own in statements]))
+        idle = {own for own, reading in zip(statements, readings, strict=True) if is_idle(own, reading)}
         assessed = {}
-        for case, entailment in zip(cases, entailments, strict=True):
-            features = ClaimFeatures.of(case, entailment)
+        for case, reading in zip(cases, readings, strict=False):
+            features = ClaimFeatures.of(case, reading)
             if self.probe:
                 features = features.with_probe(
                     self.probe.scores(word_features(inputs, case.view.word_tokens))
                 )
             assessed[case.view.statement] = case, features
-        return Assessment(sample.answer, statements, assessed, checker)
-
-
-def risk_by(combiner: Combiner, claims: Sequence[Claim]) -> float:
-    """The probability that some of these claims is contradicted or unsupported."""
-    faults = [1 - (claim.p_supported or 0) for claim in claims if claim.support != "no_claim"]
-    return round(combiner.risk(np.array(faults)), 4)
+        return Assessment(sample, statements, idle, assessed, checker)
 
 
 def _citations(case: Case) -> list[Citation]:

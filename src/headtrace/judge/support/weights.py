@@ -1,5 +1,6 @@
 """The fitted numbers of the claim check."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -7,12 +8,15 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from headtrace.judge.checker import Checker
 from headtrace.judge.network import Network
 from headtrace.judge.probe import Probe
 from headtrace.judge.support.inputs import ClaimInputs
+from headtrace.results import Claim
 
 GENERAL_FILE = Path(__file__).with_name("general_weights.json")
-CHECKED, UNCHECKED = "headtrace", "check=False"  # the two combiners in use; any others are baselines
+# The combiners in use, for our own checker, a stock one and none. Any others are baselines.
+TUNED, STOCK, UNCHECKED = "tuned", "headtrace", "check=False"
 
 
 class Combiner(BaseModel):
@@ -24,9 +28,16 @@ class Combiner(BaseModel):
     word: Probe  # that a word of a faulty claim is at fault
     further_claims: float  # faults come together, so each claim after the worst adds only this much to risk
 
-    def risk(self, faults: np.ndarray) -> float:
-        """The probability that some claim is faulty, from that of each."""
-        return risk_of(faults, self.further_claims)
+
+def combiner_for(checker: Checker | None) -> str:
+    """The name of the one that was fitted for this kind of checker."""
+    return UNCHECKED if checker is None else TUNED if checker.is_tuned else STOCK
+
+
+def risk_of_claims(claims: Sequence[Claim], further_claims: float) -> float:
+    """The probability that some of these is contradicted or unsupported."""
+    faults = [1 - (claim.p_supported or 0) for claim in claims if claim.support != "no_claim"]
+    return round(risk_of(np.array(faults), further_claims), 4)
 
 
 def risk_of(faults: np.ndarray, further_claims: float) -> float:
@@ -52,7 +63,7 @@ class ClaimSettings(BaseModel):
     """A profile's own part of the claim check. The probe's weights are the array "claims"."""
 
     layers: list[int]  # whose states the probe reads
-    combiners: dict[str, Combiner]
+    combiners: dict[str, Combiner]  # the general ones stand in for any that it lacks
     rows: dict[str, int]  # that it was fitted on, by data set
 
 

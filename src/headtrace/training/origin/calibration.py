@@ -33,10 +33,8 @@ from headtrace.training.origin.held_out import held_out_scores, held_out_verdict
 from headtrace.training.origin.probes import fit_origin_probes
 from headtrace.training.origin.thresholds import fit_thresholds
 from headtrace.training.recording import record_origins
-from headtrace.training.support.calibration import with_small_probe
 
 MIN_SCENES = 2 * PARTS
-_TRIAL_BELOW = 24  # scenes; a trial gets no claim probe
 _RANKED = 40  # heads named in each ranking; the scores of all heads are stored too
 
 
@@ -75,10 +73,7 @@ def full_profile(
     examples, recalled, counts = _recorded(backend, scenes, own_rows, progress)
     made = {"method": "lrp" if relevant_heads else "attention", **counts}
     profile = fit_profile(backend, examples, recalled, made, progress)
-    profile = with_dial(model, prompt_format, profile, scenes, progress)
-    return (
-        profile if scenes < _TRIAL_BELOW else with_small_probe(model, prompt_format, profile, None, progress)
-    )
+    return with_dial(model, prompt_format, profile, scenes, progress)
 
 
 def fit_profile(

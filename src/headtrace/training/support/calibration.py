@@ -15,12 +15,10 @@ from headtrace.judge.profile import Profile
 from headtrace.judge.support.inputs import ClaimInputs
 from headtrace.judge.support.weights import ClaimSettings, general_weights
 from headtrace.text.prompt_format import PromptFormat
-from headtrace.training.budget import claim_rows
 from headtrace.training.recording import record_claims, rows_that_fit
 from headtrace.training.support.claim_probe import fit_claim_probe
 from headtrace.training.support.combiners import fit_combiners
 from headtrace.training.support.examples import examples_of
-from headtrace.training.support.small_probe import fit_small_probe
 
 
 def check_trainable(rows: Sequence[LabelledRow]) -> None:
@@ -40,22 +38,7 @@ def observed_rows(
     backend = replace(
         backend_for(model, prompt_format).for_profile(profile), probed_layers=state_layers(model)
     )
-    return record_claims(backend, rows_that_fit(backend, rows), progress, profile.origin_probes.mixes)
-
-
-def with_small_probe(
-    model: LanguageModel,
-    prompt_format: PromptFormat,
-    profile: Profile,
-    checkers: CheckerSource | None,
-    progress: Progress,
-) -> Profile:
-    """The profile with a claim probe from a few built-in rows, if they fit the window."""
-    if not (rows := claim_rows(backend_for(model, prompt_format))):
-        return profile
-    observed = observed_rows(model, prompt_format, profile, rows, progress)
-    examples = list(examples_of(observed, general_weights().locator, checkers))
-    return profile.with_claims(*fit_small_probe(examples, state_layers(model), 3 * len(model.heads)))
+    return record_claims(backend, rows_that_fit(backend, rows), progress, profile.origin_probes)
 
 
 def with_claim_probe(
@@ -74,7 +57,7 @@ def with_claim_probe(
     signs = [example.signs.with_probe(scores) for example, scores in zip(examples, held_out, strict=True)]
     settings = ClaimSettings(
         layers=list(state_layers(model)),
-        combiners=fit_combiners(examples, signs),
+        combiners=fit_combiners(examples, signs, checkers(True).is_tuned),
         rows=Counter(row.dataset for row in dict.fromkeys(example.row for example in examples)),
     )
     return profile.with_claims(probe, settings)

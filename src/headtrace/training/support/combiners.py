@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from headtrace.judge.network import fit_network
 from headtrace.judge.probe import fit_binary, stacked
 from headtrace.judge.support.cases import ClaimFeatures
-from headtrace.judge.support.weights import CHECKED, UNCHECKED, Combiner, risk_of
+from headtrace.judge.support.weights import STOCK, TUNED, UNCHECKED, Combiner, risk_of
 from headtrace.training.support.examples import Example
 
 # Which way each sign may point: 1 only towards a fault, -1 only away from it, and 0 either way.
@@ -21,26 +21,39 @@ _WORDS = {
     "short_answer": 0, "passages": 0, "fields": 0,
     "word_absent": 1, "word_novel": 1, "word_number": 1, "other_number": -1, "near_absent": 1, "place": 0,
 }  # fmt: skip
+PROBE_SIGNS = dict.fromkeys(
+    ("probe", "probe_words", "probe_worst", "word_probe", "near_probe", "behind_peak"), 1
+)
 _HEADS = {
     "attended": -1, "least_attended": -1, "attended_after": -1, "located": -1, "word_attended": -1,
-    "probe": 1, "probe_words": 1, "probe_worst": 1,
-    "word_probe": 1, "near_probe": 1, "behind_peak": 1,
+    "remembered": 1, **PROBE_SIGNS,
 }  # fmt: skip
-_ENTAILMENT = {"neutral": 1, "contradicted": 1, "log_entailed": -1, "log_neutral": 1, "log_contradicted": 1}
+_ENTAILMENT = {
+    "checked": 1,
+    "neutral": 1,
+    "contradicted": 1,
+    "log_entailed": -1,
+    "log_neutral": 1,
+    "log_contradicted": 1,
+}
 PARTS = {
-    CHECKED: _WORDS | _HEADS | _ENTAILMENT,
+    TUNED: _WORDS | _HEADS | _ENTAILMENT,
+    STOCK: _WORDS | _HEADS | _ENTAILMENT,
     UNCHECKED: _WORDS | _HEADS,
     "words alone": _WORDS,
     "heads alone": _HEADS,
-    "entailment alone": _ENTAILMENT,
+    "checker alone": _ENTAILMENT,
 }
 _PENALTY, _NETWORK_PENALTY = 10.0, 40.0
 _FAULTY_SHARE = 0.2  # about that of real generators in question answering
 
 
-def fit_combiners(examples: Sequence[Example], signs: Sequence[ClaimFeatures]) -> dict[str, Combiner]:
-    """Ours, with and without the entailment model, and one for each part alone as a baseline."""
-    return {name: fit_combiner(examples, signs, directions) for name, directions in PARTS.items()}
+def fit_combiners(
+    examples: Sequence[Example], signs: Sequence[ClaimFeatures], is_tuned: bool
+) -> dict[str, Combiner]:
+    """Ours, with and without the checker, and one for each part alone as a baseline."""
+    unfit = {STOCK} if is_tuned else {TUNED, "checker alone"}
+    return {name: fit_combiner(examples, signs, own) for name, own in PARTS.items() if name not in unfit}
 
 
 def fit_combiner(

@@ -8,8 +8,9 @@ import numpy as np
 from headtrace.datasets.rows import LabelledRow
 from headtrace.judge.checker import CheckerSource
 from headtrace.judge.probe import Probe
-from headtrace.judge.support.cases import ClaimFeatures, cases_of, checker_for
+from headtrace.judge.support.cases import ClaimFeatures, cases_of, checker_for, readings_of
 from headtrace.judge.support.inputs import ClaimInputs
+from headtrace.judge.support.no_claim import is_idle
 from headtrace.judge.support.weights import word_features
 from headtrace.results import Support
 
@@ -19,6 +20,7 @@ class Example:
     """One claim whose right verdict is known."""
 
     row: LabelledRow
+    start: int  # in the answer
     support: Support
     signs: ClaimFeatures
     features: np.ndarray  # [words, features], for the claim probe
@@ -36,16 +38,18 @@ def examples_of(
     for row, inputs in observed:
         sample = row.sample()
         cases, checker = cases_of(sample, inputs, locator), checker_for(sample, checkers)
-        entailments = list(checker([case.pair for case in cases])) if checker else [None] * len(cases)
+        readings = list(readings_of(cases, checker)) if checker else [None] * len(cases)
         faults = [label for label in row.labels if label.is_fault]
-        for case, entailment in zip(cases, entailments, strict=True):
+        for case, reading in zip(cases, readings, strict=True):
             view = case.view
             support = row.support_of(view.statement.start, view.statement.end)
-            if support is None or support == "no_claim":
+            if support in (None, "no_claim") or is_idle(view.statement, reading):
                 continue
+            assert support is not None
             faulty = [
                 any(label.start < word.end and word.start < label.end for label in faults)
                 for word in view.words
             ]
             features = word_features(inputs, view.word_tokens).astype(np.float16)
-            yield Example(row, support, ClaimFeatures.of(case, entailment), features, np.array(faulty))
+            signs = ClaimFeatures.of(case, reading)
+            yield Example(row, view.statement.start, support, signs, features, np.array(faulty))

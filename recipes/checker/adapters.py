@@ -1,0 +1,83 @@
+"""Choose the pairs for each checker, and tune it."""
+
+import random
+from collections import Counter
+
+import numpy as np
+import torch
+from pairs import Labelled, pairs_of
+
+from headtrace.backends.entailment import EntailmentModel
+from headtrace.engine import int8
+from headtrace.jobs.batching import in_chunks
+from headtrace.judge.checker import CONTRADICTED, NEUTRAL
+from headtrace.training.stored_checker import StoredChecker
+from headtrace.training.support.tuning import tune
+
+# The most statements of each set: those with a fault, and the others. Any other set gives all that it has.
+ENGLISH = {
+    "ragtruth qa": (1900, 2900),
+    "ragtruth summary": (99, 250),
+    "ragtruth data2txt": (199, 600),
+    "business": (999, 1100),
+    "news": (999, 850),
+    "chat": (999, 1300),
+    "sentences": (200, 350),
+    "languages": (0, 0),
+    "mended": (0, 0),  # written for the errors of the first round
+}
+MULTILINGUAL = {
+    "ragtruth qa": (450, 650),
+    "languages": (9999, 9999),
+    "brief": (200, 400),
+    "sentences": (200, 400),
+}
+_OTHERS_FOR_MULTILINGUAL = (130, 170)
+_FIRST_RATE, _SECOND_RATE = 4e-4, 1.5e-4
+_SEARCHED, _REPLAYED = 5000, 1500  # statements that the first round did not see, and pairs that it did
+_MISSED_BY = 0.3  # how far off a probability is, for its pair to be learned in the second round
+
+
+def chosen(labelled: list[Labelled], most, default=(9999, 9999)) -> list[Labelled]:
+    counts = Counter()
+
+    def has_room(own: Labelled) -> bool:
+        counts[own.row.dataset, own.is_fault] += 1
+        return counts[own.row.dataset, own.is_fault] <= most.get(own.row.dataset, default)[not own.is_fault]
+
+    return list(filter(has_room, labelled))
+
+
+def checker_of(name) -> StoredChecker:
+    """A stock model or an adapter's file, as a CPU runs it by default."""
+    dtype = torch.int8 if int8.is_available() else torch.float32
+    return StoredChecker(EntailmentModel(str(name), torch.device("cpu"), dtype))
+
+
+def first_round(base, labelled, observations, locator, work, progress):
+    pairs = pairs_of(chosen(labelled, ENGLISH), observations, locator)
+    return tune(base, pairs, _FIRST_RATE, work, progress)
+
+
+def second_round(adapter, labelled, observations, locator, work, progress):
+    """Its own errors, the rows written to mend them, and some of what it knew, so that it keeps that."""
+    adapter.save(file := work / "first-round.safetensors")
+    seen, checker, missed = dict.fromkeys(chosen(labelled, ENGLISH)), checker_of(file), []
+    mended = [own for own in labelled if own.row.dataset == "mended"]
+    unseen = [own for own in labelled if own not in seen and own.row.dataset not in ("mended", "languages")]
+    searched = pairs_of(unseen[:_SEARCHED], observations, locator)
+    for batch in in_chunks(len(searched), 50):
+        readings = checker([searched[at][:2] for at in batch])
+        gaps = np.abs(
+            readings[:, NEUTRAL] + readings[:, CONTRADICTED] - [unseen[at].is_fault for at in batch]
+        )
+        missed += [searched[at] for at, gap in zip(batch, gaps, strict=True) if gap > _MISSED_BY]
+        progress("Searching for errors", batch[-1] + 1, len(searched))
+    replayed = random.Random(0).sample(list(seen), min(_REPLAYED, len(seen)))
+    pairs = missed + pairs_of(mended + replayed, observations, locator)
+    return tune(adapter, pairs, _SECOND_RATE, work, progress)
+
+
+def multilingual(base, labelled, observations, locator, work, progress):
+    pairs = pairs_of(chosen(labelled, MULTILINGUAL, _OTHERS_FOR_MULTILINGUAL), observations, locator)
+    return tune(base, pairs, _FIRST_RATE, work, progress)

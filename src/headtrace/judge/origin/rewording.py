@@ -1,0 +1,79 @@
+"""Plain words in a sentence. Alone they are weak evidence of origin, since writers reword what they read."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from scipy.special import logit
+
+from headtrace.judge.origin.features import OriginFeatures
+from headtrace.judge.origin.probes import MEMORY_BELOW, OriginProbes, PhraseScores
+from headtrace.judge.probe import Probe
+from headtrace.text.phrases import is_name_or_number
+from headtrace.text.sample import Sample
+
+PROBE_FILE = Path(__file__).with_name(
+    "rewording.json"
+)  # it reads no particular head, so it serves every model
+_OF_SOURCE = (
+    "words",
+    "claimed",
+    "claimed_document",
+    "about_document",
+    "quoted",
+    "gain",
+    "open_mean",
+    "open_behind",
+)
+
+
+def plain_in_claims(sample: Sample, fewest: int) -> dict[int, list[int]]:
+    """By index, each plain phrase in a claim of so many phrases, with all of those."""
+    claims: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for at, phrase in enumerate(sample.phrases):
+        claims[phrase.claim].append(at)
+    return {
+        at: claims[phrase.claim]
+        for at, phrase in enumerate(sample.phrases)
+        if len(claims[phrase.claim]) >= fewest
+        and not is_name_or_number(sample.answer[phrase.start : phrase.end])
+    }
+
+
+def rewording_features(
+    features: OriginFeatures, scores: Sequence[PhraseScores], probes: OriginProbes
+) -> dict[int, dict[str, float]]:
+    """For each plain phrase that has neighbours: how the heads read it, them, and its likely source."""
+    logits, found = logit(np.clip([score.read for score in scores], 1e-3, 1 - 1e-3)), {}
+    for at, claim in plain_in_claims(features.sample, 2).items():
+        others = [other for other in claim if other != at]
+        own = features.at_source(at, scores[at].citation, probes.mixes)
+        found[at] = {name: float(own[name]) for name in _OF_SOURCE} | {
+            "own": logits[at],
+            "others": logits[others].mean(),
+            "best_other": logits[others].max(),
+            "beside": logits[[other for other in others if abs(other - at) == 1]].mean(),
+            "same_source": max(float(scores[at].citation @ scores[other].citation) for other in others),
+            "length": np.log(len(features.sample.phrases[at].words)),
+        }
+    return found
+
+
+def with_rewording(
+    features: OriginFeatures, scores: Sequence[PhraseScores], probes: OriginProbes
+) -> list[PhraseScores]:
+    """The scores, where a reworded phrase counts as read. That never hides a conflict."""
+    weighed = list(scores)
+    for at, own in rewording_features(features, scores, probes).items():
+        if scores[at].read >= MEMORY_BELOW or scores[at].conflict.max() < probes.thresholds.conflict:
+            weighed[at] = replace(scores[at], read=float(_probe().probability(own)))
+    return weighed
+
+
+@cache
+def _probe() -> Probe:
+    return Probe(**json.loads(PROBE_FILE.read_bytes()))

@@ -1,0 +1,38 @@
+"""Tell that a statement claims nothing: by our own checker or, without that, by its words alone."""
+
+import zlib
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from headtrace.judge.checker import NO_CLAIM
+from headtrace.text.claims import Statement
+from headtrace.text.words import find_words
+
+SLOTS = 2**15
+WEIGHTS_FILE = Path(__file__).with_name("no_claim.npy")  # one for each slot, and then the bias
+_SURE = 0.6  # it is a way past a gate, so the checker must be fairly sure
+
+
+def slots_of(statement: Statement) -> np.ndarray:
+    """Where its features are among the weights: words, pairs of words, its kind, its end and its length."""
+    words = ["0" if word.is_number else word.form for word in find_words(statement.text)]
+    traits = [f"<{statement.kind}>", f"<ends {statement.text[-1]}>", f"<{min(len(words) // 3, 10)}>"]
+    pairs = (f"{left} {right}" for left, right in pairwise(["<", *words, ">"]))
+    return np.unique([zlib.crc32(name.encode()) % SLOTS for name in (*words, *pairs, *traits)])
+
+
+def is_idle(statement: Statement, reading: np.ndarray | None) -> bool:
+    """`reading` is the checker's. A stock one gives this class no probability at all."""
+    if reading is not None and reading[NO_CLAIM] > 0:
+        return bool(reading[NO_CLAIM] >= _SURE)
+    if statement.kind == "prose" and statement.text[-1].isalnum():  # a bare value, whatever its words
+        return False
+    return bool(_weights()[slots_of(statement)].sum(dtype=float) + _weights()[-1] > 0)
+
+
+@cache
+def _weights() -> np.ndarray:
+    return np.load(WEIGHTS_FILE)
