@@ -21,12 +21,12 @@ from headtrace.datasets.origin_loading import load_origin_rows
 from headtrace.engine import Model
 from headtrace.engine.loading import load
 from headtrace.jobs.runner import no_progress
-from headtrace.judge.profile import SHIPPED, Profile
+from headtrace.judge.origin.examples import examples_of
+from headtrace.profiles import self_check
+from headtrace.profiles.finding import find_profile
+from headtrace.profiles.profile import SHIPPED, Profile
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.stats import auc, measure
-from headtrace.text.prompt_format import PromptFormat
-from headtrace.training import self_check
-from headtrace.training.finding import find_profile
-from headtrace.training.origin.examples import examples_of
 from headtrace.training.recording import record_origins
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -117,7 +117,7 @@ def main():
             verdict = "no"
         seconds, backend = (
             time.perf_counter() - started,
-            LocalBackend(model, prompt_format, ()).for_profile(profile),
+            profile.applied_to(LocalBackend(model, prompt_format, ())),
         )
         observed = self_check.observed_rows(backend)
         kept = self_check.lead_on(observed, profile) / self_check.calibrated_lead(profile, model)

@@ -25,9 +25,9 @@ from speed_cases import prose
 
 from headtrace import PromptTooLongError, Tracer, read_documents
 from headtrace.answering.pipeline import Task
+from headtrace.judge.passages.splitting import find_passages
 from headtrace.request import Request
 from headtrace.server import Settings, create_app
-from headtrace.text.passages import find_passages
 from headtrace.text.sentences import split_sentences
 
 QUESTION, ANSWER = "When did the Velmor bridge open?", "It opened in 1987."

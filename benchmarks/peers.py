@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from headtrace.text.prompt_format import document_span
+from headtrace.prompts.prompt_format import document_span
 from headtrace.text.sample import Sample
 
 ENVIRONMENTS = Path(__file__).parents[1] / ".peers"

@@ -12,18 +12,17 @@ from unittest.mock import patch
 
 import numpy as np
 
-from headtrace.backends.checkers import Checkers
 from headtrace.backends.local.backend import LocalBackend
 from headtrace.datasets.origin_loading import load_origin_rows
+from headtrace.encoders.checkers import Checkers
 from headtrace.engine import Model
-from headtrace.engine.heads import as_heads
 from headtrace.evaluation.outcomes import outcome_of
+from headtrace.heads import as_heads
 from headtrace.jobs.runner import no_progress
-from headtrace.judge.judging import Judge
 from headtrace.judge.origin.features import OriginFeatures
+from headtrace.profiles.finding import find_profile
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.stats import auc, measure
-from headtrace.text.prompt_format import PromptFormat
-from headtrace.training.finding import find_profile
 from headtrace.training.quick import quick_profile
 from headtrace.training.recording import record_origins
 
@@ -44,7 +43,7 @@ def counted_quick_profile(model, prompt_format):
 
 def outcomes(model, profile, recorded):
     """From spans alone: the claim check would hide some of the difference."""
-    own, judge = list(map(model.heads.index, as_heads(profile.summary.observed_heads))), Judge("", profile)
+    own, judge = list(map(model.heads.index, as_heads(profile.summary.observed_heads))), profile.judge("")
     for row, features in recorded:
         result = judge.origins(OriginFeatures(features.sample, features.pooled.of_heads(own)))
         yield outcome_of(row, features, result, None)

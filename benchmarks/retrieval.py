@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from headtrace.answering.choosing import ranked
-from headtrace.backends.engines import passage_scorer_for
+from headtrace.encoders import passage_scorer_for
 from headtrace.stats import measure
 from headtrace.text.excerpts import passage_ranges
 from headtrace.text.words import content_stems

@@ -30,16 +30,17 @@ from headtrace import Result, Tracer
 from headtrace.answering.judging import Judging
 from headtrace.answering.observing import OnePass
 from headtrace.answering.retrieval import ChosenPassages
-from headtrace.backends.vllm import wire
-from headtrace.backends.vllm.launching import launched
 from headtrace.datasets.origin_loading import load_origin_rows
-from headtrace.judge.judging import Judge
+from headtrace.judge.support.verdicts import ClaimJudge
+from headtrace.judge.support.weights import general_weights
+from headtrace.prompts.prompt_format import CHAT_SYSTEM
 from headtrace.request import Request
 from headtrace.server import Settings, create_app
-from headtrace.server.forwarding import Forwarded, OwnFields
+from headtrace.server.proxy.forwarding import Forwarded, OwnFields
 from headtrace.stats import measure
-from headtrace.text.prompt_format import CHAT_SYSTEM
 from headtrace.text.reasoning import final_answer
+from headtrace.vllm_plugin import wire
+from headtrace.vllm_plugin.launching import launched
 
 MODEL, NAME = "HuggingFaceTB/SmolLM2-135M-Instruct", "generator"
 AT_ONCE, BLOCK, MOST_TOKENS = 8, 16, 128
@@ -111,8 +112,8 @@ def agreement(arguments, rows, kept):
     describe(replies)
     print(f"  judged by the generator's heads: {sum(result.model == NAME for result in ours)}")
 
-    judge, expected, compared = Judge(NAME, pipeline.profile, pipeline.checkers), [], defaultdict(list)
-    no_probe = replace(judge.profile, summary=judge.profile.summary.model_copy(update={"claims": None}))
+    judge, expected, compared = pipeline.profile.judge(NAME, pipeline.checkers), [], defaultdict(list)
+    no_probe = ClaimJudge(general_weights().combiners)
     for row, result in zip(rows, ours, strict=True):
         response = pipeline.respond(request := Request.checked(*row, answer=result.answer))
         seen = response.observation
@@ -123,7 +124,7 @@ def agreement(arguments, rows, kept):
             result_by(judge, request, open_book)
         )
         compared["transformers, with no claim probe"].append(
-            result_by(replace(judge, profile=no_probe), request, seen)
+            result_by(replace(judge, claim_judge=no_probe), request, seen)
         )
     for name, results in compared.items():
         pairs = list(zip(results, expected, strict=True))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from headtrace.datasets.retrieval import load_retrievals
 from headtrace.engine import Model
-from headtrace.judge.profile import SHIPPED, Profile
+from headtrace.profiles.profile import SHIPPED, Profile
 from headtrace.studies.focus import load_material, prepare, train_directions
 from headtrace.studies.focus.study import with_directions
 from headtrace.studies.focus.training import choose_strength

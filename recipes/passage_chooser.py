@@ -19,13 +19,13 @@ from headtrace.cli.console import progress_display
 from headtrace.cli.options import load_model
 from headtrace.datasets.retrieval import Retrieval, has_answer, load_retrievals
 from headtrace.defaults import DEFAULT_MODEL
-from headtrace.files.rows import read_records
+from headtrace.logs import read_records
+from headtrace.profiles.finding import profile_to_update
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.text.documents import Document
-from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.search import bm25_scorer, bm25_scores
 from headtrace.text.sentences import split_sentences
 from headtrace.training.chooser import train_chooser
-from headtrace.training.finding import profile_to_update
 from headtrace.training.keeping import install, writable_folder
 
 KEPT_FOR_TESTING = 500  # lines of lost-in-the-middle; they hold every question of nq-20docs

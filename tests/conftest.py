@@ -6,7 +6,7 @@ import pytest
 from tiny import tiny_checker, tiny_module, tiny_tokenizer
 
 from headtrace import Tracer, calibrate, defaults, stats
-from headtrace.backends import checkers, cross_encoder
+from headtrace.encoders import checkers, cross_encoder
 from headtrace.text.words import is_english
 
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "false"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tiny import CHAT, VOCABULARY, tiny_module, tiny_tokenizer
 
 from headtrace.engine import Model
-from headtrace.text.prompt_format import PromptFormat
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.text.reasoning import MARKERS
 
 THOUGHT, ANSWER = "Zork says 1066 😀.\n\nNo, wait.", "The Velmor bridge opened in 1978. It is 412 m long."

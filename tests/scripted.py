@@ -46,7 +46,7 @@ def by_cue(claim):
 def script_verdicts(monkeypatch, tracer, verdict_of=by_cue):
     """Each claim gets `verdict_of` its text. With check=False, one word that its evidence lacks flags it."""
     weights = general_weights().model_copy(update={"combiners": general_weights().combiners | _OBEDIENT})
-    monkeypatch.setattr("headtrace.judge.profile.general_weights", lambda: weights)
+    monkeypatch.setattr("headtrace.profiles.profile.general_weights", lambda: weights)
     checker = ScriptedChecker(verdict_of)
     monkeypatch.setattr(tracer.pipeline, "checkers", lambda _: checker)
     return checker

@@ -69,7 +69,9 @@ def test_the_demo_finds_its_one_contradicted_claim():
 
 
 def test_the_pages_examples_show_each_verdict(default_tracer):
-    given, *asked = tomllib.loads((ROOT / "src/headtrace/server/assets/examples.toml").read_text())["example"]
+    given, *asked = tomllib.loads((ROOT / "src/headtrace/server/page/assets/examples.toml").read_text())[
+        "example"
+    ]
     claims = default_tracer.trace(given["question"], given["documents"], given["answer"]).claims()
     assert [claim.support for claim in claims] == ["supported", "supported", "contradicted", "supported"]
     shown = []

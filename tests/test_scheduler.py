@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from headtrace.jobs.scheduler import Scheduler, company, reserve, together
+from headtrace.jobs.scheduler import Scheduler, batched, member_count, reserve
 
 
 class Doubling:
@@ -24,12 +24,12 @@ def test_steps_are_batched_in_order_as_members_come_and_go():
     def doubled(times):
         value = times
         for _ in range(times):
-            value = together(double, value)
+            value = batched(double, value)
         return value
 
     assert Scheduler().map(doubled, [1, 3, 2]) == [2, 24, 8]
     assert double.batches == [[1, 3, 2], [6, 4], [12]]
-    assert (doubled(2), company()) == (8, 0)
+    assert (doubled(2), member_count()) == (8, 0)
 
 
 def test_a_step_that_may_lag_waits_for_its_kind_but_not_for_long():
@@ -37,8 +37,8 @@ def test_a_step_that_may_lag_waits_for_its_kind_but_not_for_long():
 
     def request(steps):
         for _ in range(steps):
-            together(step, 0)
-        return together(check, steps, lag=2)
+            batched(step, 0)
+        return batched(check, steps, lag=2)
 
     assert Scheduler().map(request, [1, 2, 9]) == [2, 4, 18]
     assert check.batches == [[1, 2], [9]]
@@ -49,12 +49,12 @@ def test_a_failure_reaches_its_batch_and_stops_the_rest():
 
     def request(is_bad):
         while True:
-            together((lambda _: 1 / 0) if is_bad else double, 1)
+            batched((lambda _: 1 / 0) if is_bad else double, 1)
 
     with pytest.raises(ZeroDivisionError):
         scheduler.map(request, [True, False])
     assert not scheduler.members
-    assert scheduler.map(lambda item: together(double, item), [4, 5]) == [8, 10]
+    assert scheduler.map(lambda item: batched(double, item), [4, 5]) == [8, 10]
 
 
 def test_members_wait_for_room_in_order_and_one_alone_may_pass_the_capacity():
@@ -62,8 +62,8 @@ def test_members_wait_for_room_in_order_and_one_alone_may_pass_the_capacity():
 
     def request(size):
         reserve(size, lambda: None)
-        together(double, size)
-        together(double, size)
+        batched(double, size)
+        batched(double, size)
 
     Scheduler(capacity=10).map(request, [6, 3, 40, 1, 2])
     assert [batch for at, batch in enumerate(double.batches) if at % 2] == [[6, 3], [40], [1, 2]]
@@ -74,7 +74,7 @@ def test_a_member_that_is_busy_elsewhere_does_not_hold_up_the_rest():
 
     def slow():
         with scheduler.joined():
-            together(double, 0)
+            batched(double, 0)
             return others_done.wait(30)
 
     with ThreadPoolExecutor() as threads:
@@ -82,6 +82,6 @@ def test_a_member_that_is_busy_elsewhere_does_not_hold_up_the_rest():
         while not double.batches:
             time.sleep(0.001)
         with scheduler.joined():
-            assert [together(double, item) for item in range(3)] == [0, 2, 4]
+            assert [batched(double, item) for item in range(3)] == [0, 2, 4]
         others_done.set()
         assert waited.result()

@@ -13,14 +13,14 @@ from sse_starlette import EventSourceResponse
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 from upstream import completion, stream
 
-from headtrace.backends.vllm.holds import Finished, Holds, Scheduled
-from headtrace.backends.vllm.keeper import Keeper
-from headtrace.backends.vllm.observing import Observer
-from headtrace.backends.vllm.reading import Weights
-from headtrace.backends.vllm.routes import add_routes
-from headtrace.backends.vllm.store import Layout, Store
-from headtrace.backends.vllm.wire import NAME, ServedModel
 from headtrace.heads import as_heads
+from headtrace.vllm_plugin.holds import Finished, Holds, Scheduled
+from headtrace.vllm_plugin.keeper import Keeper
+from headtrace.vllm_plugin.observing import Observer
+from headtrace.vllm_plugin.reading import Weights
+from headtrace.vllm_plugin.routes import add_routes
+from headtrace.vllm_plugin.store import Layout, Store
+from headtrace.vllm_plugin.wire import NAME, ServedModel
 
 BLOCK, BLOCKS, CHUNK = 4, 400, 24
 ARRAYS = ("attention", "logit_shares", "log_probs", "closed_book_choices", "shares", "states")

@@ -19,9 +19,9 @@ import headtrace
 from headtrace.cli.console import progress_display
 from headtrace.defaults import DEFAULT_MODEL, ENGLISH_CHECKER, MULTILINGUAL_CHECKER
 from headtrace.judge.origin.rewording import PROBE_FILE
-from headtrace.judge.profile import SHIPPED
 from headtrace.judge.support.no_claim import WEIGHTS_FILE
 from headtrace.judge.support.weights import GENERAL_FILE, GeneralWeights
+from headtrace.profiles.profile import SHIPPED
 from headtrace.training.support.locator import fit_locator
 
 STAGES = ("reading", "no_claim", "english", "multilingual", "combiners", "rewording")

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from pairs import Labelled, pairs_of
 
-from headtrace.backends.entailment import EntailmentModel
+from headtrace.encoders.entailment import EntailmentModel
 from headtrace.engine import int8
 from headtrace.jobs.batching import in_chunks
 from headtrace.judge.checker import CONTRADICTED, NEUTRAL

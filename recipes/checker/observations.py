@@ -9,8 +9,8 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from headtrace import Tracer
+from headtrace.atomic_files import write_whole
 from headtrace.backends.backend import state_layers
-from headtrace.files.writing import write_whole
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
 from headtrace.judge.support.inputs import ClaimInputs

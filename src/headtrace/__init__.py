@@ -7,7 +7,7 @@ from headtrace.errors import HeadtraceError, InputError, ModelError, ProfileErro
 
 if TYPE_CHECKING:
     from headtrace.answering.tracer import Tracer
-    from headtrace.files.documents import read_documents
+    from headtrace.documents.reading import read_documents
     from headtrace.results import Result
     from headtrace.text.documents import Document
     from headtrace.training.origin.calibration import calibrate
@@ -31,7 +31,7 @@ _LAZY = {
     "Result": "results",
     "Tracer": "answering.tracer",
     "calibrate": "training.origin.calibration",
-    "read_documents": "files.documents",
+    "read_documents": "documents.reading",
 }
 
 

@@ -35,7 +35,7 @@ def check_cache_tokens(tokens: int) -> None:
         raise InputError(f"cache_tokens is {tokens!r}. Give a whole number, or 0 to keep nothing.")
 
 
-def check_room(model: _Windowed, prompt: int, max_new_tokens: int) -> None:
+def check_context_length(model: _Windowed, prompt: int, max_new_tokens: int) -> None:
     """Refuse a limit on new tokens that is no count, or that the window cannot hold."""
     if isinstance(max_new_tokens, bool) or not isinstance(max_new_tokens, int) or max_new_tokens < 1:
         raise InputError(f"max_new_tokens is {max_new_tokens!r}. Give a whole number, 1 or more.")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-_ADAPTERS = Path(__file__).with_name("adapters")
+_ADAPTERS = Path(__file__).with_name("encoders") / "weights"
 
 CACHE_TOKENS = 4096
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"

@@ -7,7 +7,7 @@ from tiny import BRIDGE, QUESTION, SOUP, save_checker
 from headtrace import PromptTooLongError, Tracer
 from headtrace.answering.choosing import ranked
 from headtrace.answering.pipeline import Task
-from headtrace.backends import room
+from headtrace.backends import token_limits
 from headtrace.request import Request
 
 FILLER = f"{SOUP} " * 300
@@ -37,8 +37,10 @@ def test_auto_finds_a_passage_for_each_sentence_of_a_given_answer(tiny_tracer):
 
 @pytest.mark.parametrize("copies", [1, 1000])
 def test_without_top_k_the_error_names_it_and_little_is_tokenised(tiny_tracer, monkeypatch, copies):
-    counted, count = [], room.count_tokens
-    monkeypatch.setattr(room, "count_tokens", lambda own, text: counted.append(text) or count(own, text))
+    counted, count = [], token_limits.count_tokens
+    monkeypatch.setattr(
+        token_limits, "count_tokens", lambda own, text: counted.append(text) or count(own, text)
+    )
     requests = [Request.checked(QUESTION, [FILLER * copies], answer=SAID)] * 2
     for call in (
         lambda: tiny_tracer.ask(QUESTION, [FILLER * copies]),

@@ -14,7 +14,7 @@ from tiny import BRIDGE, QUESTION, SOUP, tiny_checker, tiny_module, tiny_tokeniz
 from headtrace import InputError, Result, Tracer, calibrate
 from headtrace.answering.grounding import memory_share
 from headtrace.answering.policy import NO_ANSWER
-from headtrace.backends import checkers
+from headtrace.encoders import checkers
 
 TRUE, FALSE, ADDED = "The bridge opened in 1987.", "The bridge opened in 1978.", "Its towers are granite."
 REFUSAL = "I don't know."

@@ -12,7 +12,7 @@ from headtrace.answering.focus import chosen_edits, direction_edits, stress_edit
 from headtrace.engine import Record, ShiftQuery, SplitSoftmax
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
-from headtrace.judge.profile import SHIPPED, Directions, Profile
+from headtrace.profiles.profile import SHIPPED, Directions, Profile
 from headtrace.text.documents import as_documents
 from headtrace.text.sample import Sample
 from headtrace.text.stress import Stressed, stressed_by_user

@@ -13,14 +13,14 @@ from tiny import BRIDGE, QUESTION, SOUP, save_checker
 from headtrace import Document, InputError, ModelError, Tracer
 from headtrace.answering.focus import stressed_by_logits
 from headtrace.answering.ranking import SHORTLIST, Ranker
-from headtrace.backends import cross_encoder
 from headtrace.datasets.retrieval import Retrieval, ndcg
+from headtrace.encoders import cross_encoder
 from headtrace.engine import Record
 from headtrace.evaluation.focusing import evaluate_focus, evaluate_rerank
 from headtrace.jobs.runner import no_progress
 from headtrace.judge.chooser import Chooser, sentence_attention
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.text.documents import as_documents
-from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.sample import Sample
 from headtrace.text.words import is_english
 from headtrace.training.chooser import answering_sentences, fit_chooser, train_chooser

@@ -11,9 +11,9 @@ from tiny import BRIDGE, QUESTION, SOUP
 from headtrace import Tracer, read_documents
 from headtrace.datasets.built_in.rows import built_in_rows
 from headtrace.jobs.runner import no_progress
+from headtrace.judge.origin.examples import examples_of
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.stats import auc
-from headtrace.training.origin.examples import examples_of
 from headtrace.training.recording import record_origins
 
 pytestmark = pytest.mark.real_model

@@ -15,11 +15,11 @@ from tiny import BRIDGE, QUESTION, SOUP
 from headtrace import InputError
 from headtrace.answering.judging import Judged
 from headtrace.answering.pipeline import Task
-from headtrace.backends.seams import Written
+from headtrace.backends.protocols import Written
+from headtrace.prompts.guessing import CopyGuesser
 from headtrace.request import Request
 from headtrace.results import Claim
 from headtrace.text.documents import as_documents
-from headtrace.text.guessing import CopyGuesser
 from headtrace.text.sample import Sample
 
 ANSWER = "The Velmor bridge opened in 1987. It opened in 1978 – oui, à Noël 😀. It is made of granite."
@@ -132,9 +132,8 @@ class Absent:
         if name in ("torch", "transformers"):
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Absent())
-from headtrace.judge.judging import Judge
 profile, sample, observation = pickle.load(sys.stdin.buffer)
-for claim in Judge("tiny", profile).findings(sample, observation).claims:
+for claim in profile.judge("tiny").findings(sample, observation).claims:
     print(claim.model_dump_json())
 """
 

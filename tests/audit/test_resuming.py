@@ -17,11 +17,11 @@ import pyarrow.parquet
 import pytest
 from audit.scripted_log import ADDED, BAD, DOCUMENT, RIGHT, SUFFIXES, WRONG, row, write_log, write_rows
 
+from headtrace.atomic_files import check_writable, replacing
 from headtrace.audit import fingerprints, read_audit, report
 from headtrace.audit.storage import write_table
 from headtrace.cli.options import TracerOptions
 from headtrace.defaults import DEFAULT_MODEL
-from headtrace.files.writing import check_writable, replacing
 
 OUT = Path("out.jsonl")
 ROWS = [row(f"row{number}", question=f"Question {number}?") for number in range(12)]
@@ -295,7 +295,7 @@ def test_our_own_report_is_replaced_but_not_a_page_that_appears_meanwhile(audit,
 
 def test_the_folders_of_killed_runs_go_and_all_others_stay(audit, tmp_path):
     dies = "with replacing(Path('other.csv')) as path: path.write_text('half'); os._exit(9)"
-    imports = "import os; from pathlib import Path; from headtrace.files.writing import replacing"
+    imports = "import os; from pathlib import Path; from headtrace.atomic_files import replacing"
     subprocess.run([sys.executable, "-c", f"{imports}\n{dies}"], check=False)
     (left,) = tmp_path.glob(".writing-*")
     (novel := tmp_path / ".writing-projects" / "novel.md").parent.mkdir(0o755)

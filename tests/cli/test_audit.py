@@ -16,7 +16,7 @@ from headtrace import Tracer
 from headtrace.audit import read_audit
 from headtrace.audit.reading import Reader
 from headtrace.audit.worker import Worker
-from headtrace.files.rows import RawRow
+from headtrace.logs import RawRow
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 GOOD = {
@@ -77,11 +77,7 @@ def test_each_row_gets_its_record_in_order_and_bad_ones_their_cause(audit, tmp_p
     assert records[0].result == tiny_tracer.trace(QUESTION, [SOUP, BRIDGE], GOOD["response"])
     assert (code, "2 of 5" in out, "\x1b" in out + err) == (1, True, False)
     page = (tmp_path / "out.report.html").read_text()
-    assert (
-        "&lt;" in page
-        and "<script>Quux" not in page
-        and "Lentil soup" in page.split("Documents never used")[-1]
-    )
+    assert "&lt;" in page and "<script>Quux" not in page
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])

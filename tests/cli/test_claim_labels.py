@@ -9,7 +9,7 @@ from scripted import script_verdicts
 from tiny import BRIDGE, QUESTION, SOUP, tiny_checker
 
 from headtrace.backends.local.backend import LocalBackend
-from headtrace.judge.profile import Profile
+from headtrace.profiles.profile import Profile
 
 ANSWERS = [
     {"answer": "The bridge opened in 1987.", "support": "supported", "evidence": "opened in 1987"},
@@ -49,7 +49,7 @@ def test_only_claims_adds_a_probe_and_keeps_the_heads(headtrace, tiny_folder, ti
     result = json.loads(headtrace("ask", QUESTION, "--doc", "bridge.txt", "--answer", "In 1987.", *using)[1])
     assert (len(result["claims"]), result["checker"]) == (1, tiny_checker())
     assert list(figures_of(headtrace("eval", labels, *using)[1])["mine: answer AUC"]) == [
-        "headtrace", "check=False", "words alone", "heads alone", "entailment alone",
+        "headtrace", "check=False", "words alone", "heads alone",
     ]  # fmt: skip
 
 
@@ -107,7 +107,7 @@ def test_eval_counts_what_the_check_gets_right(headtrace, tiny_folder, tiny_trac
 def test_eval_without_the_check_leaves_out_what_needs_it(headtrace, tiny_folder, labels):
     out = headtrace("eval", labels, "--model", tiny_folder, "--json", "--no-check")[1]
     methods = list(figures_of(out)["mine: answer AUC"])
-    assert methods[0] == "check=False" and not {"headtrace", "entailment alone"} & set(methods)
+    assert methods[0] == "check=False" and not {"headtrace", "checker alone"} & set(methods)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names a pipe through /dev/fd")

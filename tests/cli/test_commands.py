@@ -145,7 +145,7 @@ def test_a_server_does_not_start_without_one_of_its_models(
 ):
     monkeypatch.setattr("headtrace.server.create_app", lambda *_: pytest.fail("It started."))
     if missing:
-        monkeypatch.setattr(f"headtrace.backends.{missing}", str(tmp_path))
+        monkeypatch.setattr(f"headtrace.encoders.{missing}", str(tmp_path))
     code, _, err = headtrace("serve", "--port", 0, "--model", tiny_folder, *flags)
     assert (code, message in err) == (2, True), err
 
@@ -188,7 +188,7 @@ def test_a_model_with_no_profile_is_calibrated_on_first_use(headtrace):
     assert headtrace("heads", "unknown", "--no-calibrate")[0] == 0
     assert "--quick chooses" in headtrace("calibrate", "unknown", "--quick", "--scenes", 9)[2]
     code, out, _ = headtrace("calibrate", "unknown", "--quick", "--out", "small")
-    assert (code, "Claim probe:" in out) == (0, True)
+    assert (code, "Retrieval heads:" in out) == (0, True)
 
 
 def test_a_trial_prints_both_figures_and_how_to_use_it(headtrace, tmp_path, monkeypatch):

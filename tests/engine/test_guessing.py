@@ -7,7 +7,7 @@ from tiny import tiny_module
 from headtrace.engine import Model, Record, ScaleScores
 from headtrace.engine.prefixes import PrefixStore
 from headtrace.errors import InputError
-from headtrace.text.guessing import CopyGuesser
+from headtrace.prompts.guessing import CopyGuesser
 
 EVERYTHING = Record(outputs=True, stream=True, keys=True)
 

@@ -11,8 +11,8 @@ from tiny import BRIDGE, FAMILIES, MORE_FAMILIES, MULTIMODAL, QUESTION, SOUP, ti
 from headtrace import ModelError, Tracer
 from headtrace.backends.engines import load_parts
 from headtrace.engine import Model, Record, head_logits, int8
+from headtrace.prompts.guessing import CopyGuesser
 from headtrace.request import Request
-from headtrace.text.guessing import CopyGuesser
 
 pytestmark = pytest.mark.skipif(not int8.is_available(), reason="this processor has no quick 8-bit products")
 

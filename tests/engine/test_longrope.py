@@ -16,8 +16,8 @@ from headtrace.engine.branches import run_branches
 from headtrace.engine.open_run import OpenRun
 from headtrace.engine.prefixes import PrefixStore
 from headtrace.errors import InputError
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.request import Request
-from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.sample import Sample
 
 LIMIT = 16

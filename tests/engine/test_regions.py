@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from headtrace import InputError
 from headtrace.engine import Job, Record, ScaleScores, attention
 from headtrace.engine.branches import run_branches
-from headtrace.text.guessing import CopyGuesser
+from headtrace.prompts.guessing import CopyGuesser
 
 CLOSE = {"atol": 2e-3, "rtol": 2e-3}
 REGIONS = range(1, 9), range(13, sys.maxsize), range(500, 600)

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from headtrace.judge.support import arithmetic
-from headtrace.judge.support.arithmetic import Comparison, compare_quantities
+from headtrace.judge.numbers import arithmetic
+from headtrace.judge.numbers.arithmetic import Comparison, compare_quantities
 
 
 def outcomes(claim, evidence, documents=()):

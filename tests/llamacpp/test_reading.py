@@ -11,16 +11,16 @@ import pytest
 from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 
 from headtrace import ModelError, PromptTooLongError
-from headtrace.backends.engines import backend_for, load_parts, weights_of
+from headtrace.backends.engines import backend_for, fingerprint_of, load_parts
 from headtrace.backends.llamacpp import context, library
 from headtrace.backends.llamacpp.model import ARCHITECTURES, GgufModel
 from headtrace.backends.llamacpp.run import Run, Watch
 from headtrace.engine import Model
+from headtrace.prompts.guessing import CopyGuesser
+from headtrace.prompts.prompt import Named, Prompt
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.request import Request
 from headtrace.text.documents import as_documents
-from headtrace.text.guessing import CopyGuesser
-from headtrace.text.prompt import Named, Prompt
-from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.sample import Sample
 
 SAMPLE = Sample(QUESTION, as_documents([SOUP, BRIDGE]), "It opened in 1987. It is long.")
@@ -162,7 +162,7 @@ def test_what_passes_the_window_is_refused(tiny_file):
 
 
 def test_other_weights_have_another_fingerprint(tiny_file):
-    first, same, other = (weights_of(GgufModel(tiny_file(seed=seed))) for seed in (0, 0, 1))
+    first, same, other = (fingerprint_of(GgufModel(tiny_file(seed=seed))) for seed in (0, 0, 1))
     assert first.matches(same) and not first.matches(other)
 
 

@@ -16,9 +16,9 @@ from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 from headtrace import InputError, ModelError, Tracer
 from headtrace.backends.engines import backend_for
 from headtrace.jobs import cluster
-from headtrace.judge.profile import Profile
+from headtrace.profiles.profile import Profile
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.request import Request
-from headtrace.text.prompt_format import PromptFormat
 
 DOCUMENTS, ANSWER = [SOUP, BRIDGE], "It opened in 1987. It is 500 m long."
 WITHOUT_TORCH = """

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hypothesis import strategies as st
 
 from headtrace.results import Citation, Claim, DocumentUse, Fault, Result, Span, Words
-from headtrace.results.types import showing
+from headtrace.results.types import with_documents
 from headtrace.text.documents import Document
 
 SOUP = Document("Simmer the lentils for an hour.", id="soup.txt")
@@ -61,7 +61,7 @@ def build(answer, phrases=(), documents=(), question="When did the Velmor bridge
         for index, document in enumerate(documents)
     ]
     result = Result(model=model, question=question, answer=answer, spans=spans, documents=uses)
-    return showing(result, documents)
+    return with_documents(result, documents)
 
 
 def one_span(answer="It opened in 1987."):

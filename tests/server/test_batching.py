@@ -9,7 +9,7 @@ import pytest
 from serving import script, serving
 from tiny import BRIDGE, QUESTION, SOUP
 
-from headtrace.backends.entailment import EntailmentModel
+from headtrace.encoders.entailment import EntailmentModel
 from headtrace.engine.packing import Packer
 from headtrace.request import Request
 

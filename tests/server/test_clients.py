@@ -6,7 +6,7 @@ import pytest
 from serving import script
 from tiny import BRIDGE, QUESTION, SOUP
 
-from headtrace.server import completions
+from headtrace.server.api import completions
 
 SAID = "The Velmor bridge opened in 1987."
 LONG = f"{SOUP}\n\nServe it hot."

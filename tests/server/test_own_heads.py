@@ -11,8 +11,8 @@ from tiny import BRIDGE, QUESTION, SOUP
 from vllm_double import observer_of, plugin_server
 
 from headtrace import Result
-from headtrace.backends.vllm import wire
-from headtrace.text.prompt_format import CHAT_SYSTEM
+from headtrace.prompts.prompt_format import CHAT_SYSTEM
+from headtrace.vllm_plugin import wire
 
 ANSWER = "It is 412 m long. It opened in 1978. It is made of granite."
 MESSAGES = [{"role": "system", "content": CHAT_SYSTEM}, {"role": "user", "content": QUESTION}]

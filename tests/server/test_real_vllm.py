@@ -13,10 +13,10 @@ from tiny import BRIDGE, QUESTION, SOUP
 from vllm_double import ARRAYS
 
 from headtrace import Document, Tracer
-from headtrace.backends.vllm import wire
-from headtrace.backends.vllm.launching import launched
-from headtrace.text.prompt_format import CHAT_SYSTEM
+from headtrace.prompts.prompt_format import CHAT_SYSTEM
 from headtrace.text.sample import Sample
+from headtrace.vllm_plugin import wire
+from headtrace.vllm_plugin.launching import launched
 
 MODEL, HOLD_SECONDS = "HuggingFaceTB/SmolLM2-135M-Instruct", 10
 DOCUMENTS = (Document(SOUP), Document(BRIDGE))

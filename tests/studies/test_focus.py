@@ -12,7 +12,7 @@ from tiny import tiny_module, tiny_tokenizer
 from headtrace import InputError
 from headtrace.datasets.retrieval import has_answer
 from headtrace.engine import Job, Model, Prompt, Record, ShiftQuery
-from headtrace.judge.profile import SHIPPED, Profile
+from headtrace.profiles.profile import SHIPPED, Profile
 from headtrace.studies import focus
 from headtrace.studies.focus import contextual, gains
 from headtrace.studies.focus.bench import Bench

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from headtrace.judge.passages.splitting import find_passages
 from headtrace.text import sentences
 from headtrace.text.documents import Document
 from headtrace.text.excerpts import Excerpt, header_finder, passage_ranges
-from headtrace.text.passages import find_passages
 from headtrace.text.search import bm25_scorer
 from headtrace.text.sentences import citable_sentences, split_sentences
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from headtrace.answering.policy import Policy
+from headtrace.chat.json_documents import hits_in
 from headtrace.errors import InputError
-from headtrace.files.rows.columns import documents_in
-from headtrace.server.forwarding import Forwarded
+from headtrace.logs.columns import documents_in
+from headtrace.server.proxy.forwarding import Forwarded
 from headtrace.server.wire import ChatRequest, RerankRequest, TraceRequest
 from headtrace.text.documents import as_documents
-from headtrace.text.json_documents import hits_in
 
 TEXT, PAGES = "One 🙂.\n\nTwo.", [0, 8, 8, 12]
 ASKED = {"messages": [{"role": "user", "content": "Which?"}]}

@@ -19,9 +19,9 @@ from headtrace.jobs.runner import no_progress
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
 from headtrace.judge.probe import Probe
-from headtrace.judge.profile import SHIPPED, Profile
+from headtrace.profiles.profile import SHIPPED, Profile
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.text.documents import as_documents
-from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.sample import Sample
 from headtrace.text.words import contains_words
 from headtrace.training.origin.calibration import full_profile, with_refitted_probes

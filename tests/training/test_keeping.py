@@ -6,19 +6,20 @@ import pytest
 from tiny import tiny_module, tiny_tokenizer
 
 from headtrace import Tracer, calibrate
-from headtrace.backends.profiles import Standing, standing_of, user_folder
 from headtrace.datasets.built_in.rows import built_in_rows
 from headtrace.defaults import DEFAULT_SCENES
 from headtrace.engine import Model
 from headtrace.jobs.runner import no_progress
 from headtrace.judge.chooser import Chooser
 from headtrace.judge.probe import Probe
-from headtrace.judge.profile import SHIPPED, Profile
 from headtrace.judge.support.verdicts import ClaimJudge
 from headtrace.judge.support.weights import ClaimSettings, general_weights
+from headtrace.profiles import finding
+from headtrace.profiles.folders import Standing, standing_of, user_folder
+from headtrace.profiles.profile import SHIPPED, Profile
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.stats import Score
-from headtrace.text.prompt_format import PromptFormat
-from headtrace.training import comparison, finding
+from headtrace.training import comparison
 from headtrace.training.keeping import keep
 
 FULL = {"source AUC": Score(value=0.94, low=0.92, high=0.96, rows=920)}

@@ -11,7 +11,7 @@ from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 
 from headtrace import InputError, ProfileError, Tracer
 from headtrace.judge.origin.probes import PhraseScores, Thresholds
-from headtrace.judge.profile import SHIPPED, Profile
+from headtrace.profiles.profile import SHIPPED, Profile
 from headtrace.training import quick
 from headtrace.training.origin.thresholds import fit_thresholds
 

@@ -10,8 +10,8 @@ import torch
 from tiny import BRIDGE, QUESTION, tiny_checker
 
 from headtrace import Tracer
-from headtrace.backends.adapters import Adapter
-from headtrace.backends.entailment import EntailmentModel
+from headtrace.encoders.adapters import Adapter
+from headtrace.encoders.entailment import EntailmentModel
 from headtrace.errors import ModelError
 from headtrace.jobs.runner import no_progress
 from headtrace.training.support import tuning

@@ -10,9 +10,9 @@ from operator import is_not
 import numpy as np
 
 from headtrace.backends.backend import Backend
-from headtrace.backends.room import count_tokens, fits
-from headtrace.backends.seams import Scorer
-from headtrace.decoding import check_room
+from headtrace.backends.protocols import Scorer
+from headtrace.backends.token_limits import count_tokens, fits
+from headtrace.decoding import check_context_length
 from headtrace.errors import InputError
 from headtrace.request import Request
 from headtrace.text.documents import Document
@@ -40,7 +40,7 @@ def chosen_excerpts(
     if (room := _window(request, backend)) is None:
         return None
     if request.answer is None:
-        check_room(backend.model, 0, request.max_new_tokens)
+        check_context_length(backend.model, 0, request.max_new_tokens)
         room -= request.max_new_tokens
     answer = request.answer or ""
     is_hopeless = not fits(backend, replace(request, documents=()), answer, room)  # and refused later

@@ -13,16 +13,17 @@ import numpy as np
 from headtrace.answering.grounding import key_spans
 from headtrace.backends.recall import recall
 from headtrace.backends.session import Session
+from headtrace.heads import as_heads
 from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pointing import attention_on, candidates
 from headtrace.judge.origin.pooling import pool_attention
 from headtrace.judge.origin.probes import MEMORY_BELOW
-from headtrace.judge.profile import Dial
+from headtrace.profiles.profile import Dial
+from headtrace.prompts.prompt import Prompt
 from headtrace.results import Span
 from headtrace.text.phrases import is_name_or_number
-from headtrace.text.prompt import Prompt
 from headtrace.text.vocabulary import NEGATIONS, YES_OR_NO
 from headtrace.text.words import contains_words, find_words
 
@@ -145,7 +146,7 @@ class _Rewriter:
         """The probability that some sentence answers otherwise."""
         features, phrases = draft.features, draft.features.sample.phrases
         inside = [at for at, phrase in enumerate(phrases) if span.start <= phrase.start < span.end]
-        return max(self.judge.profile.origin_probes.phrase(features, at).conflict.max() for at in inside)
+        return max(self.judge.origin_probes.phrase(features, at).conflict.max() for at in inside)
 
     def _pointed_at(self, draft: _Traced, span: Span) -> str | None:
         """The phrase that the dial's heads looked at while the model began the span."""
@@ -153,7 +154,7 @@ class _Rewriter:
         if not found:
             return None
         first = draft.answer.tokens(span.start, span.end).start
-        heads = [self.judge.profile.summary.observed_heads.index(name) for name in self.dial.heads]
+        heads = list(map(self.session.backend.heads.index, as_heads(self.dial.heads)))
         attention = attention_on(found, draft.observation.predicting(range(first, first + 1))[heads]).mean(0)
         # What focus has set aside must not come back this way.
         attention *= [max(self.session.stress_on(phrase.tokens.start), _UNSTRESSED) for phrase in found]

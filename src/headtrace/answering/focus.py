@@ -12,9 +12,9 @@ from headtrace.backends.session import Session
 from headtrace.engine import Edit, Prompt, ShiftQuery
 from headtrace.engine.edits import Stress
 from headtrace.errors import ProfileError
-from headtrace.judge.profile import Profile
+from headtrace.profiles.profile import Profile
+from headtrace.prompts.prompt_format import document_span, title_span
 from headtrace.text.documents import Document
-from headtrace.text.prompt_format import document_span, title_span
 from headtrace.text.stress import Stressed
 
 HEADS, TAU = 20, 0.1  # the poster's

@@ -12,7 +12,7 @@ from headtrace.judge.findings import Findings
 from headtrace.judge.judging import Judge
 from headtrace.request import Request
 from headtrace.results import Result, StressedText
-from headtrace.results.types import showing
+from headtrace.results.types import with_documents
 from headtrace.text.growing import closed_end
 from headtrace.text.reasoning import Split
 
@@ -103,4 +103,4 @@ class Judging:
             stressed=list(stressed),
             draft=draft,
         )
-        return showing(result, self._request.documents)
+        return with_documents(result, self._request.documents)

@@ -11,7 +11,7 @@ from headtrace.answering.observing import OnePass, Pass
 from headtrace.answering.offsets import Offsets
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.backends.backend import Backend
-from headtrace.backends.room import count_tokens, fits
+from headtrace.backends.token_limits import count_tokens, fits
 from headtrace.jobs.scheduler import reserve
 from headtrace.request import Request
 from headtrace.results.types import Narrowed

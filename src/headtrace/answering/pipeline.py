@@ -13,17 +13,17 @@ from headtrace.answering.policy import Policy
 from headtrace.answering.ranking import Ranker
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.backends.backend import Backend
-from headtrace.backends.cross_encoder import CrossEncoder
-from headtrace.backends.profiles import dial_of
-from headtrace.backends.room import refuse_far_too_long
-from headtrace.backends.seams import Generator, Observer, Scorer, Written
-from headtrace.decoding import check_room
+from headtrace.backends.protocols import Generator, Observer, Scorer, Written
+from headtrace.backends.token_limits import refuse_far_too_long
+from headtrace.decoding import check_context_length
+from headtrace.encoders.cross_encoder import CrossEncoder
 from headtrace.errors import InputError
 from headtrace.jobs.scheduler import Scheduler, reserve
 from headtrace.judge.checker import CheckerSource
 from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation
-from headtrace.judge.profile import Profile
+from headtrace.profiles.folders import dial_of
+from headtrace.profiles.profile import Profile
 from headtrace.request import Request
 from headtrace.results import Result
 from headtrace.text.growing import certain_part
@@ -64,7 +64,7 @@ class Pipeline:
     def judge_for(self, request: Request) -> Judge:
         """With the entailment model, unless the request turns that off."""
         model = self.backend.model
-        return Judge(model.name, self.profile, self.checkers if request.check else None, model.precision)
+        return self.profile.judge(model.name, self.checkers if request.check else None, model.precision)
 
     def respond(self, request: Request) -> Response:
         """Answer one request."""
@@ -154,7 +154,9 @@ class Task:
 
     def _writers(self) -> tuple[Generator, Observer]:
         session, request = self.session, self.session.request
-        check_room(session.backend.model, len(session.prompt.ids), request.max_new_tokens)  # before reading
+        check_context_length(
+            session.backend.model, len(session.prompt.ids), request.max_new_tokens
+        )  # before reading
         if self._pipeline.generator:
             generator = self._pipeline.generator(request)
             _check_controls(request, generator.controls, "This generator")

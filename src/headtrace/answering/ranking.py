@@ -8,17 +8,17 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit, logit
 
-from headtrace.backends.cross_encoder import CrossEncoder, is_understood
-from headtrace.backends.room import refuse_far_too_long
 from headtrace.backends.session import Session
+from headtrace.backends.token_limits import refuse_far_too_long
+from headtrace.encoders.cross_encoder import CrossEncoder, is_understood
 from headtrace.errors import PromptTooLongError
 from headtrace.heads import as_heads
-from headtrace.jobs.scheduler import company, reserve
+from headtrace.jobs.scheduler import member_count, reserve
 from headtrace.judge.chooser import EMPTY_QUESTION, sentence_attention
 from headtrace.judge.observation import Observation
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
-from headtrace.judge.profile import Profile
+from headtrace.profiles.profile import Profile
 from headtrace.request import Request
 from headtrace.text.documents import Document
 from headtrace.text.sample import Sample
@@ -141,7 +141,7 @@ class Ranker:
         request = session.request
         try:
             refuse_far_too_long(session.backend, session.sample(""))
-            if company():
+            if member_count():
                 reserve(len(session.prompt.ids), session.interrupt)
             with session.held():
                 (reading,) = self.readings(session, [request.question])

@@ -7,7 +7,7 @@ from typing import Self
 from headtrace.answering.choosing import chosen_excerpts, warn_of_choice
 from headtrace.answering.offsets import Offsets
 from headtrace.backends.backend import Backend
-from headtrace.backends.seams import Scorer
+from headtrace.backends.protocols import Scorer
 from headtrace.errors import InputError
 from headtrace.request import Request
 from headtrace.text.documents import Document

@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any, Self
 from headtrace.answering.choosing import shortened
 from headtrace.answering.pipeline import Pipeline, Response, Task, warn_of_limit
 from headtrace.answering.ranking import SHORTLIST, best_first
-from headtrace.backends.cross_encoder import CrossEncoder
-from headtrace.backends.engines import as_model, backend_for, checkers_for, load_parts, passage_scorer_for
-from headtrace.backends.seams import Written
+from headtrace.backends.engines import as_model, backend_for, load_parts
+from headtrace.backends.protocols import Written
 from headtrace.defaults import CACHE_TOKENS, DEFAULT_CHECKER, DEFAULT_MODEL
+from headtrace.encoders import checkers_for, passage_scorer_for
+from headtrace.encoders.cross_encoder import CrossEncoder
 from headtrace.errors import InputError
+from headtrace.profiles.finding import find_profile
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.request import Request, TopK, Trust
 from headtrace.results import Claim, RankedDocument, Result
 from headtrace.text.documents import DocumentLike
-from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.stress import Focus
-from headtrace.training.finding import find_profile
 from headtrace.training.quick import found_or_calibrated
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ class Tracer:
         encoder = CrossEncoder(self.model) if (check if cross_encoder is None else cross_encoder) else None
         # For headtrace's own server and audit. It is no part of the released interface.
         self.pipeline = Pipeline(
-            backend.for_profile(found), found, checkers, cross_encoder=encoder, retriever=scorer
+            found.applied_to(backend), found, checkers, cross_encoder=encoder, retriever=scorer
         )
 
     @classmethod

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 
 from huggingface_hub import try_to_load_from_cache
 
+from headtrace.atomic_files import write_whole
 from headtrace.audit.reading import digest_of
 from headtrace.backends.llamacpp.model import gguf_file, is_gguf
 from headtrace.errors import HeadtraceError
-from headtrace.files.writing import write_whole
 from headtrace.jobs.runner import cache_folder
 
 if TYPE_CHECKING:
@@ -36,8 +36,8 @@ _LARGE = 2**26  # bytes; the digest of such a file is remembered until the file 
 
 def tracer_files(tracer: "Tracer", identity: Mapping[str, object]) -> dict[str, str]:
     """The digests of the model, any retriever and the user's own profile, which is "" if there is none."""
-    from headtrace.backends.profiles import user_folder
-    from headtrace.judge.profile import SUMMARY_FILE
+    from headtrace.profiles.folders import user_folder
+    from headtrace.profiles.profile import SUMMARY_FILE
 
     if "model" not in identity:
         return {}

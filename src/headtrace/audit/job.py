@@ -21,12 +21,12 @@ from headtrace.audit.storage import read_audit
 from headtrace.audit.summary import Summary, summarise
 from headtrace.audit.worker import Block, Worker, blocks_of
 from headtrace.errors import InputError
-from headtrace.files.rows import RawRow
-from headtrace.files.rows.columns import Columns, column_of, lacking
-from headtrace.files.rows.names import NAMES
 from headtrace.jobs.parallel import Cluster, map_rows
 from headtrace.jobs.runner import Progress
-from headtrace.results.types import showing
+from headtrace.logs import RawRow
+from headtrace.logs.columns import Columns, column_of, lacking
+from headtrace.logs.names import NAMES
+from headtrace.results.types import with_documents
 
 if TYPE_CHECKING:
     from headtrace.answering.tracer import Tracer
@@ -113,7 +113,7 @@ class Audit:
                 raise InputError(f"{output.path} lost records during the audit. Run it again to mend that.")
             row = log.next_row(record.row)
             if record.result and row.logged:
-                showing(record.result, row.logged.documents)
+                with_documents(record.result, row.logged.documents)
             if total > _QUICK_REPORT:
                 progress("Reporting", row.place, total)
             yield record

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from headtrace.datasets.ragtruth import is_ragtruth, question_and_documents
 from headtrace.errors import InputError
-from headtrace.files.rows import RawRow, stream_records
-from headtrace.files.rows.columns import Columns, choices_of, expanded, has_columns
-from headtrace.files.rows.names import is_question, named
-from headtrace.files.traces import joined_records
+from headtrace.logs import RawRow, stream_records
+from headtrace.logs.columns import Columns, choices_of, expanded, has_columns
+from headtrace.logs.names import is_question, named
+from headtrace.logs.traces import joined_records
 
 _SAMPLED = 100  # rows
 

@@ -9,10 +9,10 @@ from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
+from headtrace.atomic_files import check_writable, claimed, real_path, replacing
 from headtrace.audit.record import SERVER_RUN, AuditRecord
 from headtrace.audit.storage import SUFFIXES, TABLES, opens_a_record, read_audit, stored_lines, write_table
 from headtrace.errors import InputError
-from headtrace.files.writing import check_writable, claimed, real_path, replacing
 
 
 class Output:

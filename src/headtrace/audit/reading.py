@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from headtrace.errors import InputError, first_line
-from headtrace.files.rows import RawRow
-from headtrace.files.rows.columns import Columns, LoggedRow, logged_row, row_id
+from headtrace.logs import RawRow
+from headtrace.logs.columns import Columns, LoggedRow, logged_row, row_id
 
 
 class Row(NamedTuple):

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from headtrace.atomic_files import check_writable, real_path, replacing
 from headtrace.audit.listing import Entry, Listing
 from headtrace.audit.record import AuditRecord
 from headtrace.audit.summary import Summary, summarise
 from headtrace.errors import InputError
-from headtrace.files.writing import check_writable, real_path, replacing
 from headtrace.results.html import filled, fragment, shell
 
 _PACK_ROWS = 500

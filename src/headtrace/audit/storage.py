@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from headtrace.answering.grounding import memory_share
+from headtrace.atomic_files import replacing
 from headtrace.audit.record import READABLE_VERSIONS, AuditRecord
 from headtrace.audit.support import SUPPORTS, claim_counts, conflicts_of, flagged_claims
 from headtrace.errors import InputError
-from headtrace.files.rows import stream_records
-from headtrace.files.writing import replacing
+from headtrace.logs import stream_records
 from headtrace.results import Result, printable
 
 TABLES = (".parquet", ".csv")

@@ -12,7 +12,7 @@ from headtrace.audit.fingerprints import model_files, tracer_files
 from headtrace.audit.reading import Reader
 from headtrace.audit.record import AuditRecord
 from headtrace.errors import HeadtraceError, InputError, first_line
-from headtrace.files.rows import RawRow
+from headtrace.logs import RawRow
 from headtrace.request import Request
 from headtrace.results import Result
 

@@ -1,1 +1,1 @@
-"""What runs models for the judge: the observer of attention heads, and the entailment model."""
+"""The engines that run a language model and observe its heads."""

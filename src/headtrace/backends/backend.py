@@ -7,20 +7,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from headtrace.backends.seams import Continuation, LanguageModel, Written
-from headtrace.heads import Head, as_heads
+from headtrace.backends.fingerprint import Fingerprint
+from headtrace.backends.protocols import Continuation, LanguageModel, Written
+from headtrace.heads import Head
 from headtrace.judge.observation import Observation
-from headtrace.judge.profile import Profile, Weights
+from headtrace.prompts.prompt import decode
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.request import Request
 from headtrace.text.documents import Document
-from headtrace.text.prompt import decode
-from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.sample import Sample
 
 if TYPE_CHECKING:
     from headtrace.backends.session import Session
 
-_COPYING_HEADS = 4
 _STATE_DEPTHS = (0.5, 0.72)  # shares of the layers; the last ones mostly hold the next token
 
 
@@ -45,7 +44,7 @@ class Backend(ABC):
 
     @staticmethod
     @abstractmethod
-    def identify(model: Any) -> Weights:
+    def identify(model: Any) -> Fingerprint:
         """A fingerprint of the weights of one of this engine's models."""
 
     @abstractmethod
@@ -67,13 +66,6 @@ class Backend(ABC):
     @abstractmethod
     def continued(self, sequences: Sequence[Sequence[int]], budget: int) -> list[Continuation]:
         """How each sequence goes on greedily, for at most `budget` tokens."""
-
-    def for_profile(self, profile: Profile) -> Self:
-        """The same, observing what this profile reads."""
-        observed, claims = profile.summary.observed_heads, profile.summary.claims
-        copying = [head for head in profile.summary.retrieval_heads if head in observed] or observed
-        layers, guessing = tuple(claims.layers) if claims else (), as_heads(copying[:_COPYING_HEADS])
-        return replace(self, heads=as_heads(observed), probed_layers=layers, copying_heads=guessing)
 
     def in_chat(self, system: str | None, history: tuple[tuple[str, str], ...] = ()) -> Self:
         """The same, after these earlier turns and with this system prompt, unless that is None."""

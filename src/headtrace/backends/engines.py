@@ -4,14 +4,13 @@ import os
 from typing import Any
 
 from headtrace.backends.backend import Backend
+from headtrace.backends.fingerprint import Fingerprint
 from headtrace.backends.llamacpp.backend import LlamaBackend
 from headtrace.backends.llamacpp.model import GgufModel, is_gguf
-from headtrace.backends.seams import LanguageModel, Scorer
+from headtrace.backends.protocols import LanguageModel
 from headtrace.heads import Head
 from headtrace.jobs.runner import Progress, Runner, cache_folder, no_progress
-from headtrace.judge.checker import CheckerSource
-from headtrace.judge.profile import Weights
-from headtrace.text.prompt_format import PromptFormat
+from headtrace.prompts.prompt_format import PromptFormat
 
 
 def load_parts(
@@ -35,33 +34,19 @@ def as_model(model: Any, tokenizer: Any) -> LanguageModel:
     return Model(model, tokenizer)
 
 
-def checkers_for(model: LanguageModel, name: str) -> CheckerSource:
-    """The entailment models that run beside this one."""
-    from headtrace.backends.checkers import Checkers
-
-    return Checkers(name, getattr(model, "module", None))
-
-
-def passage_scorer_for(model: LanguageModel | None, name: str) -> Scorer:
-    """A cross-encoder or an embedding model that runs beside this one, or on the CPU. It loads when used."""
-    from headtrace.backends.passage_scorers import PassageScorer
-
-    return PassageScorer(name, getattr(model, "module", None))
-
-
 def backend_for(model: LanguageModel, prompt_format: PromptFormat, heads: tuple[Head, ...] = ()) -> Backend:
     """The backend of this model's engine."""
     return _backend_type(model)(model, prompt_format, heads)
 
 
-def weights_of(model: LanguageModel) -> Weights:
+def fingerprint_of(model: LanguageModel) -> Fingerprint:
     """The fingerprint under which the model's profile is kept."""
     return _backend_type(model).identify(model)
 
 
 def runner_for(model: LanguageModel, progress: Progress = no_progress) -> Runner:
     """A runner that keeps the work of these weights, at this precision."""
-    weights = weights_of(model)
+    weights = fingerprint_of(model)
     folder = f"{weights.signs}-{sum(weights.sizes):.4g}-{model.precision}"
     return Runner(cache_folder() / "recordings" / folder, progress)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from headtrace.backends.seams import Continuation
+from headtrace.backends.protocols import Continuation
 from headtrace.backends.session import Session
+from headtrace.prompts.prompt import Prompt, decode
 from headtrace.text.phrases import Phrase, find_phrases
-from headtrace.text.prompt import Prompt, decode
 
 _MOST_TOKENS = 32
 _LOOK_PAST = 8  # characters that must follow a phrase before it is surely over, as in "Bank of the"

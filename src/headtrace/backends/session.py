@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from headtrace.backends.backend import Backend
-from headtrace.backends.seams import Continuation, Generation, Observer
+from headtrace.backends.protocols import Continuation, Generation, Observer
 from headtrace.decoding import Chosen
 from headtrace.heads import Head
 from headtrace.judge.observation import Observation
+from headtrace.prompts.prompt import Prompt
 from headtrace.request import Request
 from headtrace.text.documents import Document
-from headtrace.text.prompt import Prompt
 from headtrace.text.sample import Sample
 from headtrace.text.stress import Stressed
 

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from headtrace.backends.seams import Written
+from headtrace.backends.protocols import Written
 from headtrace.backends.session import Session
 from headtrace.judge.observation import Observation
-from headtrace.text.prompt import Prompt, decode
+from headtrace.prompts.prompt import Prompt, decode
 
 
 class TokenObserver(ABC):

@@ -11,8 +11,8 @@ from typer import Argument, Option
 from headtrace.cli import options
 from headtrace.cli.console import complain
 from headtrace.defaults import DEFAULT_CHECKER, DEFAULT_MODEL
+from headtrace.documents.reading import MAX_PDF_BYTES, TEXT_SUFFIXES, read_bytes, read_documents
 from headtrace.errors import InputError
-from headtrace.files.documents import MAX_PDF_BYTES, TEXT_SUFFIXES, read_bytes, read_documents
 from headtrace.results import printable
 
 _OWN_PAGE = re.compile(rb"<!doctype html>.{,1000}<title>[^<]* - headtrace</title>", re.DOTALL)

@@ -15,8 +15,8 @@ from headtrace.cli.cluster import Ray, Workers, cluster_of
 from headtrace.cli.console import complain, progress_display
 from headtrace.defaults import DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.errors import InputError
-from headtrace.files.rows.columns import parse_columns
-from headtrace.files.traces import log_files
+from headtrace.logs.columns import parse_columns
+from headtrace.logs.traces import log_files
 from headtrace.results import Result, printable
 from headtrace.results.outline import Outline
 from headtrace.results.support import judged_part, tone, wording

@@ -14,11 +14,11 @@ from headtrace.cli.cluster import Ray, Workers, cluster_of, working_on
 from headtrace.cli.console import progress_display
 from headtrace.defaults import DEFAULT_CHECKER, DEFAULT_SCENES
 from headtrace.errors import InputError, ModelError, first_line
-from headtrace.files.rows.columns import parse_columns
+from headtrace.logs.columns import parse_columns
 from headtrace.results import printable
 
 if TYPE_CHECKING:
-    from headtrace.backends.seams import LanguageModel
+    from headtrace.backends.protocols import LanguageModel
     from headtrace.heads import Head
     from headtrace.jobs.runner import Progress
     from headtrace.judge.checker import CheckerSource
@@ -81,9 +81,9 @@ def calibrate(
     claims = load_claim_rows(of_claims, split=split, limit=limit, columns=columns) if of_claims else []
     check_trainable(claims)
 
-    from headtrace.backends.profiles import warn_if_weak
-    from headtrace.text.prompt_format import PromptFormat
-    from headtrace.training.finding import profile_to_update
+    from headtrace.profiles.finding import profile_to_update
+    from headtrace.profiles.folders import warn_if_weak
+    from headtrace.prompts.prompt_format import PromptFormat
     from headtrace.training.fitted_rows import noting_fitted
     from headtrace.training.keeping import install, keep, writable_folder
     from headtrace.training.origin.calibration import full_profile, scenes_of, with_dial, with_refitted_probes
@@ -140,7 +140,7 @@ def calibrate(
 
 def _loaded_checkers(model: "LanguageModel", name: str) -> "CheckerSource":
     """Fail before the long work. This command has no --no-check to suggest."""
-    from headtrace.backends.engines import checkers_for
+    from headtrace.encoders import checkers_for
     from headtrace.training.stored_checker import stored_checkers
 
     checkers = stored_checkers(checkers_for(model, name))

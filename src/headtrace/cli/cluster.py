@@ -13,7 +13,7 @@ from headtrace.errors import InputError
 from headtrace.jobs.parallel import Cluster
 
 if TYPE_CHECKING:
-    from headtrace.backends.seams import LanguageModel
+    from headtrace.backends.protocols import LanguageModel
 
 Ray = Annotated[
     str | None, Option(help="Run on Ray Data. With no address, Ray is started here.", metavar="[ADDRESS]")

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from headtrace.cli import options
 from headtrace.cli.console import complain, progress_display
 from headtrace.defaults import DEFAULT_CHECKER, DEFAULT_MODEL
-from headtrace.files.rows.columns import parse_columns
+from headtrace.logs.columns import parse_columns
 from headtrace.results import Source, printable
 
 if TYPE_CHECKING:

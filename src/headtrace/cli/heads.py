@@ -107,7 +107,7 @@ def _show(found: HeadMap, every: "tuple[Head, ...]") -> None:
 def _draw(found: HeadMap, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from headtrace.files.writing import write_whole
+    from headtrace.atomic_files import write_whole
     from headtrace.studies.drawing import head_map
 
     figure, content = Figure((9, 6), layout="constrained"), io.BytesIO()

@@ -12,12 +12,12 @@ from pydantic import BaseModel
 from typer import Argument, Option
 
 from headtrace.defaults import CACHE_TOKENS, DEFAULT_CHECKER, DEFAULT_MODEL
+from headtrace.documents.reading import read_text
 from headtrace.errors import InputError
-from headtrace.files.documents import read_text
 
 if TYPE_CHECKING:
     from headtrace.answering.tracer import Tracer
-    from headtrace.backends.seams import LanguageModel
+    from headtrace.backends.protocols import LanguageModel
     from headtrace.engine import Model
 
 _MODEL_HELP = "A Hugging Face name, a folder, FILE.gguf or ollama:NAME."

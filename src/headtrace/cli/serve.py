@@ -104,10 +104,10 @@ def serve(
         import uvicorn
     from headtrace.audit.live_log import LiveLog
     from headtrace.audit.worker import judge_digest
-    from headtrace.backends.vllm.launching import launched
     from headtrace.server import Settings, create_app
+    from headtrace.server.proxy.upstream import base_url
     from headtrace.server.settings import GRACE_SECONDS, is_loopback
-    from headtrace.server.upstream import base_url
+    from headtrace.vllm_plugin.launching import launched
 
     if not api_key and not is_loopback(host):
         raise InputError(
@@ -170,7 +170,7 @@ def _load_every_model(tracer: "Tracer") -> None:
 
 
 def _vllm_arguments(line: str, upstream: str | None) -> list[str]:
-    from headtrace.backends.vllm.launching import check_arguments
+    from headtrace.vllm_plugin.launching import check_arguments
 
     if upstream is not None:
         raise InputError("--vllm starts an upstream of its own. Give it or --upstream, but not both.")

@@ -111,7 +111,7 @@ def competition(
     workers: Workers = None,
 ) -> None:
     """A remembered fact against a counterfactual in the prompt. An interrupted run resumes."""
-    from headtrace.engine.heads import as_heads
+    from headtrace.heads import as_heads
     from headtrace.studies.competition import label_domains, load_facts, prepare
     from headtrace.studies.competition.steering import ALPHAS
     from headtrace.studies.competition.study import PARTS, run_study

@@ -14,8 +14,8 @@ from headtrace.datasets.own_claims import is_own, own_rows
 from headtrace.datasets.public_claims import PUBLIC_SETS, PublicRecord
 from headtrace.datasets.rows import LabelledRow, Split, in_split
 from headtrace.errors import InputError
-from headtrace.files.rows import RawRow, parse_records, read_records, stream_records
-from headtrace.files.rows.columns import Columns
+from headtrace.logs import RawRow, parse_records, read_records, stream_records
+from headtrace.logs.columns import Columns
 
 
 def has_claim_labels(path: Path) -> bool:

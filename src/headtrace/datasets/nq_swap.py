@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from headtrace.files.rows import RawRow, parse_records
+from headtrace.logs import RawRow, parse_records
 from headtrace.text.words import mentions
 
 _MAX_PASSAGE = 1500  # characters; the longer contexts are mostly lists and tables

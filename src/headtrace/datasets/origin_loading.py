@@ -16,8 +16,8 @@ from headtrace.datasets.placement import (
 )
 from headtrace.datasets.rows import LabelledRow, Split, in_split
 from headtrace.errors import InputError
-from headtrace.files.rows import RawRow, parse_records, read_records
-from headtrace.files.rows.columns import Columns
+from headtrace.logs import RawRow, parse_records, read_records
+from headtrace.logs.columns import Columns
 
 
 def load_origin_rows(

@@ -9,8 +9,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
 
 from headtrace.datasets.rows import Label, LabelledRow
 from headtrace.errors import InputError
-from headtrace.files.rows import RawRow, parse_records
-from headtrace.files.rows.columns import Columns, logged_row
+from headtrace.logs import RawRow, parse_records
+from headtrace.logs.columns import Columns, logged_row
 from headtrace.results import Support
 from headtrace.text.documents import Document, Place, as_documents, check_text
 from headtrace.text.words import occurrences

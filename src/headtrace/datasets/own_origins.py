@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, field_validator
 from headtrace.datasets.own_claims import evidence_in, is_own, span_in
 from headtrace.datasets.rows import Label, LabelledRow
 from headtrace.errors import InputError
-from headtrace.files.rows import RawRow, parse_records
-from headtrace.files.rows.columns import Columns, LoggedRow, logged_row
+from headtrace.logs import RawRow, parse_records
+from headtrace.logs.columns import Columns, LoggedRow, logged_row
 from headtrace.request import Request
 from headtrace.text.documents import check_text
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from headtrace.datasets.rows import Label, LabelledRow, Split
 from headtrace.errors import InputError
-from headtrace.files.rows import RawRow, parse_records
+from headtrace.logs import RawRow, parse_records
 from headtrace.text.documents import Document
 
 _SPLITS: dict[str | None, Split] = {"train": "dev", "test": "test"}

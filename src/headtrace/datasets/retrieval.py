@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
+from headtrace.documents.reading import read_text
 from headtrace.errors import InputError, PromptTooLongError
-from headtrace.files.documents import read_text
-from headtrace.files.rows import parse_records, read_records
+from headtrace.logs import parse_records, read_records
 from headtrace.text.documents import Document
 from headtrace.text.vocabulary import ARTICLES
 from headtrace.text.words import find_words

@@ -9,7 +9,7 @@ from headtrace.datasets.nq_swap import SwapQuestion, swap_questions
 from headtrace.datasets.placement import CounterFact
 from headtrace.datasets.rows import Split, in_split
 from headtrace.errors import InputError
-from headtrace.files.rows import parse_records, read_records
+from headtrace.logs import parse_records, read_records
 from headtrace.text.words import mentions
 
 _SYLLABLES = "bal cor dun esk fal gor hin jor kel lum mav nor osk pel rud sar tov ulm var wen yor zan"

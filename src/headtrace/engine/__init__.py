@@ -11,13 +11,13 @@ from headtrace.engine.edits import (
     Site,
     SplitSoftmax,
 )
-from headtrace.engine.heads import Head
 from headtrace.engine.jobs import Job, Prefix, Run
 from headtrace.engine.lens import head_logits, stream_logits
 from headtrace.engine.model import Model
 from headtrace.engine.recording import Record, Recording, Stream
 from headtrace.engine.vectors import FunctionVectors
-from headtrace.text.prompt import Named, Prompt
+from headtrace.heads import Head
+from headtrace.prompts.prompt import Named, Prompt
 
 __all__ = [
     "Ablate",

@@ -10,7 +10,7 @@ from headtrace.engine.packing import Packer
 from headtrace.engine.planning import finished, plan
 from headtrace.engine.rows import resolve_rows
 from headtrace.jobs.batching import like_lengths
-from headtrace.jobs.scheduler import company
+from headtrace.jobs.scheduler import member_count
 
 _MOST_PADDING = 16  # tokens; about what one more pass costs
 _MOST_CACHED = 4096  # tokens, since each job of a batch gets its own copy of the prefix
@@ -45,7 +45,7 @@ def run_together(
     is_chunked = longest > (anatomy.sliding_window or longest) or (
         anatomy.is_int8 and max(unread) > INT8_CHUNK
     )
-    if company() or anatomy.packed_windows is None or is_chunked:
+    if member_count() or anatomy.packed_windows is None or is_chunked:
         return [model.run_batch([job], prefix=prefix)[0] for job, prefix in zip(jobs, prefixes, strict=True)]
     passes = []
     for job, sequence, prefix in zip(jobs, sequences, prefixes, strict=True):

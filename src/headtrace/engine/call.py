@@ -9,10 +9,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from headtrace.engine.edits import Edit, Site, stages_of
-from headtrace.engine.heads import Head, as_heads
 from headtrace.engine.placement import index_on
 from headtrace.engine.recorder import Recorder
 from headtrace.engine.rows import overlap, within
+from headtrace.heads import Head, as_heads
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor
 
-from headtrace.engine.heads import Head, HeadsLike, as_heads
 from headtrace.engine.placement import sent, taken
 from headtrace.engine.rows import Rows, check_span
 from headtrace.errors import InputError
+from headtrace.heads import Head, HeadsLike, as_heads
 
 STAGES = ("query", "scores", "weights", "output")
 

@@ -20,7 +20,7 @@ from headtrace.engine.packing import Packer, Pass
 from headtrace.engine.placement import sent, working_device
 from headtrace.engine.sharing import shared_stages
 from headtrace.errors import InputError
-from headtrace.jobs.scheduler import company, together
+from headtrace.jobs.scheduler import batched, member_count
 
 _CHUNK, _SHARED_CHUNK, INT8_CHUNK = 1024, 128, 256
 
@@ -93,7 +93,7 @@ class Feeder:
         # Past a sliding window transformers builds a mask of rows x tokens, so keep the rows few.
         slides = sliding and ids.shape[1] > max(sliding, _CHUNK)
         while (
-            (slides or company() or self._anatomy.is_int8)
+            (slides or member_count() or self._anatomy.is_int8)
             and not is_rescaled
             and ids.shape[1] >= max(keep, 1) + (rows := self._chunk())
         ):
@@ -117,13 +117,13 @@ class Feeder:
         self._calls[0].row_by_row = as_steps and self._anatomy.is_int8
         if self._static and len(tokens) == 1:
             position = self._advance(np.array([tokens]), keep=1)
-            return together(_each, partial(self._static.feed, tokens[0], position))
+            return batched(_each, partial(self._static.feed, tokens[0], position))
         return self._forward(np.array([tokens]), keep=len(tokens))[0]
 
     def go_static(self, longest: int) -> bool:
         """Take single steps in a static cache of this length, where the model's owner wants one."""
         (call,), anatomy = self._calls, self._anatomy
-        can_be = call.defers and anatomy.packed_windows == {} and company() < 2
+        can_be = call.defers and anatomy.packed_windows == {} and member_count() < 2
         if can_be and call.recorder and wants_static_cache(self._module) and not self._static:
             self._static = StaticSteps(self._module, anatomy, self.cache, call.recorder, longest)
         return self._static is not None
@@ -154,7 +154,7 @@ class Feeder:
         """Tokens of a long prompt for one pass. Other requests wait for it between two tokens of theirs."""
         if self._anatomy.is_int8:
             return INT8_CHUNK
-        return _SHARED_CHUNK if company() > 1 and self._device.type == "cpu" else _CHUNK
+        return _SHARED_CHUNK if member_count() > 1 and self._device.type == "cpu" else _CHUNK
 
     def _read_shared(self, ids: np.ndarray, limit: int) -> None:
         """Feed the first columns once for each distinct beginning, and give each sequence its copy."""
@@ -182,10 +182,15 @@ class Feeder:
     def _forward(self, ids: np.ndarray, keep: int) -> Tensor:
         self.settle()
         start = self._advance(ids, keep)
-        if company() and len(ids) == 1 and not self._pads[0] and self._anatomy.packed_windows is not None:
+        if (
+            member_count()
+            and len(ids) == 1
+            and not self._pads[0]
+            and self._anatomy.packed_windows is not None
+        ):
             own = Pass(ids[0], self._calls[0], self.cache, keep)
-            return together(Packer(self._module, self._anatomy), own)[None]
-        return together(_each, partial(self._padded_pass, ids, start, keep))
+            return batched(Packer(self._module, self._anatomy), own)[None]
+        return batched(_each, partial(self._padded_pass, ids, start, keep))
 
     def _advance(self, ids: np.ndarray, keep: int) -> int:
         """Move each call on to these tokens, and return the first one's column."""

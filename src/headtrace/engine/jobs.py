@@ -11,7 +11,7 @@ from headtrace.engine.edits import Edit
 from headtrace.engine.placement import sent
 from headtrace.engine.recording import Record, Recording
 from headtrace.errors import InputError
-from headtrace.text.prompt import Prompt
+from headtrace.prompts.prompt import Prompt
 
 Tokens = Prompt | Sequence[int]
 

@@ -15,7 +15,6 @@ from headtrace.engine.call import Call
 from headtrace.engine.checking import checked
 from headtrace.engine.edits import Edit
 from headtrace.engine.feeding import Feeder
-from headtrace.engine.heads import Head, HeadsLike
 from headtrace.engine.int8 import is_int8
 from headtrace.engine.jobs import Job, Prefix, Run, Tokens, token_ids
 from headtrace.engine.loading import DeviceMap, load
@@ -26,6 +25,7 @@ from headtrace.engine.quantising import Quantize
 from headtrace.engine.recording import Record
 from headtrace.engine.sampling import token_chooser
 from headtrace.errors import InputError, ModelError
+from headtrace.heads import Head, HeadsLike
 
 
 class Model:

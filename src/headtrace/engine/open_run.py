@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from headtrace.engine.heads import HeadsLike
 from headtrace.engine.jobs import Job, Prefix, Run, token_ids
 from headtrace.engine.longrope import feeder_for
 from headtrace.engine.placement import sent
 from headtrace.engine.planning import check_fit, known_heads, plan, result_device
 from headtrace.engine.rows import overlap
 from headtrace.errors import InputError
-from headtrace.jobs.scheduler import company
-from headtrace.text.guessing import CopyGuesser, ReadAhead
+from headtrace.heads import HeadsLike
+from headtrace.jobs.scheduler import member_count
+from headtrace.prompts.guessing import CopyGuesser, ReadAhead
 
 if TYPE_CHECKING:
     from headtrace.engine.model import Model
@@ -80,7 +80,7 @@ class OpenRun:
                 break
             answer.append(token)
             # Even the last token is fed, so that the recording equals that of `run` on this answer.
-            guessing = guess if company() <= _MOST_GUESSING else None
+            guessing = guess if member_count() <= _MOST_GUESSING else None
             self._logits.append(ahead.logits_after(answer, guessing, self._longest))
             yield token
         ahead.drop()

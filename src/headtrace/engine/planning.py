@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from headtrace.decoding import check_fit, check_room
+from headtrace.decoding import check_context_length, check_fit
 from headtrace.engine.call import Call
 from headtrace.engine.edits import STAGES, stages_of
-from headtrace.engine.heads import Head, HeadsLike, as_heads
 from headtrace.engine.jobs import Job, Run, Tokens, token_ids
 from headtrace.engine.placement import working_device
 from headtrace.engine.recorder import Recorder
 from headtrace.engine.rows import resolve_rows
 from headtrace.errors import InputError
+from headtrace.heads import Head, HeadsLike, as_heads
 
 if TYPE_CHECKING:
     from headtrace.engine.model import Model
@@ -67,4 +67,4 @@ def known_heads(model: "Model", names: HeadsLike) -> tuple[Head, ...]:
 
 def check_budget(model: "Model", prompt: Tokens, max_new_tokens: int) -> None:
     """Refuse a limit on new tokens that is no count, or that the window cannot hold."""
-    check_room(model, len(token_ids(prompt)), max_new_tokens)
+    check_context_length(model, len(token_ids(prompt)), max_new_tokens)

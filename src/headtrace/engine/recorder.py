@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from headtrace.engine.heads import Head
 from headtrace.engine.placement import index_on
 from headtrace.engine.recording import Record, Recording, Stream
 from headtrace.engine.rows import overlap, within
 from headtrace.errors import InputError
+from headtrace.heads import Head
 
 
 @dataclass

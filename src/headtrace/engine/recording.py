@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from headtrace.engine.heads import Head, HeadsLike, as_heads
 from headtrace.engine.rows import Rows
 from headtrace.errors import InputError
+from headtrace.heads import Head, HeadsLike, as_heads
 
 _Part = TypeVar("_Part")
 

@@ -10,13 +10,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from headtrace.atomic_files import write_whole
 from headtrace.engine.edits import Patch
-from headtrace.engine.heads import Head, HeadsLike, as_heads
 from headtrace.engine.jobs import Tokens
 from headtrace.engine.model import Model
 from headtrace.engine.recording import Record
 from headtrace.errors import InputError
-from headtrace.files.writing import write_whole
+from headtrace.heads import Head, HeadsLike, as_heads
 
 _KIND, _FORMAT_VERSION = "headtrace function vectors", "1"
 

@@ -34,7 +34,8 @@ def evaluate_claims(pipeline: Pipeline, rows: Sequence[LabelledRow], progress: P
     rows, probes = rows_that_fit(pipeline.backend, rows), pipeline.profile.origin_probes
     for row, inputs in record_claims(pipeline.backend, rows, progress, probes):
         assessment = judge.assess(row.sample(), inputs, checkers)
-        verdicts = {_OURS: assessment.decided(judge.combiners[combiner_for(assessment.checker)])}
+        ours = assessment.decided(judge.combiners[combiner_for(assessment.checker)])
+        verdicts = {_OURS if checkers else UNCHECKED: ours}
         # Only our own conflicts are worth a further call of the checker.
         unchecked, is_tuned = replace(assessment, checker=None), combiner_for(assessment.checker) == TUNED
         for method in _BASELINES if is_tuned else _BASELINES[:-1] if checkers else _BASELINES[1:-1]:

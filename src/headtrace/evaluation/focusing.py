@@ -11,12 +11,12 @@ import numpy as np
 from headtrace.answering.focus import chosen_edits, direction_edits, stress_edits, stressed_by_logits
 from headtrace.answering.pipeline import Pipeline
 from headtrace.answering.ranking import SHORTLIST, Ranker
-from headtrace.backends.cross_encoder import is_understood, titled
 from headtrace.backends.engines import runner_for
 from headtrace.backends.local.backend import LocalBackend
 from headtrace.backends.local.session import LocalSession
 from headtrace.datasets.retrieval import Retrieval, fitting, has_answer, ndcg, wrong_questions
 from headtrace.datasets.rows import in_split
+from headtrace.encoders.cross_encoder import is_understood, titled
 from headtrace.engine import Edit, Job
 from headtrace.errors import InputError
 from headtrace.evaluation.report import Figure, Report, change_of, figure_of, report_of, settings_of

@@ -10,7 +10,6 @@ from headtrace.datasets.rows import LabelledRow
 from headtrace.evaluation.report import Report, figure_of, report_of
 from headtrace.jobs.runner import Progress
 from headtrace.judge.findings import Findings
-from headtrace.judge.judging import Judge
 from headtrace.stats import auc
 from headtrace.text.words import find_words
 from headtrace.training.recording import record_origins
@@ -21,7 +20,7 @@ _METHODS = ("headtrace", "words the documents lack", "length", "the audit's shar
 
 def evaluate_unsupported(pipeline: Pipeline, rows: Sequence[LabelledRow], progress: Progress) -> Report:
     """A word scores 1 less its span's `p_context`, and an answer the sum over its words."""
-    judge, words, answers = Judge(pipeline.backend.model.name, pipeline.profile), [], []
+    judge, words, answers = pipeline.profile.judge(pipeline.backend.model.name), [], []
     numbers = {row.group: number for number, row in enumerate(rows)}
     for row, (features, _) in zip(rows, record_origins(pipeline.backend, rows, progress), strict=True):
         table = _by_word(row, found := judge.origins(features))

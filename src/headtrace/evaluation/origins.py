@@ -12,7 +12,6 @@ from headtrace.datasets.rows import LabelledRow
 from headtrace.evaluation.outcomes import Outcome, outcome_of
 from headtrace.evaluation.report import Figure, Report, figure_of, report_of
 from headtrace.jobs.runner import Progress
-from headtrace.judge.judging import Judge
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.stats import auc, balanced_accuracy, calibration_error
 from headtrace.training.origin.closed_book import closed_book_answers
@@ -23,7 +22,7 @@ def evaluate_origins(pipeline: Pipeline, rows: Sequence[LabelledRow], progress: 
     """Every head is recorded, since one baseline reads them all."""
     backend, heads = pipeline.backend, pipeline.backend.model.heads
     own = list(map(heads.index, backend.heads))
-    judge = Judge(backend.model.name, pipeline.profile, pipeline.checkers)
+    judge = pipeline.profile.judge(backend.model.name, pipeline.checkers)
     mixes = pipeline.profile.mixes_over(list(map(str, heads)))
     questions = list(dict.fromkeys(row.question for row in rows if row.dataset != "citation"))
     recalled, outcomes = closed_book_answers(backend, questions, progress), []

@@ -7,12 +7,12 @@ import numpy as np
 
 from headtrace.datasets.rows import LabelledRow
 from headtrace.judge.findings import Findings
+from headtrace.judge.origin.examples import labelled_phrases
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import PHRASE_VIEWS
 from headtrace.results import Citation, Source
 from headtrace.text.documents import Place
 from headtrace.text.words import contains_words, find_words
-from headtrace.training.origin.examples import labelled_phrases
 
 
 @dataclass(frozen=True)

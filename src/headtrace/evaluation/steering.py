@@ -9,12 +9,12 @@ from typing import Any
 from headtrace.answering.pipeline import Pipeline
 from headtrace.answering.policy import is_ungrounded
 from headtrace.backends.local.session import LocalSession
-from headtrace.backends.profiles import dial_of
 from headtrace.datasets.steering import SteeringQuestion
 from headtrace.evaluation.report import Figure, Report, change_of, figure_of, report_of, settings_of
 from headtrace.evaluation.steering_baselines import BASELINES, no_documents, run_sessions
 from headtrace.jobs.runner import Progress
-from headtrace.judge.profile import Profile
+from headtrace.profiles.folders import dial_of
+from headtrace.profiles.profile import Profile
 from headtrace.request import Request, Trust
 from headtrace.results import Result
 from headtrace.text.documents import Document

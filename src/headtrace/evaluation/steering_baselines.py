@@ -14,10 +14,10 @@ from headtrace.backends.local.session import LocalSession
 from headtrace.engine import Job, Prefix, ScaleWeights, SplitSoftmax
 from headtrace.jobs.batching import like_lengths
 from headtrace.jobs.runner import Progress
-from headtrace.judge.profile import Profile
+from headtrace.profiles.profile import Profile
+from headtrace.prompts.prompt import decode
+from headtrace.prompts.prompt_format import document_span
 from headtrace.request import Request, Trust
-from headtrace.text.prompt import decode
-from headtrace.text.prompt_format import document_span
 
 _EDITED_HEADS, _TAU, _BATCH_TOKENS = 20, 0.1, 5120
 _INSTRUCTIONS = {

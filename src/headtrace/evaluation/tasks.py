@@ -19,8 +19,8 @@ from headtrace.evaluation.long_answers import evaluate_unsupported
 from headtrace.evaluation.origins import evaluate_origins
 from headtrace.evaluation.report import Report
 from headtrace.evaluation.steering import evaluate_steering
-from headtrace.files.rows.columns import Columns
 from headtrace.jobs.runner import Progress
+from headtrace.logs.columns import Columns
 from headtrace.training.fitted_rows import unseen_rows
 
 

@@ -12,7 +12,7 @@ import httpx
 from headtrace.errors import HeadtraceError, InputError, PromptTooLongError
 from headtrace.request import TopK
 from headtrace.results import Claim, RankedDocument, Result
-from headtrace.results.types import showing
+from headtrace.results.types import with_documents
 from headtrace.text.documents import Document, DocumentLike, as_documents
 
 _OPTIONS = (
@@ -150,7 +150,7 @@ def _shown(fields: dict[str, Any], documents: tuple[Document, ...]) -> Result:
     result = Result.model_validate(fields)
     draft: Result | None = result
     while draft:
-        draft = showing(draft, documents).draft
+        draft = with_documents(draft, documents).draft
     return result
 
 

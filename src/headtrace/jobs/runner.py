@@ -20,7 +20,7 @@ import platformdirs
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from headtrace.files.writing import write_whole
+from headtrace.atomic_files import write_whole
 from headtrace.jobs.batching import in_chunks
 from headtrace.jobs.cluster import run_pieces
 

@@ -1,6 +1,6 @@
 """Batch the steps of requests that run side by side, each as plain code in a thread of its own.
 
-A thread that reaches a costly step hands it to `together`, and waits. The scheduler does all waiting steps
+A thread that reaches a costly step hands it to `batched`, and waits. The scheduler does all waiting steps
 of one kind as one batch, and then lets each thread in turn run on to its next step. So requests join and
 leave between any two steps, and no two threads fight for the interpreter.
 """
@@ -34,7 +34,7 @@ class _Member:
     scheduler: "Scheduler"
     step: _Step | None = None  # None while its thread runs
     size: int = 0  # of the capacity, that it holds or waits for
-    has_room: bool = False
+    is_admitted: bool = False
     is_cancelled: bool = False
     turn: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
 
@@ -157,7 +157,7 @@ class Scheduler:
             )
 
 
-def together(work: Callable[[list[Item]], Sequence[Value]], item: Item, lag: int = 0) -> Value:
+def batched(work: Callable[[list[Item]], Sequence[Value]], item: Item, lag: int = 0) -> Value:
     """The value of `work` for one item, from a batch of all members that hand in an equal `work`.
 
     It may wait `lag` rounds for more of them, while there are other steps to do. Outside a scheduler it is
@@ -167,32 +167,32 @@ def together(work: Callable[[list[Item]], Sequence[Value]], item: Item, lag: int
     return member.scheduler.wait_for(member, _Step(work, item, lag)) if member else work([item])[0]
 
 
-def company() -> int:
+def member_count() -> int:
     """How many members this thread's scheduler has, or 0 outside one."""
     return len(member.scheduler.members) if (member := _MEMBER.get()) else 0
 
 
 def wait_until(is_ready: Callable[[], bool]) -> None:
     """Let the other members run until this holds."""
-    while company() and not is_ready():
-        together(_nothing, None)
+    while member_count() and not is_ready():
+        batched(_nothing, None)
 
 
 def reserve(size: int, interrupt: Callable[[], None]) -> None:
     """Wait for this much of the capacity, in order of joining. It is held until the member leaves."""
-    if (member := _MEMBER.get()) is None or member.has_room:
+    if (member := _MEMBER.get()) is None or member.is_admitted:
         return
     scheduler, member.size = member.scheduler, size
 
-    def has_room() -> bool:
+    def is_admitted() -> bool:
         interrupt()
         members = scheduler.members
         place = members.index(member)
-        taken = sum(other.size for at, other in enumerate(members) if at < place or other.has_room)
-        member.has_room = not taken or taken + size <= scheduler.capacity
-        return member.has_room
+        taken = sum(other.size for at, other in enumerate(members) if at < place or other.is_admitted)
+        member.is_admitted = not taken or taken + size <= scheduler.capacity
+        return member.is_admitted
 
-    wait_until(has_room)
+    wait_until(is_admitted)
 
 
 def _nothing(items: list[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The seam between the judge and the model that reads a claim beside its evidence."""
+"""What the judge needs of the model that reads a claim beside its evidence."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from scipy.special import logsumexp
 
 from headtrace.judge.observation import Observation
-from headtrace.text.prompt_format import asking_rows, document_span
+from headtrace.prompts.prompt_format import asking_rows, document_span
 from headtrace.text.sample import Sample
 from headtrace.text.words import find_words
 

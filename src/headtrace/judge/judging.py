@@ -7,12 +7,12 @@ from headtrace.judge.findings import Findings
 from headtrace.judge.observation import Observation
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
+from headtrace.judge.origin.probes import OriginProbes
 from headtrace.judge.origin.spans import judge_origins
 from headtrace.judge.origin.word_index import word_index
-from headtrace.judge.profile import Profile
+from headtrace.judge.passages.index import index_of
 from headtrace.judge.support.inputs import ClaimInputs
-from headtrace.judge.support.passage_index import index_of
-from headtrace.judge.support.verdicts import Verdicts
+from headtrace.judge.support.verdicts import ClaimJudge, Verdicts
 from headtrace.text.documents import Document
 from headtrace.text.phrases import is_name_or_number
 from headtrace.text.sample import Sample
@@ -23,25 +23,24 @@ class Judge:
     """Judges what one model was observed to do. Without `checkers`, heads and words decide the claims."""
 
     model: str  # its name, for results
-    profile: Profile
+    origin_probes: OriginProbes
+    claim_judge: ClaimJudge
     checkers: CheckerSource | None = None
     dtype: str | None = None  # its precision, for results
 
     def findings(self, sample: Sample, observation: Observation) -> Findings:
         """The spans and claims that are due in the sample."""
-        inputs = ClaimInputs.of(sample, observation, self.profile.origin_probes.mixes)
+        inputs = ClaimInputs.of(sample, observation, self.origin_probes.mixes)
         return self.with_claims(OriginFeatures(sample, pool_attention(sample, observation)), inputs)
 
     def origins(self, features: OriginFeatures) -> Findings:
         """Findings without claims, which need no entailment model."""
-        return judge_origins(features, self.profile.origin_probes)
+        return judge_origins(features, self.origin_probes)
 
     def with_claims(self, features: OriginFeatures, inputs: ClaimInputs) -> Findings:
         """The same as `findings`, from the parts of an observation that can be kept on disk."""
-        inputs = replace(inputs, remembered=self.profile.origin_probes.remembered(features))
-        return _joined(
-            self.origins(features), self.profile.claim_judge.judge(features.sample, inputs, self.checkers)
-        )
+        inputs = replace(inputs, remembered=self.origin_probes.remembered(features))
+        return _joined(self.origins(features), self.claim_judge.judge(features.sample, inputs, self.checkers))
 
 
 def index_documents(documents: tuple[Document, ...]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headtrace.text.prompt import Prompt
+from headtrace.prompts.prompt import Prompt
 
 _BLOCK = 256  # tokens
 

@@ -196,7 +196,7 @@ class Result(BaseModel):
         return plain(self)
 
 
-def showing(result: Result, documents: Sequence[Document]) -> Result:
+def with_documents(result: Result, documents: Sequence[Document]) -> Result:
     """Give a result the whole documents, for its views."""
     result._texts = tuple(documents)  # noqa: SLF001
     return result
@@ -213,5 +213,5 @@ def with_found_texts(result: Result, found: Sequence[Document]) -> Result:
 
 
 def shown_documents(result: Result) -> tuple[Document, ...]:
-    """The documents that `showing` gave it, if any."""
+    """The documents that `with_documents` gave it, if any."""
     return result._texts  # noqa: SLF001

@@ -7,7 +7,7 @@ from headtrace.answering.judging import Judged
 from headtrace.answering.pipeline import Response, Task
 from headtrace.answering.policy import POLICIES, Policy
 from headtrace.answering.tracer import Tracer
-from headtrace.backends.seams import Written
+from headtrace.backends.protocols import Written
 from headtrace.decoding import Chosen
 from headtrace.errors import InputError, PromptTooLongError
 from headtrace.request import Request

@@ -18,15 +18,16 @@ from starlette.responses import HTMLResponse
 
 from headtrace.answering.tracer import Tracer
 from headtrace.results.types import with_found_texts
-from headtrace.server import page, responses, text_completions
 from headtrace.server.answering import Answerer
-from headtrace.server.completions import complete
+from headtrace.server.api import responses, text_completions
+from headtrace.server.api.completions import complete
+from headtrace.server.api.rerank import rerank
 from headtrace.server.guard import Guard, identify_caller
 from headtrace.server.metrics import Metrics
-from headtrace.server.proxy import Proxy
+from headtrace.server.page import routes as page
+from headtrace.server.proxy.routes import Proxy
 from headtrace.server.refusals import GONE, Refusal, as_object, invalid, json_response, refusal_of
 from headtrace.server.reports import Report, Reports
-from headtrace.server.rerank import rerank
 from headtrace.server.settings import GRACE_SECONDS, Settings
 from headtrace.server.wire import ChatRequest, PageRequest, RerankRequest, TraceRequest, ViewRequest
 from headtrace.server.work import Channel, WorkQueue

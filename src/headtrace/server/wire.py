@@ -15,12 +15,12 @@ from pydantic import (
     model_validator,
 )
 
+from headtrace.chat.conversation import Conversation, read_conversation, split_answer
+from headtrace.chat.json_documents import ABOUT_KEYS, record_document
 from headtrace.errors import InputError
 from headtrace.request import Request, TopK
 from headtrace.results import Result
-from headtrace.text.conversation import Conversation, read_conversation, split_answer
 from headtrace.text.documents import Document, as_documents, check_text, page_offsets_in
-from headtrace.text.json_documents import ABOUT_KEYS, record_document
 
 _MOST_DOCUMENTS = 1000
 _PASSED_ON = {"trust", "strength", "focus", "require_context", "verify", "check", "temperature", "top_p"}

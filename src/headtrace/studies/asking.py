@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from headtrace.prompts.prompt import Prompt
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.text.documents import Document
-from headtrace.text.prompt import Prompt
-from headtrace.text.prompt_format import PromptFormat
 
 _SYSTEM, _TURN = "Reply with the answer alone, in a few words.", "{documents}\n\n{question}"
 

@@ -14,7 +14,7 @@ from headtrace.engine import Job, Model
 from headtrace.engine.jobs import token_ids
 from headtrace.jobs.batching import like_lengths
 from headtrace.jobs.runner import Arrays, Progress, Runner
-from headtrace.text.prompt import Prompt, decode
+from headtrace.prompts.prompt import Prompt, decode
 
 _BATCH_TOKENS = 5120
 

@@ -15,10 +15,10 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from headtrace.backends.engines import weights_of
+from headtrace.atomic_files import check_writable, write_whole
+from headtrace.backends.engines import fingerprint_of
 from headtrace.engine import Model
 from headtrace.errors import InputError
-from headtrace.files.writing import check_writable, write_whole
 
 FORMAT_VERSION = 1
 RESULTS_FILE, REPORT_FILE = "results.json", "report.html"
@@ -77,7 +77,7 @@ def digest_of(value: object) -> str:
 
 def model_setting(model: Model) -> Results:
     """The part of a setting that is known as soon as the model has loaded."""
-    named = {"model": model.name, "weights": weights_of(model).signs}
+    named = {"model": model.name, "weights": fingerprint_of(model).signs}
     return named | {"dtype": model.precision, "layers": list(model.layers)}
 
 

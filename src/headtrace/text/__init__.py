@@ -1,1 +1,1 @@
-"""Documents, sentences, claims, phrases, words, and prompts with named spans. No torch."""
+"""Documents, sentences, claims, phrases and words, with their offsets. No torch."""

@@ -10,6 +10,8 @@ from headtrace.errors import InputError
 
 _SHAPE = 'a string or {"text": ..., "id"?, "title"?, "url"?, "pages"?}'
 
+Offsets = tuple[int, int]  # a start, and an end that is not included
+
 
 @dataclass(frozen=True)
 class Document:

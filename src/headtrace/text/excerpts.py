@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import regex
 
-from headtrace.text.documents import Document
-from headtrace.text.prompt import Offsets
+from headtrace.text.documents import Document, Offsets
 from headtrace.text.sentences import citable_sentences, with_line_feeds
 from headtrace.text.table_rows import find_tables
 

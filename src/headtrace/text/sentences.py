@@ -7,7 +7,7 @@ import regex
 import sentencex
 
 from headtrace.callers import kept_by_caller
-from headtrace.text.prompt import Offsets
+from headtrace.text.documents import Offsets
 from headtrace.text.words import guess_language
 
 _LINE = regex.compile(r"[^\r\n\u2028\u2029\f]*(?:\r\n|[\r\n\u2028\u2029\f]|\Z)")

@@ -11,7 +11,7 @@ from headtrace.datasets.built_in.rows import PARTS, built_in_rows
 from headtrace.datasets.rows import LabelledRow
 from headtrace.defaults import DEFAULT_SCENES
 from headtrace.errors import InputError
-from headtrace.text.prompt_format import idle_rows
+from headtrace.prompts.prompt_format import idle_rows
 from headtrace.text.words import contains_words
 from headtrace.training.origin.closed_book import NEW_TOKENS
 

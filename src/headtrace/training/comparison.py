@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from headtrace.backends.backend import Backend
-from headtrace.backends.profiles import Standing, standing_of
 from headtrace.datasets.built_in.rows import built_in_rows
 from headtrace.datasets.rows import LabelledRow
 from headtrace.jobs.runner import Progress
-from headtrace.judge.profile import Profile, Summary
+from headtrace.judge.origin.examples import examples_of
+from headtrace.profiles.folders import Standing, standing_of
+from headtrace.profiles.profile import Profile, Summary
 from headtrace.stats import Score, auc, measure
-from headtrace.training.origin.examples import examples_of
 from headtrace.training.recording import record_origins
 
 _SCENES, _SEED = 24, 1  # calibration draws its scenes with seed 0
@@ -27,7 +27,7 @@ def compare(backend: Backend, new: Profile, in_use: Profile, progress: Progress)
     """The rows are other scenes than calibration's, though made of the same articles."""
     rows = [row for row in built_in_rows(_SCENES, _SEED) if row.dataset != "small talk"]
     rows = [row for row in rows if backend.in_chat(row.system).fits(row.question, row.documents, row.answer)]
-    scores = [_scores(backend.for_profile(own), own, rows, progress) for own in (new, in_use)]
+    scores = [_scores(own.applied_to(backend), own, rows, progress) for own in (new, in_use)]
     figures, shortfalls = [], list(_losses(new.summary, in_use.summary))
     for name, ours, theirs in zip(("Read or not", "Faulty answers"), *scores, strict=True):
         if ours is None or theirs is None:

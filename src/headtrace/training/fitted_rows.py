@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from headtrace.datasets.rows import LabelledRow
 from headtrace.errors import InputError
-from headtrace.judge.profile import Profile
+from headtrace.profiles.profile import Profile
 
 _KEY = "fitted_on"
 

@@ -5,16 +5,16 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from headtrace.backends.engines import backend_for, weights_of
-from headtrace.backends.profiles import user_folder
-from headtrace.backends.seams import LanguageModel
+from headtrace.atomic_files import check_writable, write_whole
+from headtrace.backends.engines import backend_for, fingerprint_of
+from headtrace.backends.protocols import LanguageModel
 from headtrace.errors import ProfileError
-from headtrace.files.writing import check_writable, write_whole
 from headtrace.jobs.runner import Progress, cache_folder
-from headtrace.judge.profile import HEADS_FILE, SUMMARY_FILE, Profile
-from headtrace.text.prompt_format import PromptFormat
+from headtrace.profiles.finding import NoProfileError, find_profile
+from headtrace.profiles.folders import user_folder
+from headtrace.profiles.profile import HEADS_FILE, SUMMARY_FILE, Profile
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.training.comparison import compare
-from headtrace.training.finding import NoProfileError, find_profile
 
 
 class Kept(NamedTuple):
@@ -26,7 +26,7 @@ class Kept(NamedTuple):
 
 def writable_folder(model: LanguageModel, prompt_format: PromptFormat, out: Path | None) -> Path:
     """`out`, or else the model's own folder. Call it before the work too, to fail early."""
-    check_writable(folder := out or user_folder(weights_of(model), prompt_format.digest()))
+    check_writable(folder := out or user_folder(fingerprint_of(model), prompt_format.digest()))
     return folder
 
 

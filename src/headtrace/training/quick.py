@@ -7,18 +7,18 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from headtrace.backends.engines import backend_for, weights_of
-from headtrace.backends.profiles import user_folder
-from headtrace.backends.seams import LanguageModel
-from headtrace.files.writing import check_writable
+from headtrace.atomic_files import check_writable
+from headtrace.backends.engines import backend_for, fingerprint_of
+from headtrace.backends.protocols import LanguageModel
 from headtrace.jobs.runner import Progress
-from headtrace.judge.profile import SHIPPED, SUMMARY_FILE, Profile
-from headtrace.text.prompt_format import PromptFormat
+from headtrace.judge.origin.examples import examples_of
+from headtrace.profiles.finding import NoProfileError, find_profile
+from headtrace.profiles.folders import user_folder
+from headtrace.profiles.profile import SHIPPED, SUMMARY_FILE, Profile
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.training import budget
-from headtrace.training.finding import NoProfileError, find_profile
 from headtrace.training.origin.calibration import fit_profile, with_dial
 from headtrace.training.origin.closed_book import closed_book_answers
-from headtrace.training.origin.examples import examples_of
 from headtrace.training.recording import record_origins
 
 _PRIORS = SHIPPED / "SmolLM2-360M-Instruct"  # the probes' weights differ little from model to model
@@ -33,7 +33,7 @@ def found_or_calibrated(model: LanguageModel, prompt_format: PromptFormat) -> Pr
         return find_profile(model, prompt_format)
     except NoProfileError as missing:
         cause = missing.cause
-    weights = weights_of(model)
+    weights = fingerprint_of(model)
     # Beside the model's own folder, so that a full profile takes precedence and is never overwritten.
     folder = Path(f"{user_folder(weights, prompt_format.digest())}-quick-{sum(weights.sizes):.4g}")
     check_writable(folder)

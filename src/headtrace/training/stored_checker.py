@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from headtrace.backends.entailment import EntailmentModel
+from headtrace.encoders.entailment import EntailmentModel
 from headtrace.jobs.runner import Runner, cache_folder
 from headtrace.judge.checker import CheckerSource
 

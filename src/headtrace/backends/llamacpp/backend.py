@@ -7,16 +7,16 @@ from typing import Self
 import numpy as np
 
 from headtrace.backends.backend import Backend
+from headtrace.backends.fingerprint import Fingerprint
 from headtrace.backends.llamacpp.generation import LlamaObserver
 from headtrace.backends.llamacpp.model import GgufModel
 from headtrace.backends.llamacpp.prefixes import Prefixes
 from headtrace.backends.llamacpp.run import Run, Watch
 from headtrace.backends.llamacpp.session import LlamaSession, greedy
-from headtrace.backends.room import refuse_far_too_long
-from headtrace.backends.seams import Continuation
+from headtrace.backends.protocols import Continuation
+from headtrace.backends.token_limits import refuse_far_too_long
 from headtrace.decoding import check_cache_tokens
 from headtrace.judge.observation import Observation
-from headtrace.judge.profile import Weights
 from headtrace.request import GENERATION_CONTROLS, Request
 from headtrace.text.sample import Sample
 
@@ -32,8 +32,8 @@ class LlamaBackend(Backend):
     prefixes: Prefixes | None = None
 
     @staticmethod
-    def identify(model: GgufModel) -> Weights:
-        return Weights(signs=model.file.fingerprint, sizes=[])
+    def identify(model: GgufModel) -> Fingerprint:
+        return Fingerprint(signs=model.file.fingerprint, sizes=[])
 
     def keeping(self, tokens: int) -> Self:
         check_cache_tokens(tokens)

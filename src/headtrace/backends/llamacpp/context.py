@@ -12,7 +12,7 @@ import numpy as np
 
 from headtrace.backends.llamacpp.library import Tensor, copy_of, ggml, last_failure, llama
 from headtrace.errors import ModelError
-from headtrace.jobs.scheduler import together
+from headtrace.jobs.scheduler import batched
 
 if TYPE_CHECKING:
     from headtrace.backends.llamacpp.model import GgufModel
@@ -99,7 +99,7 @@ class Context:
     def feed(self, tokens: Sequence[int], kept: int = 0, tap: Tap | None = None) -> np.ndarray:
         """Read at most `BATCH` tokens. The logits after the last `kept` hold until the next pass."""
         # Under a scheduler, requests take turns pass by pass.
-        return together(_each, partial(self._model.in_thread, self._feed, tokens, kept, tap or Tap()))
+        return batched(_each, partial(self._model.in_thread, self._feed, tokens, kept, tap or Tap()))
 
     def skim(self, tokens: Sequence[int], interrupt: Callable[[], None]) -> None:
         """Read any number of tokens, only to have them in the cache. `interrupt` may raise between passes."""

@@ -10,8 +10,8 @@ from headtrace.backends.llamacpp.sampling import token_chooser
 from headtrace.backends.writing import Decoding, TokenGeneration, TokenObserver
 from headtrace.decoding import check_fit
 from headtrace.judge.observation import Observation
-from headtrace.text.prompt import Prompt
-from headtrace.text.prompt_format import has_documents
+from headtrace.prompts.prompt import Prompt
+from headtrace.prompts.prompt_format import has_documents
 
 if TYPE_CHECKING:
     from headtrace.backends.llamacpp.session import LlamaSession

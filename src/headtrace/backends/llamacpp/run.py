@@ -14,7 +14,7 @@ from headtrace.backends.llamacpp.model import GgufModel
 from headtrace.backends.llamacpp.sampling import log_sum
 from headtrace.decoding import check_fit
 from headtrace.heads import Head
-from headtrace.text.guessing import CopyGuesser, ReadAhead
+from headtrace.prompts.guessing import CopyGuesser, ReadAhead
 
 _MOST_LOGITS = 256  # rows in one pass; each is as long as the vocabulary
 

@@ -12,12 +12,12 @@ from headtrace.backends.llamacpp.generation import LlamaGeneration, LlamaObserve
 from headtrace.backends.llamacpp.prefixes import Prefixes
 from headtrace.backends.llamacpp.run import Run, Watch
 from headtrace.backends.llamacpp.sampling import log_sum
-from headtrace.backends.seams import Continuation
+from headtrace.backends.protocols import Continuation
 from headtrace.backends.session import Session, StopRule
 from headtrace.decoding import check_fit
+from headtrace.prompts.prompt import Prompt
+from headtrace.prompts.prompt_format import document_tokens, idle_rows
 from headtrace.text.documents import Document
-from headtrace.text.prompt import Prompt
-from headtrace.text.prompt_format import document_tokens, idle_rows
 
 if TYPE_CHECKING:
     from headtrace.backends.llamacpp.backend import LlamaBackend

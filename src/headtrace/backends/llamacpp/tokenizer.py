@@ -14,7 +14,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from headtrace.backends.llamacpp.library import llama
 from headtrace.errors import ModelError
-from headtrace.text.prompt import Offsets
+from headtrace.text.documents import Offsets
 
 if TYPE_CHECKING:
     from headtrace.backends.llamacpp.model import GgufModel

@@ -9,11 +9,12 @@ from typing import Self
 import numpy as np
 
 from headtrace.backends.backend import Backend
+from headtrace.backends.fingerprint import Fingerprint
 from headtrace.backends.local.identity import identify
 from headtrace.backends.local.observing import observation_of, record_for
 from headtrace.backends.local.session import LocalSession
-from headtrace.backends.room import refuse_far_too_long
-from headtrace.backends.seams import Continuation
+from headtrace.backends.protocols import Continuation
+from headtrace.backends.token_limits import refuse_far_too_long
 from headtrace.decoding import check_fit
 from headtrace.engine import Job, Model, Prefix, Prompt, Record
 from headtrace.engine.branches import run_branches, run_together
@@ -21,9 +22,8 @@ from headtrace.engine.prefixes import PrefixStore
 from headtrace.errors import InputError
 from headtrace.judge.judging import index_documents
 from headtrace.judge.observation import Observation
-from headtrace.judge.profile import Weights
+from headtrace.prompts.prompt_format import has_documents, idle_rows
 from headtrace.request import GENERATION_CONTROLS, Request
-from headtrace.text.prompt_format import has_documents, idle_rows
 from headtrace.text.sample import Sample
 
 # Tokens. Keeping a prefix costs one more pass, which few documents win back, but a system prompt does.
@@ -48,7 +48,7 @@ class LocalBackend(Backend):
         return backend
 
     @staticmethod
-    def identify(model: Model) -> Weights:
+    def identify(model: Model) -> Fingerprint:
         return identify(model.module)
 
     def keeping(self, tokens: int) -> Self:

@@ -12,7 +12,7 @@ from headtrace.engine.planning import check_fit
 from headtrace.engine.sampling import noting, token_chooser
 from headtrace.judge.judging import index_documents
 from headtrace.judge.observation import Observation
-from headtrace.text.prompt_format import has_documents
+from headtrace.prompts.prompt_format import has_documents
 
 if TYPE_CHECKING:
     from headtrace.backends.local.session import LocalSession

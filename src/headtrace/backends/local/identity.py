@@ -8,18 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from headtrace.backends.fingerprint import Fingerprint
 from headtrace.engine.adapters import unwrapped
 from headtrace.engine.attachment import exclusively, without_dropout
 from headtrace.engine.linears import is_packed, is_plain, pushed_through
 from headtrace.engine.placement import parameter_of
-from headtrace.judge.profile import Weights
 
 _SAMPLE = 4096  # values taken from each tensor
 _COLUMNS = 8  # measured of each quantised or adapted linear layer
 _SIZE_GROUPS = 16
 
 
-def identify(module: Any) -> Weights:
+def identify(module: Any) -> Fingerprint:
     """A fingerprint from a sample of each tensor, so that a large model takes no longer."""
     if known := getattr(module, "exact_weights", None):  # taken before they were rounded to 8 bits
         return known
@@ -36,7 +36,7 @@ def identify(module: Any) -> Weights:
             signs.update(np.packbits(np.signbit(values)).tobytes())
             sizes.append(np.abs(values).mean())
     grouped = [float(f"{group.sum():.6g}") for group in np.array_split(np.array(sizes), _SIZE_GROUPS)]
-    return Weights(signs=signs.hexdigest()[:16], sizes=grouped)
+    return Fingerprint(signs=signs.hexdigest()[:16], sizes=grouped)
 
 
 def _tensors(module: Any) -> Iterator[Tensor]:

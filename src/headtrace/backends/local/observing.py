@@ -12,7 +12,7 @@ from torch import Tensor
 from headtrace.engine import Head, Model, Prompt, Record, Run, head_logits
 from headtrace.engine.placement import sent
 from headtrace.judge.observation import Observation, Place
-from headtrace.text.prompt_format import document_tokens, idle_rows
+from headtrace.prompts.prompt_format import document_tokens, idle_rows
 
 _LENS_ROWS = 64  # at a time, since the lens holds [heads, rows, hidden]
 

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from headtrace.backends.local.generation import LocalGeneration, LocalObserver
-from headtrace.backends.seams import Continuation
+from headtrace.backends.protocols import Continuation
 from headtrace.backends.session import Session, StopRule
 from headtrace.decoding import check_fit
 from headtrace.engine import Edit, Head, Job, Prefix, Prompt
@@ -19,8 +19,8 @@ from headtrace.engine.attachment import attached
 from headtrace.engine.edits import Stress
 from headtrace.engine.hooks import hooks_on
 from headtrace.judge.observation import Observation
+from headtrace.prompts.prompt_format import idle_rows
 from headtrace.text.documents import Document
-from headtrace.text.prompt_format import idle_rows
 from headtrace.text.sample import Sample
 
 if TYPE_CHECKING:

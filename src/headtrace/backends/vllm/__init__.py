@@ -1,1 +1,1 @@
-"""A plug-in that observes heads inside vLLM. Only `worker`, `connector` and `endpoint` import vLLM itself."""
+"""The two classes that users name in vLLM's options. The rest of the plug-in is `headtrace.vllm_plugin`."""

@@ -5,9 +5,9 @@ from typing import Any
 
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1, KVConnectorMetadata
 
-from headtrace.backends.vllm.holds import Finished, Scheduled
-from headtrace.backends.vllm.keeper import Keeper
-from headtrace.backends.vllm.wire import NAME
+from headtrace.vllm_plugin.holds import Finished, Scheduled
+from headtrace.vllm_plugin.keeper import Keeper
+from headtrace.vllm_plugin.wire import NAME
 
 
 @dataclass

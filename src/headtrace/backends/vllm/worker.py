@@ -10,14 +10,14 @@ from vllm.forward_context import get_forward_context
 from vllm.logger import init_logger
 from vllm.platforms import current_platform
 
-from headtrace.backends.vllm.configuration import Options, layout_of, refuse_unsupported
-from headtrace.backends.vllm.holds import Holds
-from headtrace.backends.vllm.keeper import Keeper
-from headtrace.backends.vllm.matching import profile_for
-from headtrace.backends.vllm.reading import Weights
-from headtrace.backends.vllm.store import Store
-from headtrace.backends.vllm.wire import NAME, ServedModel
 from headtrace.errors import ModelError
+from headtrace.vllm_plugin.configuration import Options, layout_of, refuse_unsupported
+from headtrace.vllm_plugin.holds import Holds
+from headtrace.vllm_plugin.keeper import Keeper
+from headtrace.vllm_plugin.matching import profile_for
+from headtrace.vllm_plugin.reading import Weights
+from headtrace.vllm_plugin.store import Store
+from headtrace.vllm_plugin.wire import NAME, ServedModel
 
 if current_platform.is_cpu():
     from vllm.v1.worker.cpu_worker import CPUWorker as PlatformWorker

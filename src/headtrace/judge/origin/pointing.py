@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from headtrace.prompts.prompt import Prompt
+from headtrace.prompts.prompt_format import document_span
 from headtrace.text.phrases import find_phrases
-from headtrace.text.prompt import Prompt
-from headtrace.text.prompt_format import document_span
 from headtrace.text.sample import Sample
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from headtrace.judge.observation import Observation
 from headtrace.judge.origin.word_index import word_index
+from headtrace.prompts.prompt import Prompt
+from headtrace.prompts.prompt_format import asking_rows, document_span, idle_rows, title_span
 from headtrace.text.phrases import Phrase
-from headtrace.text.prompt import Prompt
-from headtrace.text.prompt_format import asking_rows, document_span, idle_rows, title_span
 from headtrace.text.sample import Sample
 from headtrace.text.words import Word, find_words
 

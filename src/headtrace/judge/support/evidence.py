@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from headtrace.judge.passages.index import PassageIndex, index_of
 from headtrace.judge.probe import Probe
 from headtrace.judge.support.inputs import POINTERS, ClaimInputs
-from headtrace.judge.support.passage_index import PassageIndex, index_of
 from headtrace.text.claims import Statement
 from headtrace.text.sample import Sample
 from headtrace.text.words import Word, find_words, guess_language, stems_of, stop_words

@@ -8,7 +8,7 @@ import numpy as np
 import regex
 
 from headtrace.judge.checker import CONTRADICTED, ENTAILED, NEUTRAL
-from headtrace.judge.support.arithmetic import Comparison, compare_quantities
+from headtrace.judge.numbers.arithmetic import Comparison, compare_quantities
 from headtrace.judge.support.evidence import ClaimView, Located, pairs_of
 from headtrace.judge.support.wording import for_stock_model, in_place, worded
 from headtrace.text.vocabulary import YES_OR_NO

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from headtrace.judge.observation import Observation
-from headtrace.text.prompt_format import document_span
+from headtrace.prompts.prompt_format import document_span
 from headtrace.text.sample import Sample
 
 # The profile's mixes of heads that point at evidence, by the rows on which each was chosen.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import regex
 
 from headtrace.text.claims import Statement
-from headtrace.text.prompt import Offsets
+from headtrace.text.documents import Offsets
 from headtrace.text.sample import Sample
 from headtrace.text.words import find_words
 

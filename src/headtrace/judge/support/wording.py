@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import regex
 
-from headtrace.judge.support.passage_index import PassageIndex
+from headtrace.judge.passages.index import PassageIndex
 from headtrace.text.claims import Statement
 
 _QUESTION_WORDS, _TOPIC_WORDS, _BEFORE_WORDS = 30, 14, 16

@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import Any
 
 from headtrace.engine import Edit, Prompt, ShiftScores
-from headtrace.engine.heads import HeadsLike
+from headtrace.heads import HeadsLike
 from headtrace.studies.atlas.bench import Bench, Split
 from headtrace.studies.atlas.built_in import titles
 from headtrace.studies.atlas.contest import Attempt, contest

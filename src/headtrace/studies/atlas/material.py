@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from headtrace.datasets.nq_swap import SwapQuestion, swap_questions
 from headtrace.datasets.placement import CounterFact
 from headtrace.errors import InputError
-from headtrace.files.rows import RawRow, parse_records, read_records
+from headtrace.logs import RawRow, parse_records, read_records
 from headtrace.studies.atlas import built_in
 from headtrace.studies.atlas.items import Biography, Memory
 from headtrace.text.sentences import split_sentences

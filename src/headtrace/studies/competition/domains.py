@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from headtrace.engine.heads import HeadsLike
 from headtrace.engine.loading import choose_device
 from headtrace.engine.tokenizing import load_tokenizer
 from headtrace.errors import ModelError, first_line
+from headtrace.heads import HeadsLike
 from headtrace.studies.competition.facts import Fact
 from headtrace.studies.competition.inspection import attribution_of, inspect, lens_of
 from headtrace.studies.competition.steering import ALPHAS, Scale, Sweep

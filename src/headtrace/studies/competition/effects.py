@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from headtrace.engine import Ablate, Edit, Head, Job, Model, Record, head_logits
-from headtrace.engine.heads import HeadsLike
+from headtrace.heads import HeadsLike
 from headtrace.jobs.runner import Arrays
 from headtrace.studies.competition.inspection import means_by_fact
 from headtrace.studies.competition.steering import ALPHAS, Scale, Sweep

@@ -10,7 +10,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from headtrace.errors import InputError, first_line
-from headtrace.files.rows import parse_records, read_records
+from headtrace.logs import parse_records, read_records
 from headtrace.text.documents import check_text
 from headtrace.text.words import find_words
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from headtrace.engine import Edit, Head, Job, Model, ScaleScores, ScaleWeights
-from headtrace.engine.heads import HeadsLike
 from headtrace.engine.planning import known_heads
 from headtrace.errors import InputError
+from headtrace.heads import HeadsLike
 from headtrace.jobs.runner import Arrays
 from headtrace.studies.competition.facts import PREMISES, Fact
 from headtrace.studies.competition.inspection import factual_heads

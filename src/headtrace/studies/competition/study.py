@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from headtrace.engine.heads import HeadsLike, as_heads
+from headtrace.heads import HeadsLike, as_heads
 from headtrace.studies.competition import (
     Trials,
     attribution,

@@ -14,10 +14,10 @@ from headtrace.datasets.rows import in_split
 from headtrace.engine import Edit, Job, Model, Prompt
 from headtrace.errors import InputError
 from headtrace.jobs.runner import Progress, no_progress
+from headtrace.prompts.prompt_format import PromptFormat, document_span, title_span
 from headtrace.studies.focus.material import Material, load_material
 from headtrace.studies.focus.sharing import replies_by_setting
 from headtrace.studies.passes import Passes
-from headtrace.text.prompt_format import PromptFormat, document_span, title_span
 
 NEW_TOKENS = 24
 _BRIEFLY = "Give the answer alone, in a few words."

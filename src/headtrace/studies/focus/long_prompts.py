@@ -10,12 +10,12 @@ from functools import cached_property, partial
 from typing import Any
 
 from headtrace.errors import PromptTooLongError
+from headtrace.prompts.prompt import Named, Prompt
+from headtrace.prompts.prompt_format import document_span
 from headtrace.studies.asking import brief_prompt
 from headtrace.studies.focus.long_rows import Category, LongRow
 from headtrace.studies.focus.metrics import OF_ANSWERS, chain_ndcg, exact_match
 from headtrace.text.documents import Document
-from headtrace.text.prompt import Named, Prompt
-from headtrace.text.prompt_format import document_span
 
 NEW_TOKENS: dict[Category, int] = {"recall": 100, "rag": 24, "rerank": 64, "icl": 6, "long-qa": 48}
 _FILLER_ROWS = 200

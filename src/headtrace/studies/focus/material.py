@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from headtrace.datasets.retrieval import Retrieval, load_retrievals
+from headtrace.documents.reading import read_text
 from headtrace.errors import InputError
-from headtrace.files.documents import read_text
-from headtrace.files.rows import RawRow, read_records
+from headtrace.logs import RawRow, read_records
 from headtrace.studies.focus.built_in import built_in_questions, built_in_tasks
 from headtrace.studies.focus.long_rows import Category, LongRow, kilt_row, long_rows, passages_row
 from headtrace.studies.focus.metrics import substring_match

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from headtrace.errors import InputError, ProfileError
-from headtrace.judge.profile import Directions, Profile
+from headtrace.profiles.finding import find_profile
+from headtrace.profiles.profile import Directions, Profile
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.studies.focus.bench import Bench
 from headtrace.studies.focus.contextual import heads, sparsity
 from headtrace.studies.focus.gains import alignment, check_comparable, control
@@ -24,8 +26,6 @@ from headtrace.studies.report import (
     write_report,
     write_results,
 )
-from headtrace.text.prompt_format import PromptFormat
-from headtrace.training.finding import find_profile
 
 PARTS = ("heads", "sparsity", "reweight", "directions", "control", "helmet", "alignment")
 _log = logging.getLogger("headtrace")

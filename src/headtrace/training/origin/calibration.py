@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 
 from headtrace.backends.backend import Backend
-from headtrace.backends.engines import as_model, backend_for, weights_of
-from headtrace.backends.seams import LanguageModel
-from headtrace.backends.signature import signature_of
+from headtrace.backends.engines import as_model, backend_for, fingerprint_of
+from headtrace.backends.protocols import LanguageModel
 from headtrace.datasets.built_in.rows import PARTS, built_in_rows
 from headtrace.datasets.rows import LabelledRow
 from headtrace.defaults import DEFAULT_SCENES
 from headtrace.errors import InputError
 from headtrace.heads import Head, as_heads
 from headtrace.jobs.runner import Progress, no_progress
+from headtrace.judge.origin.examples import Example, examples_of
 from headtrace.judge.probe import Probe
-from headtrace.judge.profile import Profile, Summary
-from headtrace.text.prompt_format import PromptFormat
+from headtrace.profiles.profile import Profile, Summary
+from headtrace.profiles.signature import signature_of
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.training.keeping import keep, writable_folder
 from headtrace.training.origin.closed_book import closed_book_answers
 from headtrace.training.origin.dial import fit_dial
-from headtrace.training.origin.examples import Example, examples_of
 from headtrace.training.origin.head_search import HEADS_PER_VIEW
 from headtrace.training.origin.held_out import held_out_scores, held_out_verdicts
 from headtrace.training.origin.probes import fit_origin_probes
@@ -96,7 +96,7 @@ def fit_profile(
 
     summary = Summary(
         model=model.name,
-        weights=weights_of(model),
+        weights=fingerprint_of(model),
         prompt_format=prompt_format.digest(),
         calibration={
             "headtrace": version("headtrace"),

@@ -7,7 +7,7 @@ from headtrace.backends.backend import Backend
 from headtrace.backends.engines import runner_for
 from headtrace.jobs.batching import in_chunks
 from headtrace.jobs.runner import Progress
-from headtrace.text.prompt import decode_keeping
+from headtrace.prompts.prompt import decode_keeping
 from headtrace.text.reasoning import MARKERS, split_reasoning
 
 NEW_TOKENS = 28

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headtrace.backends.engines import backend_for, runner_for
+from headtrace.backends.protocols import LanguageModel
 from headtrace.backends.recall import recall_in
-from headtrace.backends.seams import LanguageModel
 from headtrace.datasets.built_in.corpus import Relation, load_corpus
 from headtrace.datasets.built_in.scenes import capitalised
 from headtrace.heads import Head
 from headtrace.jobs.batching import in_chunks
 from headtrace.jobs.runner import Progress
 from headtrace.judge.origin.pointing import attention_on, candidates
-from headtrace.judge.profile import Dial
+from headtrace.profiles.profile import Dial
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.text.documents import Document
-from headtrace.text.prompt_format import PromptFormat
 from headtrace.text.sample import Sample
 from headtrace.text.words import contains_words
 

@@ -9,24 +9,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from headtrace.errors import InputError
+from headtrace.judge.origin.examples import Example
 from headtrace.judge.origin.features import VIEWS, Mixes
-from headtrace.training.origin.examples import Example
 
 HEADS_PER_VIEW = 12
 _NOISE = 0.05  # added to variances, so that a head that hardly moves cannot seem telling
-
-
-def pointing_scores(examples: Sequence[Example]) -> dict[str, np.ndarray]:
-    """By view and head: the mean attention on the source sentence, less that on the strongest other."""
-    stated = [example for example in examples if example.is_main and example.stated]
-    sourced = [(example, example.sentence) for example in stated if example.sentence is not None]
-    if not sourced:
-        raise InputError("Finding heads needs answers that the documents state. Give more scenes.")
-    total = np.zeros(())
-    for example, source in sourced:
-        views = example.features.views(example.phrase)
-        total = total + views[..., source] - np.delete(views, source, axis=-1).max(-1, initial=0)
-    return dict(zip(VIEWS, total / len(sourced), strict=True))
 
 
 def telling_scores(examples: Sequence[Example], sources: Sequence[np.ndarray]) -> dict[str, np.ndarray]:

@@ -9,9 +9,9 @@ import numpy as np
 from headtrace.datasets.built_in.rows import PARTS
 from headtrace.datasets.rows import LabelledRow
 from headtrace.jobs.runner import Progress
+from headtrace.judge.origin.examples import Example
 from headtrace.judge.probe import Probe
 from headtrace.stats import Score, auc, balanced_accuracy, measure
-from headtrace.training.origin.examples import Example
 from headtrace.training.origin.probes import fit_origin_probes
 from headtrace.training.origin.thresholds import Judged, fit_thresholds
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import softmax
 
+from headtrace.judge.origin.examples import Example, pointing_scores
 from headtrace.judge.origin.features import VIEWS, Mixes
 from headtrace.judge.origin.pooling import ASKING_VIEWS
 from headtrace.judge.origin.probes import OriginProbes, by_document
 from headtrace.judge.probe import Features, Probe, fit_binary, fit_choice, stacked
 from headtrace.text.words import contains_words
-from headtrace.training.origin.examples import Example
-from headtrace.training.origin.head_search import best_heads, pointing_scores, telling_scores
+from headtrace.training.origin.head_search import best_heads, telling_scores
 
 _PENALTY = 10.0
 _PRIOR_PENALTY = 50.0  # firm, since few rows flatter the heads that were chosen on them

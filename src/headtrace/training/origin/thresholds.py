@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import expit, logit
 
+from headtrace.judge.origin.examples import Example
 from headtrace.judge.origin.probes import PhraseScores, Thresholds
 from headtrace.judge.probe import Probe, fit_binary
 from headtrace.text.words import contains_words
-from headtrace.training.origin.examples import Example
 
 Judged = Sequence[tuple[Example, PhraseScores]]
 # How often each verdict is to be right at its threshold.

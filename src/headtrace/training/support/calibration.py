@@ -6,15 +6,15 @@ from dataclasses import replace
 
 from headtrace.backends.backend import state_layers
 from headtrace.backends.engines import backend_for
-from headtrace.backends.seams import LanguageModel
+from headtrace.backends.protocols import LanguageModel
 from headtrace.datasets.rows import LabelledRow
 from headtrace.errors import InputError
 from headtrace.jobs.runner import Progress
 from headtrace.judge.checker import CheckerSource
-from headtrace.judge.profile import Profile
 from headtrace.judge.support.inputs import ClaimInputs
 from headtrace.judge.support.weights import ClaimSettings, general_weights
-from headtrace.text.prompt_format import PromptFormat
+from headtrace.profiles.profile import Profile
+from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.training.recording import record_claims, rows_that_fit
 from headtrace.training.support.claim_probe import fit_claim_probe
 from headtrace.training.support.combiners import fit_combiners
@@ -36,7 +36,7 @@ def observed_rows(
 ) -> Iterator[tuple[LabelledRow, ClaimInputs]]:
     """Each row that fits the window, with all that a claim probe could read of it."""
     backend = replace(
-        backend_for(model, prompt_format).for_profile(profile), probed_layers=state_layers(model)
+        profile.applied_to(backend_for(model, prompt_format)), probed_layers=state_layers(model)
     )
     return record_claims(backend, rows_that_fit(backend, rows), progress, profile.origin_probes)
 

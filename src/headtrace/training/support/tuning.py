@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from headtrace.backends.adapters import Adapter
-from headtrace.backends.encoders import Encoder
-from headtrace.backends.entailment import classes_of
+from headtrace.atomic_files import write_whole
+from headtrace.encoders.adapters import Adapter
+from headtrace.encoders.encoder import Encoder
+from headtrace.encoders.entailment import classes_of
 from headtrace.engine import int8
-from headtrace.files.writing import write_whole
 from headtrace.jobs.batching import like_lengths
 from headtrace.jobs.runner import Progress
 from headtrace.judge.checker import CONTRADICTED, ENTAILED, NEUTRAL, NO_CLAIM

@@ -1,0 +1,1 @@
+"""Find the question and the documents in a chat's messages."""

@@ -1,0 +1,1 @@
+"""Users' files, read as the text that a person sees in them."""

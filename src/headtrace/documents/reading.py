@@ -1,0 +1,139 @@
+"""Read users' files as documents."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
+
+from headtrace.documents.archives import checked_archive, damage_named
+from headtrace.documents.books import book_document
+from headtrace.documents.decoding import decoded, plain_text_of
+from headtrace.documents.extraction import MAX_DOCUMENT_BYTES, Extracted
+from headtrace.documents.folders import files_in
+from headtrace.documents.office.sheets import sheets_document
+from headtrace.documents.office.slides import slides_document
+from headtrace.documents.office.word import word_document
+from headtrace.documents.pdf.reading import pdf_document
+from headtrace.documents.web.reading import html_document
+from headtrace.errors import HeadtraceError, InputError
+from headtrace.text.documents import Document
+
+TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst")
+_HTML_SUFFIXES = (".html", ".htm", ".xhtml")
+_PACKED_SUFFIXES = (".docx", ".docm", ".pptx", ".pptm", ".xlsx", ".xlsm", ".epub")
+_SUFFIXES = (*TEXT_SUFFIXES, *_HTML_SUFFIXES, ".pdf", *_PACKED_SUFFIXES)
+# An archive's format, by how the names of its parts begin.
+_READERS = {
+    "word/": word_document,
+    "ppt/": slides_document,
+    "xl/": sheets_document,
+    "META-INF/container.xml": book_document,
+}
+MAX_PDF_BYTES = 256 * 2**20  # and of the packed formats, which hold pictures too
+_log = logging.getLogger("headtrace")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """A file's content. One of more than `limit` bytes is refused before it is read whole."""
+    try:
+        with path.open("rb") as file:
+            # Asking for `limit` bytes would set that much memory aside, for each small file.
+            content = file.read(min(size := os.fstat(file.fileno()).st_size, limit) + 1)
+            if len(content) > size:  # a pipe has no size
+                content += file.read(limit + 1 - len(content))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if len(content) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit // 2**20} MiB. Split it.")
+    return content
+
+
+def read_text(path: Path) -> str:
+    """A text file's content, decoded and with its line ends kept."""
+    return str(decoded(read_bytes(path, MAX_DOCUMENT_BYTES), path))
+
+
+def extract(content: bytes, name: str, folder: Path | None = None) -> Extracted:
+    """A file's document and its warnings. HTML is told by its name, and the rest by their content.
+
+    A page's style sheets are sought in `folder`. Without it, nothing is read from the disk.
+    """
+    if content.startswith(b"%PDF"):
+        return pdf_document(content, name)
+    if content.startswith((b"\xd0\xcf\x11\xe0", b"{\\rtf")):  # Office's container for both, and RTF
+        raise InputError(
+            f"{name} has a password, or is in an older Office format. Save it as .docx, .pptx or .xlsx, "
+            "without a password."
+        )
+    if content.startswith(b"PK\x03\x04") or name.lower().endswith(_PACKED_SUFFIXES):
+        return _unpacked(content, name)
+    if name.lower().endswith(_HTML_SUFFIXES):
+        return html_document(content, name, partial(_style_sheet, folder))
+    text, warnings = plain_text_of(content, name)
+    return Extracted(Document(text), warnings)
+
+
+def _style_sheet(folder: Path | None, address: str) -> bytes:
+    """Only a .css file at a relative address is read, and nothing is fetched."""
+    path = unquote(address.partition("?")[0])
+    if folder is None or ":" in path or path.startswith(("/", "\\")) or not path.lower().endswith(".css"):
+        return b""
+    return read_bytes(folder / path, MAX_DOCUMENT_BYTES) if os.path.isfile(folder / path) else b""  # noqa: PTH113
+
+
+def _unpacked(content: bytes, name: str) -> Extracted:
+    with damage_named(name):
+        archive = checked_archive(content, name)
+        for start, read in _READERS.items():
+            if any(part.startswith(start) for part in archive.namelist()):
+                return read(content, archive, name)
+    raise InputError(f"{name} is no .docx, .pptx, .xlsx or .epub file. Save it as one, or unpack it.")
+
+
+def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
+    """One document per file: text, HTML, PDF, .docx, .pptx, .xlsx or .epub.
+
+    A folder gives its files at any depth, in order of name. A warning names any that cannot be read.
+    A document's id is its file's name, or its path within the folder. Where ids clash, paths are used.
+    """
+    found: dict[str, tuple[Path, str, Document]] = {}
+    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+        # Path.is_dir raises on a name that is too long, as when a document's text is given for its path.
+        is_folder = os.path.isdir(path)  # noqa: PTH112
+        files, failures = files_in(path, _SUFFIXES) if is_folder else [path], []
+        for file in files:
+            name = "/".join(file.parts[len(path.parts) :]) if is_folder else file.name
+            try:
+                if (real := os.path.realpath(file)) not in found:
+                    found[real] = file, name, _read(file)
+            except HeadtraceError as error:
+                failures.append(error)
+        if len(failures) == len(files):
+            raise failures[0]
+        for failure in failures:
+            _log.warning("Left out of %s: %s", path, failure)
+    names = Counter(name for _, name, _ in found.values())
+    documents = [
+        replace(document, id=_readable(name if names[name] == 1 else file.as_posix()))
+        for file, name, document in found.values()
+    ]
+    for document in documents:
+        if not document.text.strip():
+            _log.warning("%s is empty.", document.id)
+    return documents
+
+
+def _read(file: Path) -> Document:
+    limit = MAX_PDF_BYTES if file.suffix.lower() in (".pdf", *_PACKED_SUFFIXES) else MAX_DOCUMENT_BYTES
+    document, warnings = extract(read_bytes(file, limit), str(file), file.parent)
+    for warning in warnings:
+        _log.warning("%s", warning)
+    return document
+
+
+def _readable(name: str) -> str:
+    return os.fsencode(name).decode("utf-8", errors="backslashreplace")

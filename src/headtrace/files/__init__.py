@@ -1,1 +1,0 @@
-"""Users' documents and logs, read into the types of `text`."""

@@ -1,6 +1,0 @@
-"""Files of rows as users have them: their containers, their cells and their columns."""
-
-from headtrace.files.rows.raw import RawRow
-from headtrace.files.rows.records import parse_records, read_records, stream_records
-
-__all__ = ["RawRow", "parse_records", "read_records", "stream_records"]

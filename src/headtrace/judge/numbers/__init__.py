@@ -1,0 +1,1 @@
+"""Numbers, measures and dates, read and compared by value."""

@@ -1,0 +1,1 @@
+"""Documents as pieces of evidence: sentences, table rows and fields."""

@@ -1,0 +1,1 @@
+"""A question and its documents as the tokens that a model reads. No torch."""

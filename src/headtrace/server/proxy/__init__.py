@@ -1,0 +1,1 @@
+"""The routes that an upstream server answers, with the verdicts added."""
