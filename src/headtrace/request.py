@@ -12,7 +12,14 @@ from headtrace.text.stress import Focus, Stressed, stressed_by_user
 Trust = Literal["context", "memory"]
 TopK = int | Literal["auto"] | None
 # What only a generator can do, each with the value that asks for nothing.
-GENERATION_CONTROLS = {"trust": None, "focus": (), "temperature": 0, "top_p": 1, "seed": None, "stop": ()}
+GENERATION_CONTROLS: dict[str, Any] = {
+    "trust": None,
+    "focus": (),
+    "temperature": 0,
+    "top_p": 1,
+    "seed": None,
+    "stop": (),
+}
 GENERATION_CONTROLS |= {"frequency_penalty": 0, "presence_penalty": 0, "logprobs": None}
 
 
@@ -44,6 +51,9 @@ class Request:
     require_context: bool = False
     verify: bool = False
     check: bool = True
+    flag_below: float | None = None  # in place of the tracer's own
+    repair: bool = False
+    numbered: int = 0  # how many of the first documents the answer's markers cite by id, and not by place
 
     @classmethod
     def checked(
@@ -66,6 +76,7 @@ class Request:
             isinstance(top_k, bool) or not isinstance(top_k, int) or top_k < 1
         ):
             raise InputError(f'top_k is {top_k!r}. Give a whole number, 1 or more, or "auto".')
+        check_threshold(request.flag_below)
         _check_trust(request.trust, request.strength)
         if request.logprobs is not None and request.is_steered:
             raise InputError("logprobs cannot go with trust, which puts in words of its own. Leave one out.")
@@ -80,6 +91,13 @@ class Request:
     def is_steered(self) -> bool:
         """Whether the trust dial may rewrite the answer."""
         return bool(self.trust and self.strength)
+
+
+def check_threshold(flag_below: object) -> None:
+    """Refuse one that is no probability, such as a percentage."""
+    is_number = isinstance(flag_below, int | float) and not isinstance(flag_below, bool)
+    if not (flag_below is None or (is_number and 0 <= flag_below <= 1)):  # type: ignore[operator]
+        raise InputError(f"flag_below is {flag_below!r}. Give a probability from 0 to 1, such as 0.5.")
 
 
 def _checked_focus(

@@ -180,6 +180,7 @@ def test_require_context_gives_its_true_reason(tiny_tracer, monkeypatch, answer,
     script(monkeypatch, tiny_tracer, answer)
     script_verdicts(monkeypatch, tiny_tracer)
     monkeypatch.setattr("headtrace.judge.origin.probes.OriginProbes.relevance", lambda *_: {0: relevance})
+    monkeypatch.setattr(tiny_tracer.pipeline, "diagnoses", False)
     plain, result = (tiny_tracer.ask(QUESTION, [BRIDGE], require_context=flag) for flag in (False, True))
     if reason is None:
         assert result == plain and not result.abstained

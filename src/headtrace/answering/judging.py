@@ -8,13 +8,17 @@ from typing import NamedTuple
 from headtrace.answering.observing import Observing
 from headtrace.answering.offsets import unread
 from headtrace.answering.verification import verified
+from headtrace.judge.diagnosis import Diagnosed, diagnosed
 from headtrace.judge.findings import Findings
 from headtrace.judge.judging import Judge
+from headtrace.judge.markers import markers_of
+from headtrace.judge.support.cases import checker_for
 from headtrace.request import Request
 from headtrace.results import Result, StressedText
 from headtrace.results.types import with_documents
 from headtrace.text.growing import closed_end
 from headtrace.text.reasoning import Split
+from headtrace.text.sample import Sample
 
 _ONLY_REASONING = "The model gave only reasoning, and no answer. Allow it more tokens."
 
@@ -44,6 +48,7 @@ class Judging:
         self._found = [Findings([], unread(request.documents))]
         self._done = 0  # characters of the answer
         self._error: str | None = None
+        self._diagnosed = Diagnosed()
 
     def feed(self, text: str, split: Split) -> Judged | None:
         """Judge the sentences that have ended since. None if there is no further verdict."""
@@ -69,7 +74,14 @@ class Judging:
                 found = self._judge.findings(sample, observation)
                 if self._request.verify and session:
                     found = verified(session, observation, found)
-                self._found.append(replace(offsets, shift=offsets.shift + split.start).restored(found))
+                found = replace(offsets, shift=offsets.shift + split.start).restored(found)
+                self._add_markers(found, sample, offsets.shift + split.start)
+                self._found.append(found)
+            if end == sys.maxsize and self._judge.diagnoses:
+                found, request = Findings.joined(self._found), self._request
+                self._diagnosed = diagnosed(
+                    request.question, request.documents, found.candidates, found.claims, self._judge.relevance
+                )
         except Exception as error:
             if self._cause_of is None:
                 raise
@@ -77,6 +89,15 @@ class Judging:
             return False
         self._done = end
         return True
+
+    def _add_markers(self, found: Findings, sample: Sample, shift: int) -> None:
+        """They count the caller's documents, of which the pass may have read only passages."""
+        statements = {own.start + shift: own for own in sample.statements}
+        request, checker = self._request, checker_for(sample, self._judge.checkers)
+        for claim in found.claims:
+            claim.markers = markers_of(
+                claim, statements[claim.start], request.question, request.documents, checker, request.numbered
+            )
 
     def _result(
         self,
@@ -102,5 +123,8 @@ class Judging:
             narrowed=sorted(self._observing.narrowed),
             stressed=list(stressed),
             draft=draft,
+            flag_below=self._judge.claim_judge.flag_below,
+            review_error=found.review_error,
+            **self._diagnosed._asdict(),
         )
         return with_documents(result, self._request.documents)

@@ -30,7 +30,8 @@ class Offsets:
         for place, passage in zip(self.places or (), found.documents, strict=False):
             own = uses[place.document]
             own.relevance, own.used = max(own.relevance, passage.relevance), own.used or passage.used
-        found = replace(found, spans=spans, documents=uses, claims=claims)
+        candidates = [own._replace(citation=self._citation(own.citation, "")) for own in found.candidates]
+        found = replace(found, spans=spans, documents=uses, claims=claims, candidates=candidates)
         return self.within.restored(found) if self.within else found
 
     def moved(self, part: _Part) -> _Part:
@@ -44,6 +45,10 @@ class Offsets:
         if isinstance(part, Claim):
             faults = [Fault(start=own.start + self.shift, end=own.end + self.shift) for own in part.faults]
             changed |= {"spans": list(map(self.moved, part.spans)), "faults": faults}
+            changed["markers"] = [
+                own.model_copy(update={"start": own.start + self.shift, "end": own.end + self.shift})
+                for own in part.markers
+            ]
             changed["evidence"] = [self._citation(own, part.text) for own in part.evidence]
         return part.model_copy(update=changed)
 

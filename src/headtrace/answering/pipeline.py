@@ -11,6 +11,8 @@ from headtrace.answering.observing import OnePass
 from headtrace.answering.offsets import Offsets
 from headtrace.answering.policy import Policy
 from headtrace.answering.ranking import Ranker
+from headtrace.answering.repair.rewriting import LocalRewriter
+from headtrace.answering.repair.rounds import repaired
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.backends.backend import Backend
 from headtrace.backends.protocols import Generator, Observer, Scorer, Written
@@ -22,9 +24,10 @@ from headtrace.jobs.scheduler import Scheduler, reserve
 from headtrace.judge.checker import CheckerSource
 from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation
+from headtrace.judge.support.review import Reviewer
 from headtrace.profiles.folders import dial_of
 from headtrace.profiles.profile import Profile
-from headtrace.request import Request
+from headtrace.request import GENERATION_CONTROLS, Request
 from headtrace.results import Result
 from headtrace.text.growing import certain_part
 from headtrace.text.reasoning import Split, final_answer
@@ -55,16 +58,27 @@ class Pipeline:
     generator: Callable[[Request], Generator] | None = None  # by default the backend writes
     cross_encoder: CrossEncoder | None = None
     retriever: Scorer | None = None  # by default BM25 chooses passages
+    flag_below: float | None = None
+    reviewer: Reviewer | None = None
+    diagnoses: bool = True
 
     @property
     def ranker(self) -> Ranker:
         """What `rerank` and `focus=True` go by."""
         return Ranker(self.profile, self.cross_encoder)
 
-    def judge_for(self, request: Request) -> Judge:
-        """With the entailment model, unless the request turns that off."""
-        model = self.backend.model
-        return self.profile.judge(model.name, self.checkers if request.check else None, model.precision)
+    def judge_for(self, request: Request, generator: tuple[str, Profile] | None = None) -> Judge:
+        """`generator` is the name and the profile of another model, whose own heads were observed."""
+        model, checkers = self.backend.model, self.checkers if request.check else None
+        name, profile = generator or (model.name, self.profile)
+        judge = profile.judge(name, checkers, None if generator else model.precision)
+        threshold = self.flag_below if request.flag_below is None else request.flag_below
+        return replace(
+            judge,
+            claim_judge=replace(judge.claim_judge, flag_below=threshold, reviewer=self.reviewer),
+            diagnoses=self.diagnoses,
+            relevance=self.cross_encoder.if_understood if self.cross_encoder and request.check else None,
+        )
 
     def respond(self, request: Request) -> Response:
         """Answer one request."""
@@ -89,9 +103,10 @@ class Task:
         policy: Policy | None = None,
         cause_of: Callable[[Exception], str] | None = None,
     ) -> None:
-        self.policy, self._cause_of = policy or Policy(request.require_context), cause_of
+        self.policy, self._cause_of = policy or Policy(request.require_context, request.repair), cause_of
         self._pipeline, self._request, self._split = pipeline, request, final_answer(request.answer or "")
-        self._judge = pipeline.judge_for(replace(request, check=request.check or self.policy.is_enforced))
+        self._enforced = replace(request, check=request.check or self.policy.is_enforced)
+        self._judge = pipeline.judge_for(self._enforced)
         backend = pipeline.backend.in_chat(request.system, request.history)
         read = request if request.answer is None else replace(request, answer=self._split.answer)
         self._passages = ChosenPassages.of(read, backend, pipeline.retriever)
@@ -111,7 +126,7 @@ class Task:
     def events(self, is_live: bool = True) -> Iterator[Written | Judged | Response]:
         """Yield the answer as it grows, each sentence's verdicts once it is over, and last the response.
 
-        Only the response comes if the answer is given, or if the dial or the policy may replace it.
+        Only the response comes if the answer is given, or if the dial, a repair or the policy may replace it.
         """
         session, request = self.session, self.session.request
         refuse_far_too_long(session.backend, session.sample(request.answer or ""))
@@ -119,7 +134,7 @@ class Task:
         if request.answer is not None:
             observation = session.observe_whole(request.answer)
             result = self._judging(lambda _: observation).finish(self._request.answer or "", self._split)
-            yield Response(self.policy.applied(result), observation, self._passages.offsets)
+            yield self._settled(Response(result, observation, self._passages.offsets))
             return
         generator, observer = self._writers()
         judging, written, whole = None, Written(""), None
@@ -145,8 +160,25 @@ class Task:
             text, judging = draft.answer.text, begun or self._judging(lambda _: draft.observation)
             return judging.finish(text, Split(written.reasoning, text, 0), stressed, unsteered)
 
-        result = self.policy.applied(result_of(last, None if last is first else result_of(first)))
-        return Response(result, last.observation, offsets, last.is_cut_short, spent)
+        result = result_of(last, None if last is first else result_of(first))
+        return self._settled(Response(result, last.observation, offsets, last.is_cut_short, spent))
+
+    def _settled(self, response: Response) -> Response:
+        """Repaired if that was asked for, and then as the policy has it."""
+        result, pipeline = response.result, self._pipeline
+
+        def check(answer: str) -> Result:
+            nonlocal response
+            given = replace(self._enforced, answer=answer, **GENERATION_CONTROLS)
+            task = Task(pipeline, given, Policy(), self._cause_of)
+            task.session.interrupt = self.session.interrupt
+            checked = task.run()
+            response = response._replace(observation=checked.observation, offsets=checked.offsets)
+            return checked.result
+
+        if self.policy.repairs:
+            result = repaired(result, check, LocalRewriter(pipeline.backend, pipeline.ranker))
+        return response._replace(result=self.policy.applied(result))
 
     def _judging(self, observe: Callable[[str], Observation]) -> Judging:
         observing = OnePass(self._passages, observe, self.session)

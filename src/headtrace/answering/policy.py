@@ -8,24 +8,30 @@ from headtrace.results import Claim, Result
 from headtrace.results.support import judged_part
 
 NO_ANSWER = "The documents do not answer the question."
-_MAY_ANSWER = 0.25  # a document's relevance; above it, NO_ANSWER could well be false
+_MAY_ANSWER = 0.25  # above this probability of an answer, NO_ANSWER could well be false
 
 
 @dataclass(frozen=True)
 class Policy:
     """The answer stays as it is, and only its result tells of faults.
 
-    The operator chooses the class. A caller can only add `require_context`, which tightens any of them.
+    The operator chooses the class. A caller can only add `require_context` or `repair`, which tighten it.
     """
 
     require_context: bool = False
+    repair: bool = False
     marks: ClassVar[bool] = False  # whether `mark` gives any
     seals: ClassVar[bool] = False  # whether the caller may see checked text only
 
     @property
+    def repairs(self) -> bool:
+        """Whether a flagged answer is repaired before the policy is applied to it."""
+        return self.repair and not self.seals
+
+    @property
     def holds(self) -> bool:
-        """Whether the answer may yet be withheld, so that none of it may be sent early."""
-        return self.require_context or self.seals
+        """Whether the answer may yet be replaced, so that none of it may be sent early."""
+        return self.require_context or self.repairs or self.seals
 
     @property
     def is_enforced(self) -> bool:
@@ -40,12 +46,8 @@ class Policy:
         return ""
 
     def applied(self, result: Result) -> Result:
-        """The result as it is recorded. A withheld answer gives way to the reason, and keeps its risk."""
-        if not self.withholds(result):
-            return result
-        unused = [document.model_copy(update={"used": False}) for document in result.documents]
-        emptied = {"answer": _reason(result), "spans": [], "judged_claims": [], "documents": unused}
-        return result.model_copy(update=emptied | {"abstained": True, "draft": result})
+        """The result as it is recorded."""
+        return withheld(result) if self.withholds(result) and not result.abstained else result
 
     def shown(self, applied: Result) -> Result:
         """What the caller may see of that."""
@@ -79,7 +81,44 @@ class Withhold(Policy):
         return applied.model_copy(update=parts | {"answer": answer, "reasoning": None, "draft": None})
 
 
-POLICIES: dict[str, type[Policy]] = {"annotate": Policy, "mark": Mark, "withhold": Withhold}
+class Repairing(Withhold):
+    """The same, after a flagged answer has been repaired. The caller may see what was changed."""
+
+    @property
+    def repairs(self) -> bool:
+        return True
+
+    def shown(self, applied: Result) -> Result:
+        shown = super().shown(applied)
+        if not (applied.repairs and applied.draft):
+            return shown
+        start = judged_part(applied.draft).start
+        repairs = [
+            own.model_copy(update={"start": own.start - start, "end": own.end - start})
+            for own in applied.repairs
+        ]
+        return shown.model_copy(update={"draft": super().shown(applied.draft), "repairs": repairs})
+
+
+POLICIES: dict[str, type[Policy]] = {
+    "annotate": Policy,
+    "mark": Mark,
+    "repair": Repairing,
+    "withhold": Withhold,
+}
+
+
+def withheld(result: Result) -> Result:
+    """The answer gives way to the reason, and keeps its risk."""
+    unused = [document.model_copy(update={"used": False}) for document in result.documents]
+    emptied = {
+        "answer": _reason(result),
+        "spans": [],
+        "judged_claims": [],
+        "documents": unused,
+        "repairs": [],
+    }
+    return result.model_copy(update=emptied | {"abstained": True, "draft": result})
 
 
 def is_ungrounded(result: Result) -> bool:
@@ -95,6 +134,7 @@ def _reason(draft: Result) -> str:
         return "The answer was withheld, because the documents contradict it."
     if "supported" in supports:
         return "The answer was withheld, because the documents support only part of it."
-    if any(document.relevance >= _MAY_ANSWER for document in draft.documents):
+    by_heads = [document.relevance for document in draft.documents]
+    if max(by_heads if draft.p_answerable is None else [draft.p_answerable], default=0) >= _MAY_ANSWER:
         return "The answer was withheld, because the documents do not support it."
     return NO_ANSWER

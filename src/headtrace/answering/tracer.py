@@ -11,13 +11,15 @@ from headtrace.answering.pipeline import Pipeline, Response, Task, warn_of_limit
 from headtrace.answering.ranking import SHORTLIST, best_first
 from headtrace.backends.engines import as_model, backend_for, load_parts
 from headtrace.backends.protocols import Written
+from headtrace.chat.client import ChatClient, api_url
 from headtrace.defaults import CACHE_TOKENS, DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.encoders import checkers_for, passage_scorer_for
 from headtrace.encoders.cross_encoder import CrossEncoder
 from headtrace.errors import InputError
+from headtrace.judge.support.review import Reviewer
 from headtrace.profiles.finding import find_profile
 from headtrace.prompts.prompt_format import PromptFormat
-from headtrace.request import Request, TopK, Trust
+from headtrace.request import Request, TopK, Trust, check_threshold
 from headtrace.results import Claim, RankedDocument, Result
 from headtrace.text.documents import DocumentLike
 from headtrace.text.stress import Focus
@@ -48,8 +50,14 @@ class Tracer:
             rounds otherwise, and so may change a token. In float32 it is always done, and changes none.
         retriever: An embedding model or a cross-encoder, as a hub name or a folder, that chooses passages for
             `top_k` in place of BM25. It is loaded on first use, and passages' embeddings are kept on disk.
-        cross_encoder: Whether a small cross-encoder helps the heads in `rerank` and `focus=True`. By default
-            it does, unless `check` is False. It is loaded on first use; a failure raises `ModelError`.
+        cross_encoder: Whether a small cross-encoder helps the heads in `rerank`, `focus=True` and the
+            diagnosis. By default it does, unless `check` is False. A failure to load it raises `ModelError`.
+        flag_below: A claim is flagged where its `p_supported` is below this. 0 flags nothing. By default it
+            is the profile's own threshold.
+        reviewer: The address of an OpenAI-compatible API, whose model gives a second opinion on doubtful
+            claims. It is sent those with their evidence. Its key is read from `HEADTRACE_REVIEWER_KEY`.
+        reviewer_model: The name of that model. It can be left out where the API lists only one.
+        diagnose: False leaves out `p_answerable`, `diagnosis` and `missed`.
     """
 
     def __init__(
@@ -67,8 +75,16 @@ class Tracer:
         drafting: bool = False,
         cross_encoder: bool | None = None,
         retriever: str | os.PathLike[str] | None = None,
+        flag_below: float | None = None,
+        reviewer: str | None = None,
+        reviewer_model: str | None = None,
+        diagnose: bool = True,
     ) -> None:
-        prompt_format = PromptFormat(tokenizer, system, template)
+        check_threshold(flag_below)
+        second_opinion, prompt_format = (
+            _reviewer(reviewer, reviewer_model),
+            PromptFormat(tokenizer, system, template),
+        )
         self.model: Any = as_model(model, tokenizer)
         backend = replace(backend_for(self.model, prompt_format).keeping(cache_tokens), drafting=drafting)
         if not isinstance(checker, str | os.PathLike | None):
@@ -86,7 +102,14 @@ class Tracer:
         encoder = CrossEncoder(self.model) if (check if cross_encoder is None else cross_encoder) else None
         # For headtrace's own server and audit. It is no part of the released interface.
         self.pipeline = Pipeline(
-            found.applied_to(backend), found, checkers, cross_encoder=encoder, retriever=scorer
+            found.applied_to(backend),
+            found,
+            checkers,
+            cross_encoder=encoder,
+            retriever=scorer,
+            flag_below=flag_below,
+            reviewer=second_opinion,
+            diagnoses=diagnose,
         )
 
     @classmethod
@@ -106,6 +129,10 @@ class Tracer:
         drafting: bool = False,
         cross_encoder: bool | None = None,
         retriever: str | os.PathLike[str] | None = None,
+        flag_below: float | None = None,
+        reviewer: str | None = None,
+        reviewer_model: str | None = None,
+        diagnose: bool = True,
         device_map: str | dict[str, Any] | None = None,
         quantize: Any = None,
     ) -> Self:
@@ -128,6 +155,10 @@ class Tracer:
             drafting=drafting,
             cross_encoder=cross_encoder,
             retriever=retriever,
+            flag_below=flag_below,
+            reviewer=reviewer,
+            reviewer_model=reviewer_model,
+            diagnose=diagnose,
         )
 
     def ask(
@@ -146,6 +177,7 @@ class Tracer:
         top_k: TopK = None,
         verify: bool = False,
         check: bool = True,
+        repair: bool = False,
     ) -> Result:
         """Generate an answer, greedily unless `temperature` is above 0, and trace it on the way.
 
@@ -163,11 +195,12 @@ class Tracer:
                 if the window holds them, and otherwise a few passages, with a warning.
             verify: Give each citation a `fall`: what its span loses in log-probability without it.
             check: False judges claims by heads alone, without the entailment model.
+            repair: Correct or remove the flagged claims, as `Tracer.repair` does.
         """
         request = Request.checked(
             question, documents, max_new_tokens=max_new_tokens, trust=trust, focus=focus, strength=strength,
             require_context=require_context, temperature=temperature, top_p=top_p, seed=seed, top_k=top_k,
-            verify=verify, check=check,
+            verify=verify, check=check, repair=repair,
         )  # fmt: skip
         warn_of_limit([response := self.pipeline.respond(request)])
         return response.result
@@ -177,8 +210,8 @@ class Tracer:
     ) -> Iterator[str | Claim | Result]:
         """Yield the answer in pieces of text, each claim once its sentence is over, and last the `Result`.
 
-        It takes the options of `ask`, by name. With `trust` or `require_context` the answer may still be
-        replaced, so nothing is yielded until it is settled. Leave the loop to stop generating.
+        It takes the options of `ask`, by name. With `trust`, `repair` or `require_context` the answer may
+        still be replaced, so nothing is yielded until it is settled. Leave the loop to stop generating.
         """
         request = Request.checked(question, documents, max_new_tokens=max_new_tokens, **options)
         return _pieces(Task(self.pipeline, request))
@@ -202,6 +235,23 @@ class Tracer:
         request = Request.checked(question, documents, answer=answer, top_k=top_k, verify=verify, check=check)
         return self.pipeline.respond(request).result
 
+    def repair(
+        self,
+        question: str | None,
+        documents: Iterable[DocumentLike],
+        answer: str,
+        *,
+        top_k: TopK = None,
+        check: bool = True,
+    ) -> Result:
+        """Trace an answer, correct or remove its flagged claims, and check it again.
+
+        `result.repairs` lists the changes, and `result.draft` is the result before them. An answer with no
+        flagged claim comes back as it is. One with no supported claim left is withheld.
+        """
+        request = Request.checked(question, documents, answer=answer, top_k=top_k, check=check, repair=True)
+        return self.pipeline.respond(request).result
+
     def rerank(
         self, question: str, documents: Iterable[DocumentLike], *, top_k: TopK = None
     ) -> list[RankedDocument]:
@@ -222,6 +272,15 @@ class Tracer:
     def render(self, question: str, documents: Iterable[DocumentLike]) -> str:
         """The exact text that the model reads."""
         return Task(self.pipeline, Request.checked(question, documents)).session.writing_prompt.text
+
+
+def _reviewer(address: str | None, model: str | None) -> Reviewer | None:
+    if address is None and model:
+        raise InputError("reviewer_model does nothing alone. Give the reviewer's address too.")
+    key = os.environ.get("HEADTRACE_REVIEWER_KEY", "").strip()
+    return (
+        None if address is None else Reviewer(ChatClient(api_url(str(address), "The reviewer"), model, key))
+    )
 
 
 def _pieces(task: Task) -> Iterator[str | Claim | Result]:

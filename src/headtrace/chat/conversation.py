@@ -33,7 +33,9 @@ class Conversation:
     @property
     def fields(self) -> dict[str, Any]:
         """The arguments for `Request.checked`."""
-        return {name: getattr(self, name) for name in ("system", "history", "question", "documents")}
+        return {
+            name: getattr(self, name) for name in ("system", "history", "question", "documents", "numbered")
+        }
 
 
 class _Turn(NamedTuple):

@@ -26,7 +26,7 @@ def evaluate(
     task: Annotated[
         str,
         Option(
-            help="verdicts, citations, claims, steering, focus, rerank or unsupported. "
+            help="verdicts, citations, claims, diagnosis, steering, focus, rerank or unsupported. "
             "all is the first two, or claims where those are labelled."
         ),
     ] = "all",

@@ -32,6 +32,10 @@ class CrossEncoder:
                 "once, or rank by heads alone with cross_encoder=False or --no-cross-encoder."
             ) from error
 
+    def if_understood(self, question: str, documents: Sequence[Document]) -> np.ndarray | None:
+        """The same, or None for another language than its own."""
+        return self.logits(question, documents) if is_understood(question, documents) else None
+
 
 def is_understood(question: str, documents: Sequence[Document]) -> bool:
     """The cross-encoder knows only English."""

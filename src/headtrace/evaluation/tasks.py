@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from headtrace.answering.pipeline import Pipeline
+from headtrace.datasets.answerable import load_answerable_rows
 from headtrace.datasets.claim_loading import has_claim_labels, load_claim_rows
 from headtrace.datasets.origin_loading import load_origin_rows
 from headtrace.datasets.retrieval import Retrieval, load_retrievals, with_passages
@@ -14,6 +15,7 @@ from headtrace.datasets.rows import LabelledRow, Split, in_split
 from headtrace.datasets.steering import steering_questions
 from headtrace.errors import InputError
 from headtrace.evaluation.claims import evaluate_claims
+from headtrace.evaluation.diagnosis import evaluate_diagnosis
 from headtrace.evaluation.focusing import evaluate_focus, evaluate_rerank
 from headtrace.evaluation.long_answers import evaluate_unsupported
 from headtrace.evaluation.origins import evaluate_origins
@@ -72,6 +74,9 @@ TASKS = {
     "verdicts": EvalTask(partial(_origins, "verdicts"), evaluate_origins),
     "citations": EvalTask(partial(_origins, "citations"), evaluate_origins),
     "claims": EvalTask(_claims, evaluate_claims),
+    "diagnosis": EvalTask(
+        lambda chosen: load_answerable_rows(chosen.paths, chosen.split, chosen.limit), evaluate_diagnosis
+    ),
     "steering": EvalTask(
         lambda chosen: steering_questions(chosen.paths, chosen.split), evaluate_steering, ("limit", "compare")
     ),

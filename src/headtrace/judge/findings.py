@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from headtrace.judge.diagnosis import Candidate
 from headtrace.judge.support.weights import risk_of_claims
 from headtrace.results import Claim, DocumentUse, Span
 
@@ -17,6 +18,8 @@ class Findings:
     claims: list[Claim] = field(default_factory=list)
     checker: str | None = None
     further_claims: float = 0.0  # how much each claim after the worst adds to the risk
+    review_error: str | None = None
+    candidates: list[Candidate] = field(default_factory=list)  # for the diagnosis
 
     @property
     def risk(self) -> float:
@@ -41,4 +44,6 @@ class Findings:
             [claim for part in parts for claim in part.claims],
             next((part.checker for part in parts if part.checker), None),
             parts[-1].further_claims,
+            next((part.review_error for part in parts if part.review_error), None),
+            [candidate for part in parts for candidate in part.candidates],
         )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from headtrace.judge.checker import CheckerSource
+from headtrace.judge.diagnosis import Relevance, candidates_of
 from headtrace.judge.findings import Findings
 from headtrace.judge.observation import Observation
 from headtrace.judge.origin.features import OriginFeatures
@@ -27,6 +28,8 @@ class Judge:
     claim_judge: ClaimJudge
     checkers: CheckerSource | None = None
     dtype: str | None = None  # its precision, for results
+    diagnoses: bool = False
+    relevance: Relevance | None = None  # for the diagnosis
 
     def findings(self, sample: Sample, observation: Observation) -> Findings:
         """The spans and claims that are due in the sample."""
@@ -40,7 +43,9 @@ class Judge:
     def with_claims(self, features: OriginFeatures, inputs: ClaimInputs) -> Findings:
         """The same as `findings`, from the parts of an observation that can be kept on disk."""
         inputs = replace(inputs, remembered=self.origin_probes.remembered(features))
-        return _joined(self.origins(features), self.claim_judge.judge(features.sample, inputs, self.checkers))
+        verdicts = self.claim_judge.judge(features.sample, inputs, self.checkers)
+        candidates = candidates_of(features, self.origin_probes) if self.diagnoses else []
+        return replace(_joined(self.origins(features), verdicts), candidates=candidates)
 
 
 def index_documents(documents: tuple[Document, ...]) -> None:
@@ -51,7 +56,7 @@ def index_documents(documents: tuple[Document, ...]) -> None:
 
 def _joined(origins: Findings, verdicts: Verdicts) -> Findings:
     """Origins are the heads' verdict and stay. Only the claims say which sentences disagree."""
-    claims, checker, further_claims = verdicts
+    claims, checker, further_claims, review_error = verdicts
     for claim in claims:
         claim.spans = [span for span in origins.spans if claim.start < span.end and span.start < claim.end]
         if claim.support == "unsupported" and checker is None:
@@ -66,4 +71,4 @@ def _joined(origins: Findings, verdicts: Verdicts) -> Findings:
             span.conflicts = claim.conflicts if is_at_fault or span.conflicts else []
     for cited in (citation for claim in claims for citation in claim.citations):
         origins.documents[cited.document].used = True
-    return Findings(origins.spans, origins.documents, claims, checker, further_claims)
+    return Findings(origins.spans, origins.documents, claims, checker, further_claims, review_error)

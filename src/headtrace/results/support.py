@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from headtrace.results.escaping import printable
 from headtrace.results.types import Claim, Result, Span, Support
 from headtrace.text.reasoning import Split, final_answer
 
@@ -77,6 +78,17 @@ def summary(result: Result) -> str:
         return "The answer was withheld."
     # An answer that is still being written has no risk yet, and must not look cleared.
     return f"So far, {tally}." if shown.risk is None else f"{line} Risk {shown.risk:.2f}."
+
+
+def failure_report(result: Result) -> str:
+    """Return the summary, and then each flagged claim with the sentences that bear on it."""
+    lines = [summary(result)]
+    for claim in (claim for claim in explained(result).claims() if claim.is_flagged):
+        lines.append(f"{claim.support} (p_supported {claim.p_supported}): {claim.text}")
+        role = "disagrees" if claim.conflicts else "is nearest"
+        for own in claim.conflicts or claim.evidence:
+            lines.append(f"    document {own.document if own.id is None else own.id} {role}: {own.quote}")
+    return "\n".join(printable(line.replace("\n", " ")) for line in lines)
 
 
 def judges(result: Result) -> str:

@@ -1,7 +1,7 @@
 """What `ask` and `trace` return. Offsets count code points of the caller's strings, end-exclusive."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
@@ -13,7 +13,13 @@ if TYPE_CHECKING:
 Source = Literal["context", "both", "memory", "unsure"]
 Support = Literal["supported", "contradicted", "unsupported", "no_claim"]
 Outcome = Literal["passed", "flagged", "not_checked"]
+Diagnosis = Literal["retrieval", "generation"]
 Narrowed = Literal["documents", "history", "question", "answer"]
+
+
+def _only_if_any(default: Any) -> Any:
+    """A field that the JSON leaves out while it has this default."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 class Words(BaseModel):
@@ -34,9 +40,9 @@ class Citation(BaseModel):
     score: float
     words: Words | None = None
     # These two are in the JSON only where they apply.
-    page: int | None = Field(default=None, exclude_if=lambda page: page is None)  # of a PDF, from 1
+    page: int | None = _only_if_any(None)  # of a PDF, from 1
     # With `verify`: how far the span's log-probability falls without this sentence.
-    fall: float | None = Field(default=None, exclude_if=lambda fall: fall is None)
+    fall: float | None = _only_if_any(None)
 
 
 class Span(BaseModel):
@@ -59,8 +65,8 @@ class DocumentUse(BaseModel):
     relevance: float
     used: bool
     # These are in the JSON only for a document that was found inside a chat's messages.
-    text: str | None = Field(default=None, exclude_if=lambda text: text is None)
-    title: str | None = Field(default=None, exclude_if=lambda title: title is None)
+    text: str | None = _only_if_any(None)
+    title: str | None = _only_if_any(None)
     # Only from an adapter: the file and the page in the framework's metadata, under the framework's keys.
     metadata: dict[str, str | int] | None = Field(default=None, exclude_if=lambda metadata: not metadata)
 
@@ -89,6 +95,25 @@ class Fault(BaseModel):
     end: int
 
 
+class Marker(BaseModel):
+    """A citation marker that the answer itself has, such as `[1]`, with its offsets into the answer."""
+
+    start: int
+    end: int
+    document: int | None  # None where there is no such document
+    is_right: bool  # whether that document backs the claim
+
+
+class Repair(BaseModel):
+    """One change to the draft: `draft.answer[start:end] == before` gave way to `after`."""
+
+    kind: Literal["corrected", "shortened", "removed"]
+    start: int
+    end: int
+    before: str
+    after: str
+
+
 class Claim(BaseModel):
     """A sentence of the answer, and whether the documents back it.
 
@@ -105,8 +130,10 @@ class Claim(BaseModel):
     p_supported: float | None = None
     conflicts: list[Citation] = []  # sentences that contradict it
     faults: list[Fault] = []
-    # Of a flagged claim: the sentences that bear on it most. It is in the JSON only where there are any.
-    evidence: list[Citation] = Field(default=[], exclude_if=lambda evidence: not evidence)
+    # These three are in the JSON only where they apply.
+    evidence: list[Citation] = _only_if_any([])  # of a flagged claim: the sentences that bear on it most
+    markers: list[Marker] = _only_if_any([])
+    reviewed_by: str | None = _only_if_any(None)  # the model that gave a second opinion
 
     @property
     def is_flagged(self) -> bool:
@@ -129,18 +156,25 @@ class Result(BaseModel):
     risk: float | None = None  # the probability that some claim is contradicted or unsupported
     checker: str | None = None  # the entailment model, or None where only heads judged
     # The precision of the model that judged, such as "int8". It is in the JSON only where it is known.
-    dtype: str | None = Field(default=None, exclude_if=lambda dtype: dtype is None)
+    dtype: str | None = _only_if_any(None)
     # Why the answer was not checked. `risk` is then None. It is in the JSON only where there is one.
-    error: str | None = Field(default=None, exclude_if=lambda error: error is None)
+    error: str | None = _only_if_any(None)
     # What the model thought first. It is never judged. A given answer still holds it, and offsets count it.
     reasoning: str | None = None
     # What the observer could not read whole. It is in the JSON only where there is any.
-    narrowed: list[Narrowed] = Field(default=[], exclude_if=lambda narrowed: not narrowed)
+    narrowed: list[Narrowed] = _only_if_any([])
     # What `focus` stressed. It is in the JSON only where there is any.
-    stressed: list[StressedText] = Field(default=[], exclude_if=lambda stressed: not stressed)
-    # These two are in the JSON only where `require_context` or `trust` has replaced an answer.
-    abstained: bool = Field(default=False, exclude_if=lambda abstained: not abstained)
-    draft: "Result | None" = Field(default=None, exclude_if=lambda draft: draft is None)
+    stressed: list[StressedText] = _only_if_any([])
+    # These five are in the JSON only where they apply.
+    flag_below: float | None = _only_if_any(None)  # the threshold, where it is not the profile's own
+    p_answerable: float | None = _only_if_any(None)  # that the documents hold an answer to the question
+    diagnosis: Diagnosis | None = _only_if_any(None)  # whose fault a flagged answer or a refusal is
+    missed: list[Citation] = _only_if_any([])  # sentences that answer the question, and were not used
+    review_error: str | None = _only_if_any(None)  # why the reviewer gave no opinion on some claim
+    # These three are in the JSON only where `require_context`, `trust` or a repair has replaced an answer.
+    repairs: list[Repair] = _only_if_any([])
+    abstained: bool = _only_if_any(False)
+    draft: "Result | None" = _only_if_any(None)
 
     # The views show whole documents; the JSON holds only quotes, so a result read from JSON has none.
     _texts: tuple[Document, ...] = PrivateAttr(default=())
@@ -167,6 +201,17 @@ class Result(BaseModel):
             text = self.answer[start:end]
             claims.append(Claim(start=start, end=end, text=text, spans=spans, citations=cited))
         return claims
+
+    def assert_supported(self) -> None:
+        """For tests: raise an `AssertionError` that shows each flagged claim with its evidence.
+
+        An answer that was withheld or not checked fails too.
+        """
+        __tracebackhide__ = True  # pytest then points at the caller's line
+        from headtrace.results.support import failure_report
+
+        if self.outcome != "passed":
+            raise AssertionError(failure_report(self))
 
     def __eq__(self, other: object) -> bool:
         # A result equals its own JSON round trip, which lacks the documents' texts.

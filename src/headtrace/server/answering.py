@@ -44,7 +44,7 @@ class Answerer:
     def policy_for(self, request: Request) -> Policy:
         """The operator's, unless the answer is the caller's own text."""
         kind = POLICIES[self.settings.on_unsupported] if request.answer is None else Policy
-        return kind(request.require_context)
+        return kind(request.require_context, request.repair)
 
     def admit(self, request: Request, in_parts: bool = False) -> Task:
         """Refuse what is too long. With `top_k`, only the chosen passages count."""

@@ -24,7 +24,7 @@ from headtrace.text.documents import Document, as_documents, check_text, page_of
 
 _MOST_DOCUMENTS = 1000
 _PASSED_ON = {"trust", "strength", "focus", "require_context", "verify", "check", "temperature", "top_p"}
-_PASSED_ON |= {"frequency_penalty", "presence_penalty"}
+_PASSED_ON |= {"frequency_penalty", "presence_penalty", "repair"}
 # Each with the values that ask for nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     # The model answers from documents and calls no tool, so tools may be offered but not demanded.
@@ -92,6 +92,7 @@ class ChatRequest(_Body):
     strength: float = 1.0
     focus: StrictBool | Literal["directions"] | list[Any] = False
     require_context: bool = False
+    repair: bool = False
     top_k: Any = None
     verify: bool = False
     check: bool = True

@@ -23,6 +23,7 @@ _LINE_START = regex.compile(r"(?:[ \t>]|(?:[-*+•]|#{1,6}|(?P<number>\d{1,3})[.
 _CELL_BORDER = regex.compile(r"(?<!\\)\|")
 _JSON = regex.compile(r'\s*[{\[]\s*[{"]')
 _TITLE = regex.compile(r"(\*\*|__)[^*]+\1:?")
+_SKIPPED = 3
 _LONGEST_LINE = 400  # characters; a longer line of code or JSON is cut as prose is
 
 
@@ -158,7 +159,8 @@ class _Reader:
         markers = _LINE_START.match(self._text, start, end)
         assert markers is not None
         for number, place in zip(map(int, markers.captures("number")), markers.starts("number"), strict=True):
-            if number not in self._numbers:
+            # A count may skip the few items that a repair has removed.
+            if not self._numbers.intersection(range(number - _SKIPPED * bool(self.statements), number + 1)):
                 return place
             self._numbers.add(number + 1)
         return markers.end()

@@ -35,7 +35,8 @@ _PLAIN_BREAK = regex.compile(r"(?<=[\r\n]|\p{Ll}{2}[.!?] (?=\p{Lu}))")
 _FIELD = regex.compile(r"[\w-]+: ")  # a line such as "port: 80"
 _HAS_WORD = regex.compile(r"[\p{L}\p{N}]")
 _CITATION = (
-    r"(?:\[(?:\^\w{1,20}|(?:\p{L}{1,10}\.? ?)?\d[\d,; –-]{0,30}|citation needed)\](?!\()|【[^【】\n]{1,30}】)"
+    r"(?:\[(?:\^\w{1,20}|(?:\p{L}{1,10}\.? ?)?\d[\d,; –-]{0,30}|citation needed)\](?!\()|【[^【】\n]{1,30}】"
+    r"|[¹²³⁴⁵⁶⁷⁸⁹])"
 )
 _CITATIONS_AFTER_STOP = regex.compile(rf"""(?<=[.!?。！？]["”]?[ \t]{{0,2}})(?:[ \t]?{_CITATION})++[.,]?""")
 _LAST_WORD = regex.compile(r"(?r)(?<![\w'’./-])(\p{L}[\p{L}.]{0,11})\.( ?\[[^\[\]]{1,30}\])? *")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from headtrace.judge.support.features import Case
 from headtrace.judge.support.inputs import ClaimInputs
 from headtrace.judge.support.literals import missing_literals
 from headtrace.judge.support.no_claim import is_idle
+from headtrace.judge.support.review import DOUBTFUL, Opinion, Reviewer
 from headtrace.judge.support.weights import (
     ClaimProbe,
     Combiner,
@@ -21,9 +22,10 @@ from headtrace.judge.support.weights import (
     word_features,
 )
 from headtrace.judge.support.wording import in_place
-from headtrace.results import Citation, Claim, Fault, Support
+from headtrace.results import Citation, Claim, Fault
 from headtrace.text.cited_pages import cited_page
 from headtrace.text.claims import Statement
+from headtrace.text.documents import Offsets
 from headtrace.text.sample import Sample
 
 _MOST_CITATIONS = 3
@@ -38,6 +40,7 @@ class Verdicts(NamedTuple):
     claims: list[Claim]
     checker: str | None
     further_claims: float  # as the combiner has it
+    review_error: str | None = None
 
     @property
     def risk(self) -> float:
@@ -54,42 +57,68 @@ class Assessment:
     cases: Mapping[Statement, tuple[Case, ClaimFeatures]]
     checker: Checker | None
 
-    def decided(self, combiner: Combiner, checks_literals: bool = True) -> Verdicts:
+    def decided(
+        self,
+        combiner: Combiner,
+        checks_literals: bool = True,
+        flag_below: float | None = None,
+        reviewer: Reviewer | None = None,
+    ) -> Verdicts:
         """The verdicts by this combiner, which must read only features that were gathered."""
-        claims = [self._claim(statement, combiner, checks_literals) for statement in self.statements]
-        return Verdicts(claims, self.checker.name if self.checker else None, combiner.further_claims)
+        literals = {
+            own: list(missing_literals(own, self.sample)) * checks_literals for own in self.statements
+        }
+        faults = {
+            own: self._fault(own, combiner, bool(found))
+            for own, found in literals.items()
+            if own not in self.idle or any(kind == "link" for kind, _ in found)
+        }
+        doubtful = [own for own, fault in faults.items() if DOUBTFUL[0] <= fault <= DOUBTFUL[1]]
+        replies = reviewer.opinions([self.cases[own][0] for own in doubtful]) if reviewer else []
+        opinions = {own: reply for own, reply in zip(doubtful, replies) if isinstance(reply, Opinion)}  # noqa: B905
+        threshold, claims = 1 - combiner.flag_from if flag_below is None else flag_below, []
+        for own in self.statements:
+            found: dict[str, Any] = {"support": "no_claim", "p_supported": 1.0, "citations": []}
+            if own in faults:
+                opinion = opinions.get(own)
+                found["p_supported"] = round(1 - (opinion.moved(faults[own]) if opinion else faults[own]), 4)
+                found["reviewed_by"] = opinion and opinion.reviewer
+                if found["p_supported"] < threshold:
+                    found |= self._flagged(own, combiner, [place for _, place in literals[own]], opinion)
+                else:
+                    found |= {"support": "supported", "citations": self._evidence(own)}
+            text = self.sample.answer[own.start : own.end]
+            claims.append(Claim(start=own.start, end=own.end, text=text, spans=[], **found))
+        error = next((reply for reply in replies if isinstance(reply, str)), None)
+        return Verdicts(claims, self.checker.name if self.checker else None, combiner.further_claims, error)
 
-    def _claim(self, statement: Statement, combiner: Combiner, checks_literals: bool) -> Claim:
-        start, end, sample = statement.start, statement.end, self.sample
-
-        def claim(support: Support, p_supported: float, **found: object) -> Claim:
-            bare = {
-                "start": start,
-                "end": end,
-                "text": sample.answer[start:end],
-                "spans": [],
-                "citations": [],
-            }
-            return Claim.model_validate(
-                bare | found | {"support": support, "p_supported": round(p_supported, 4)}
-            )
-
-        literals = list(missing_literals(statement, sample)) if checks_literals else []
-        if statement in self.idle and all(kind != "link" for kind, _ in literals):
-            return claim("no_claim", 1.0)
+    def _fault(self, statement: Statement, combiner: Combiner, lacks_literal: bool) -> float:
         if statement not in self.cases:  # there are no documents
-            return claim("unsupported", 0.0, faults=[Fault(start=start, end=end)])
-        case, features = self.cases[statement]
-        fault = max(float(combiner.fault.probability(features.of_claim)), _MISSING_LITERAL * bool(literals))
-        if fault < combiner.flag_from:
-            return claim("supported", 1 - fault, citations=_citations(case))
-        faults = [Fault(start=low, end=high) for _, (low, high) in literals]
-        found = {"faults": faults or _faults(case, combiner.word.probability(features.for_words()))}
-        if combiner.contradiction.probability(features.of_claim) < 0.5:
-            return claim("unsupported", 1 - fault, **found, evidence=_citations(case))
-        return claim(
-            "contradicted", 1 - fault, **found, evidence=_citations(case), conflicts=[self._conflict(case)]
-        )
+            return 1.0
+        fault = float(combiner.fault.probability(self.cases[statement][1].of_claim))
+        return max(fault, _MISSING_LITERAL * lacks_literal)
+
+    def _evidence(self, statement: Statement) -> list[Citation]:
+        return _citations(self.cases[statement][0]) if statement in self.cases else []
+
+    def _flagged(
+        self, statement: Statement, combiner: Combiner, literals: list[Offsets], opinion: Opinion | None
+    ) -> dict[str, Any]:
+        """The fields of a claim that is at fault."""
+        if statement not in self.cases:
+            return {"support": "unsupported", "faults": [Fault(start=statement.start, end=statement.end)]}
+        (case, features), conflicts = self.cases[statement], []
+        if opinion and opinion.support == "contradicted":
+            conflicts = [_citation(case, opinion.passages[0], 1.0)]
+        elif not opinion and combiner.contradiction.probability(features.of_claim) >= 0.5:
+            conflicts = [self._conflict(case)]
+        faults = [Fault(start=start, end=end) for start, end in literals]
+        return {
+            "support": "contradicted" if conflicts else "unsupported",
+            "faults": faults or _faults(case, combiner.word.probability(features.for_words())),
+            "evidence": _citations(case),
+            "conflicts": conflicts,
+        }
 
     def _conflict(self, case: Case) -> Citation:
         """Of the likeliest passages, the one that disagrees most on its own."""
@@ -112,11 +141,14 @@ class ClaimJudge:
 
     combiners: Mapping[str, Combiner]
     probe: ClaimProbe | None = None
+    flag_below: float | None = None  # by default, the combiner's own threshold
+    reviewer: Reviewer | None = None
 
     def judge(self, sample: Sample, inputs: ClaimInputs, checkers: CheckerSource | None) -> Verdicts:
         """Without a checker, heads and words decide."""
         assessment = self.assess(sample, inputs, checkers)
-        return assessment.decided(self.combiners[combiner_for(assessment.checker)])
+        combiner = self.combiners[combiner_for(assessment.checker)]
+        return assessment.decided(combiner, flag_below=self.flag_below, reviewer=self.reviewer)
 
     def assess(self, sample: Sample, inputs: ClaimInputs, checkers: CheckerSource | None) -> Assessment:
         """Locate each claim's evidence, and have the checker read all of it in one batch."""

@@ -32,6 +32,7 @@ class OwnFields(BaseModel):
     verify: bool = False
     check: bool = True
     citation_markers: bool | None = None
+    repair: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,13 @@ class Forwarded:
             raise invalid(error) from None
         # Elsewhere top_k is a sampling setting, off at 0 or -1. Clients that mean that send no documents.
         is_ours = bool(own.documents) and fields.get("top_k") not in (None, 0, -1)
-        return cls(route, fields, own, policy(own.require_context), fields.pop("top_k") if is_ours else None)
+        return cls(
+            route,
+            fields,
+            own,
+            policy(own.require_context, own.repair),
+            fields.pop("top_k") if is_ours else None,
+        )
 
     @property
     def is_structured(self) -> bool:

@@ -11,12 +11,16 @@ from starlette.requests import ClientDisconnect, Request
 from headtrace.answering.judging import Judging
 from headtrace.answering.narrowing import WithinLimits
 from headtrace.answering.policy import Policy
+from headtrace.answering.repair.rewriting import ChatRewriter
+from headtrace.answering.repair.rounds import repaired
+from headtrace.chat.client import ChatClient
 from headtrace.results import Result
 from headtrace.results.types import with_found_texts
 from headtrace.server.answering import Answerer
 from headtrace.server.deltas import Delta, Deltas
 from headtrace.server.proxy.forwarding import Forwarded
 from headtrace.server.proxy.own_heads import OwnHeads
+from headtrace.server.proxy.upstream import base_url
 from headtrace.server.refusals import cause_of, is_queue_full
 from headtrace.server.reports import Report
 from headtrace.server.work import Channel, WorkQueue
@@ -153,6 +157,8 @@ class RelayedAnswer:
                 while not self.failure:
                     try:
                         result = await self._step(Judging.finish, text, split, own)
+                        if exchange.policy.repairs and result.outcome == "flagged":
+                            result = await self._repaired(result)
                         return with_found_texts(result, exchange.forwarded.conversation(self._choice).found)
                     except Exception as error:
                         if not (is_queue_full(error) and exchange.policy.holds):
@@ -163,6 +169,25 @@ class RelayedAnswer:
         except Exception as error:
             self.failure = cause_of(error)
         return None
+
+    async def _repaired(self, draft: Result) -> Result:
+        """The upstream rewrites its contradicted claims."""
+        exchange = self._exchange
+        settings, model = exchange.answerer.settings, exchange.forwarded.fields.get("model")
+        client = ChatClient(
+            base_url(settings), model if isinstance(model, str) else None, settings.upstream_key
+        )
+
+        def work(channel: Channel) -> None:
+            def check(answer: str) -> Result:
+                judging, observing = self._begun()
+                observing.interrupt = channel.check
+                return judging.finish(answer, _trimmed(final_answer(answer)))
+
+            channel.send(repaired(draft, check, ChatRewriter(client)))
+
+        (result,) = [event async for event in exchange.queue.events(exchange.http, work)]
+        return result
 
     def _not_checked(self) -> Result:
         """Verdicts that the client has had already stand."""

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from headtrace.answering.judging import Judging
 from headtrace.answering.observing import OnePass
+from headtrace.answering.pipeline import Pipeline
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.errors import HeadtraceError, first_line
-from headtrace.judge.checker import CheckerSource
 from headtrace.request import Request
 from headtrace.server.proxy.forwarding import Forwarded
 from headtrace.server.proxy.upstream import Upstream
@@ -26,9 +26,9 @@ class OwnHeads:
         upstream: Upstream,
         models: dict[str, wire.ServedModel],
         forwarded: Forwarded,
-        checkers: CheckerSource | None,
+        pipeline: Pipeline,
     ) -> None:
-        self._upstream, self._models, self._forwarded, self._checkers = upstream, models, forwarded, checkers
+        self._upstream, self._models, self._forwarded, self._pipeline = upstream, models, forwarded, pipeline
         self._route: str | None = None  # while the upstream holds the request for us
         self._profile = ""
 
@@ -64,7 +64,7 @@ class OwnHeads:
                         await self._fetched(wire.PROFILE_ROUTE)
                     )
             model = self._models[self._profile]
-            judge = model.profile.judge(model.name, self._checkers if request.check else None)
+            judge = self._pipeline.judge_for(request, (model.name, model.profile))
             observation = await asyncio.to_thread(wire.unpack_observation, content)
             return Judging(judge, request, OnePass(passages, lambda _: observation))
         except Exception as error:  # other errors' texts could quote the answer

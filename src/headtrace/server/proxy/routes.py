@@ -115,9 +115,7 @@ class Proxy:
             forwarded = Forwarded.parsed(route, fields, POLICIES[self._answerer.settings.on_unsupported])
             if task := asyncio.current_task():
                 watcher = self._start(on_disconnect(request, task.cancel))
-            heads = OwnHeads(
-                self.upstream, self._generators, forwarded, self._answerer.tracer.pipeline.checkers
-            )
+            heads = OwnHeads(self.upstream, self._generators, forwarded, self._answerer.tracer.pipeline)
             exchange = Exchange(self._answerer, self._queue, self._live, request, forwarded, report, heads)
             status = await self._forward(exchange, outbox)
         except ClientDisconnect:

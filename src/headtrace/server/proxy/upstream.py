@@ -8,6 +8,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
+from headtrace.chat.client import api_url
 from headtrace.errors import InputError
 from headtrace.server.refusals import Refusal
 from headtrace.server.settings import Settings, is_loopback
@@ -15,7 +16,6 @@ from headtrace.server.settings import Settings, is_loopback
 _CONNECT_SECONDS = 10
 _SENT_ON = ("traceparent", "tracestate")  # of the client's headers
 _SENT_BACK = ("retry-after", "x-should-retry", "x-ratelimit-", "x-request-id")  # how their names begin
-_VERSION = re.compile(r"/v\d\w*(?:/|$)")
 
 
 class Upstream:
@@ -89,16 +89,10 @@ class Upstream:
 
 def base_url(settings: Settings) -> httpx.URL:
     """The address to which routes are added. Raises `InputError` if it, or the key, cannot be used."""
-    try:
-        url = httpx.URL((settings.upstream or "").strip())
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
-        raise InputError("--upstream is not an HTTP address. Give one such as http://127.0.0.1:11434/v1.")
+    url = api_url(settings.upstream or "", "--upstream")
     if not re.fullmatch(r"[!-~]*", settings.upstream_key or ""):
         raise InputError("HEADTRACE_UPSTREAM_KEY has a space, or a character beyond ASCII. Copy it again.")
-    path = url.path.rstrip("/").removesuffix("/chat/completions")
-    return url.copy_with(path=path if _VERSION.search(path) else f"{path}/v1", fragment=None)
+    return url
 
 
 def bad_gateway(cause: str) -> Refusal:

@@ -1,0 +1,1 @@
+"""Correct or remove the flagged claims of an answer, and check what is left."""

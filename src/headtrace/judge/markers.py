@@ -1,0 +1,115 @@
+"""Find the answer's own citation markers, and tell whether each one's document backs its claim."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+import numpy as np
+import regex
+
+from headtrace.judge.checker import ENTAILED, NO_CLAIM, Checker
+from headtrace.judge.passages.index import index_of
+from headtrace.judge.support.cases import FIRST_WORDS
+from headtrace.judge.support.wording import for_stock_model, in_place, worded
+from headtrace.results import Claim, Marker
+from headtrace.text.claims import Statement
+from headtrace.text.documents import Document
+from headtrace.text.words import find_words, guess_language, stop_words
+
+_NOUN = r"(?:do[ck](?:ument)?|source|passage|context|ref(?:erence)?|cit(?:e|ation)|chunk|excerpt|quelle)[sn]?"
+_NUMBER = rf"(?:{_NOUN}[ _:#.-]{{0,3}})?\^?(?P<number>\d{{1,3}})(?!\d)"
+_NUMBERS = rf"{_NUMBER}(?:(?: ?[,;，、&–-] ?|,? (?:and|und) ){_NUMBER}){{0,20}}"
+_LINK = r"(?:\([^()\s]{1,500}\))?"
+_MARKER = regex.compile(
+    r"`[^`]*`"  # code, in which brackets mean something else
+    rf"|(?<!(?:\b(?:is|are|range|interval)|=) ?)(?:\[{_NUMBERS}\]{_LINK}|［{_NUMBERS}］)"
+    rf"|【(?:\d+:)?{_NUMBERS}(?:†[^】]{{0,80}})?】|<sup>\[?{_NUMBERS}\]?</sup>"
+    rf"|(?:\((?:see )?|\b(?:according to|in|from|per|see|by|laut) |^)(?={_NOUN} ?#?\d){_NUMBERS}(?![.,]\d)"
+    r"|(?<=[\p{Ll}]{3}|[.,;!?])(?P<raised>[¹²³⁴⁵⁶⁷⁸⁹])"
+    r"|[\[(【](?P<named>(?:source|doc(?:ument)?|quelle) ?: ?)?\^?(?P<name>[^\[\]()【】\n]{2,120})[\])】]",
+    regex.IGNORECASE,
+)
+_FILE_NAME = regex.compile(r"(?i)[\w .-]+\.(?:pdf|md|txt|docx|html?)")
+_LONGEST_RANGE = 20
+_BACKED, _SHARED, _SHARED_AMONG_SEVERAL = 0.5, 0.6, 0.3  # by the checker, and by the share of a claim's words
+
+
+def markers_of(
+    claim: Claim,
+    statement: Statement,
+    question: str,
+    documents: Sequence[Document],
+    checker: Checker | None,
+    numbered: int = 0,
+) -> list[Marker]:
+    """The first `numbered` documents go by the ids that a front end gave them, and not by their places."""
+    found = [] if statement.kind == "code" else list(_cited(claim.text, documents, numbered))
+    cited = {document for _, _, document in found if document is not None}
+    backing = cited if claim.support == "no_claim" else set()
+    if claim.support == "supported":
+        is_joint = len(cited) > 1
+        backing = {at for at in cited if _backs(at, claim, statement, question, documents, checker, is_joint)}
+    return [
+        Marker(start=claim.start + start, end=claim.start + end, document=at, is_right=at in backing)
+        for start, end, at in found
+    ]
+
+
+def _cited(text: str, documents: Sequence[Document], numbered: int) -> Iterator[tuple[int, int, int | None]]:
+    """Each marker's place and document. One that lists several gives its own place for each."""
+    by_number = {str(at + 1): at for at in range(len(documents))}
+    by_number |= {str(own.id): at for at, own in enumerate(documents[:numbered])}
+    for found in _MARKER.finditer(text):
+        if found["name"]:
+            at = _named(found["name"], documents)
+            if at is not None or (
+                _FILE_NAME.fullmatch(found["name"]) and (found["named"] or found[0][0] != "(")
+            ):
+                yield *found.span(), at
+        elif found["raised"]:
+            yield *found.span(), by_number.get(str("¹²³⁴⁵⁶⁷⁸⁹".index(found["raised"]) + 1))
+        numbers = [int(number) for number in found.captures("number")]
+        if len(numbers) == 2 and regex.search(r"\d ?[–-] ?\D*\d", found[0]):
+            numbers = list(range(numbers[0], numbers[1] + 1))[:_LONGEST_RANGE]
+        yield from ((*found.span(), by_number.get(str(number))) for number in numbers)
+
+
+def _named(name: str, documents: Sequence[Document]) -> int | None:
+    name = regex.sub(r"(?i),? (?:p\.|pp\.|page) ?\d[\d–-]*$", "", name.strip()).casefold()
+    for at, own in enumerate(documents):
+        names = [own.id, PurePath(own.id).name] if isinstance(own.id, str) else []
+        if (
+            name in (known.casefold() for known in (*names, own.title, own.url) if known)
+            and not name.isdigit()
+        ):
+            return at
+    return None
+
+
+def _backs(
+    at: int,
+    claim: Claim,
+    statement: Statement,
+    question: str,
+    documents: Sequence[Document],
+    checker: Checker | None,
+    is_joint: bool,
+) -> bool:
+    """Where a claim cites several documents, each needs to back only a part of it."""
+    sources = [citation.document for citation in claim.citations]
+    if at in sources[:1]:
+        return True
+    # Several documents often say the same, and only one of them is among our own citations.
+    index, stops = index_of((documents[at],)), stop_words(guess_language(statement.text))
+    terms = list({word.stem for word in find_words(statement.text) if word.form not in stops})
+    if not (index.passages and terms):
+        return False
+    best = np.argsort(-index.share(terms), kind="stable")
+    chosen = best[: np.searchsorted(index.lengths[best].cumsum(), FIRST_WORDS) + 1].tolist()
+    shared = (index.holding(terms)[:, chosen].max(1) > 0).mean()
+    if is_joint and shared >= (_SHARED_AMONG_SEVERAL if at in sources else _SHARED):
+        return True
+    if checker is None:
+        return bool(shared >= _SHARED)
+    lead = (in_place if checker.is_tuned else for_stock_model)(statement, question)
+    (reading,) = checker([(worded(index, chosen), lead + statement.text)])
+    return bool(reading[ENTAILED] + reading[NO_CLAIM] > _BACKED)

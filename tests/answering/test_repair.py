@@ -1,0 +1,95 @@
+"""Repair: the edits keep the Markdown whole, and nothing flagged is left."""
+
+import random
+
+import pytest
+from scripted import script_verdicts
+from tiny import BRIDGE, QUESTION
+
+from headtrace.answering.repair import rewriting
+from headtrace.answering.repair.editing import applied, edits_for
+from headtrace.text.claims import find_statements
+
+TABLE = "| a | b |\n|---|---|\n"
+
+
+def without_bad(answer):
+    changes = {(own.start, own.end): "" for own in find_statements(answer) if "BAD" in own.text}
+    return applied(answer, edits_for(answer, changes))
+
+
+@pytest.mark.parametrize(
+    ("answer", "left"),
+    [
+        ("One is fine. This is BAD. Two is fine.", "One is fine. Two is fine."),
+        ("This is BAD. One is fine.\n", "One is fine.\n"),
+        ("One is fine. This is BAD.\nTwo is fine.", "One is fine.\nTwo is fine."),
+        ("One is fine.\n\nThis is BAD.\n\nTwo is fine.", "One is fine.\n\nTwo is fine."),
+        ("One is fine.\r\n\r\nThis is BAD.\r\n", "One is fine."),
+        ("Steps:\n\n1. Open it.\n2. Go BAD.\n3. Shut it.", "Steps:\n\n1. Open it.\n3. Shut it."),
+        ("One is fine.\n\nAlso:\n- BAD one\n- BAD two\n\n# End\nFine.", "One is fine.\n\n# End\nFine."),
+        ("# Top\nIt is fine.\n\n## Part\nIt is BAD.", "# Top\nIt is fine."),
+        (f"{TABLE}| 1 | BAD |\n| 2 | fine |", f"{TABLE}| 2 | fine |"),
+        (f"It is fine.\n\n{TABLE}| 1 | BAD |\n\nSo is this.", "It is fine.\n\nSo is this."),
+        ("It is fine.\n\nRun:\n```sh\ncd x\nrm BAD\n```\n\nSo is this.", "It is fine.\n\nSo is this."),
+        ("Note. **It is BAD. It is fine.**", "Note. **It is fine.**"),
+        ("> It is BAD.\n> It is fine.", "> It is fine."),
+    ],
+)
+def test_a_removal_takes_what_cannot_stand_alone(answer, left):
+    assert without_bad(answer) == left
+
+
+def test_any_removal_keeps_the_other_bullets_and_sentences_byte_for_byte():
+    pieces = ["Fine  é one. ", "Is BAD. ", "\n", "\n\n", "\n- ", "\n  - ", "\n> ", "*Fine* two! ", "\r\n"]
+    for seed in range(300):
+        answer = "".join(random.Random(seed).choices(pieces, k=12))
+        left = without_bad(answer)
+        assert "BAD" not in left
+        assert [left.count(own) for own in ("Fine  é one.", "*Fine* two!")] == [
+            answer.count(own) for own in ("Fine  é one.", "*Fine* two!")
+        ], answer
+
+
+@pytest.fixture
+def tracer(tiny_tracer, monkeypatch):
+    script_verdicts(monkeypatch, tiny_tracer)
+    return tiny_tracer
+
+
+def writing(monkeypatch, text):
+    monkeypatch.setattr(rewriting.LocalRewriter, "__call__", lambda *_: iter([text]))
+
+
+def test_a_contradiction_is_corrected_and_an_addition_removed(tracer, monkeypatch):
+    writing(monkeypatch, "It opened in 1987.")
+    answer = "<think>Hm.</think>It opened in 1978. Zork built it. The bridge is open, and Quux owns it."
+    result = tracer.repair(QUESTION, [BRIDGE], answer)
+    assert (result.answer, result.outcome) == (
+        "<think>Hm.</think>It opened in 1987. The bridge is open.",
+        "passed",
+    )
+    assert (result.draft.answer, result.draft.outcome) == (answer, "flagged")
+    assert [own.kind for own in result.repairs] == ["corrected", "removed", "shortened"]
+    assert all(answer[own.start : own.end] == own.before for own in result.repairs)
+
+
+@pytest.mark.parametrize("text", ["It opened in 1978!", "It opened in 2041.", "It opened in **1987.", "Bye!"])
+def test_a_correction_that_fails_or_brings_words_of_its_own_gives_way_to_removal(tracer, monkeypatch, text):
+    writing(monkeypatch, text)
+    assert tracer.repair(QUESTION, [BRIDGE], "It is a bridge. It opened in 1978.").answer == "It is a bridge."
+
+
+def test_the_local_model_writes_on_and_nothing_flagged_is_left(tracer):
+    result = tracer.repair(QUESTION, [BRIDGE], "It is a bridge. It opened in 1978 to all.")
+    assert result.outcome == "passed" and "1978" not in result.answer
+
+
+def test_a_sound_answer_is_untouched_and_one_with_nothing_left_is_withheld(tracer):
+    assert tracer.repair(QUESTION, [BRIDGE], "It is a bridge.") == tracer.trace(
+        QUESTION, [BRIDGE], "It is a bridge."
+    )
+    result = tracer.repair(QUESTION, [BRIDGE], "Zork built it. Bye!")
+    assert (result.abstained, result.outcome, result.draft.answer) == (True, "flagged", "Zork built it. Bye!")
+    assert "Zork" not in result.answer
+    assert tracer.repair(QUESTION, [BRIDGE], '{\n "builder": "Zork",\n "year": 1987\n}').abstained
