@@ -12,7 +12,6 @@ from pathlib import Path
 import adapters
 import fitting
 from observations import Observations
-from pairs import labelled_in
 from rows import Rows
 
 import headtrace
@@ -23,6 +22,7 @@ from headtrace.judge.support.no_claim import WEIGHTS_FILE
 from headtrace.judge.support.weights import GENERAL_FILE, GeneralWeights
 from headtrace.profiles.profile import SHIPPED
 from headtrace.training.support.locator import fit_locator
+from headtrace.training.support.pairs import labelled_in
 
 STAGES = ("reading", "no_claim", "english", "multilingual", "combiners", "rewording")
 MODELS = [DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-135M-Instruct"]
@@ -77,7 +77,7 @@ class Recipe:
 
     @cached_property
     def _locator(self):
-        return fit_locator((row, self._models[0][row]) for row in self._rows.for_locator)
+        return fit_locator((row, self._models[0](row)) for row in self._rows.for_locator)
 
     @cached_property
     def _labelled(self):

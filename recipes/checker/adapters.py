@@ -5,13 +5,13 @@ from collections import Counter
 
 import numpy as np
 import torch
-from pairs import Labelled, pairs_of
 
 from headtrace.encoders.entailment import EntailmentModel
 from headtrace.engine import int8
 from headtrace.jobs.batching import in_chunks
 from headtrace.judge.checker import CONTRADICTED, NEUTRAL
 from headtrace.training.stored_checker import StoredChecker
+from headtrace.training.support.pairs import Labelled, pairs_of
 from headtrace.training.support.tuning import tune
 
 # The most statements of each set: those with a fault, and the others. Any other set gives all that it has.

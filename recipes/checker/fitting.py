@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
-from pairs import Labelled
 from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_predict
@@ -23,6 +22,7 @@ from headtrace.training.recording import record_origins
 from headtrace.training.support.claim_probe import fit_claim_probe
 from headtrace.training.support.combiners import PARTS, PROBE_SIGNS, fit_combiner
 from headtrace.training.support.examples import examples_of
+from headtrace.training.support.pairs import Labelled
 
 _FAULTS_LOST = 0.007  # the share of faulty claims in answers that may pass for none
 _UNREAD_SHARE = 0.25  # of plain phrases
@@ -52,7 +52,7 @@ def readings_by(checkers, rows, observations, locator, progress) -> dict:
     found = {}
     for number, row in enumerate(rows, 1):
         sample = row.sample()
-        cases = cases_of(sample, observations[row], locator)
+        cases = cases_of(sample, observations(row), locator)
         for case, reading in zip(cases, readings_of(cases, checker_for(sample, checkers)), strict=True):
             if not no_claim.is_idle(case.view.statement, reading):
                 found[row, case.view.statement.start] = reading
@@ -62,7 +62,7 @@ def readings_by(checkers, rows, observations, locator, progress) -> dict:
 
 def probed(rows, observations, locator):
     """The claim probe, and the examples with its scores where it had not seen their source."""
-    examples = list(examples_of(((row, observations[row]) for row in rows), locator, None))
+    examples = list(examples_of(((row, observations(row)) for row in rows), locator, None))
     probe, held_out = fit_claim_probe(examples, 3 * len(observations.pipeline.backend.model.heads))
     return probe, [
         replace(own, signs=own.signs.with_probe(scores), features=scores)

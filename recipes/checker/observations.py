@@ -33,7 +33,7 @@ class Observations:
                 write_whole(self._path(row), save(self._observed(row.sample())))
             progress(f"Reading with {self.model}", number, len(rows))
 
-    def __getitem__(self, row) -> ClaimInputs:
+    def __call__(self, row) -> ClaimInputs:
         arrays = load_file(self._path(row))
         widened = {name: own.astype(np.float32) for name, own in arrays.items() if own.dtype == np.float16}
         return ClaimInputs(**arrays | widened | {"remembered": float(arrays.get("remembered", 0))})

@@ -8,7 +8,10 @@ import pytest
 from scripted import script_verdicts
 from tiny import BRIDGE, QUESTION, SOUP, tiny_checker
 
+from headtrace import Tracer
 from headtrace.backends.local.backend import LocalBackend
+from headtrace.judge.network import Network
+from headtrace.profiles import profile as profile_module
 from headtrace.profiles.profile import Profile
 
 ANSWERS = [
@@ -59,9 +62,9 @@ def test_data_may_label_claims_and_spans(headtrace, tiny_folder, tmp_path, label
     )
     data = ["--data", labels, "--data", "spans.jsonl"]
     code, out, err = headtrace("calibrate", tiny_folder, "--scenes", 8, *data, "--out", "own")
-    assert (code, "mine 8" in " ".join(out.split())) == (0, True), err
+    assert (code, "The old weights are kept." in out) == (0, True), err
     summary = Profile.load(tmp_path / "own").summary
-    assert summary.claims.rows["mine"] == 8 and summary.calibration["own_rows"] > 0
+    assert summary.calibration["own_rows"] > 0
 
     measure = ("--model", tiny_folder, "--profile", "own", "--json")
     for seen in (labels, "spans.jsonl"):
@@ -152,3 +155,67 @@ def test_mistakes_are_named(headtrace, tiny_folder, tmp_path, labels, arguments,
     code, out, err = headtrace(*arguments, "--model", tiny_folder)
     assert (code, out, message in " ".join(err.split())) == (2, "", True), err
     assert not (tmp_path / "p" / "profile.json").exists()
+
+
+def marked(tmp_path, count, is_faulty):
+    """Claims that the scripted checker all passes. The user may hold those with a number to be at fault."""
+    rows = [
+        {"question": QUESTION, "documents": [f"{BRIDGE} Pier {at}."], "answer": f"The bridge {said}."}
+        | {"support": "unsupported" if is_faulty(at) else "supported"}
+        for at in range(count)
+        for said in [f"opened in {2000 + at} to 300 cars" if at % 2 else "opened"]
+    ]
+    (tmp_path / "marks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return ["--data", "marks.jsonl"]
+
+
+@pytest.mark.parametrize(
+    ("count", "is_faulty", "is_better"),
+    [(48, lambda at: not at % 2, True), (48, lambda at: at % 2, False), (6, lambda at: not at % 2, False)],
+    ids=["against the shipped weights", "with them", "too few"],
+)
+def test_labels_change_the_weights_only_where_that_helps(
+    headtrace, tiny_folder, tiny_tracer, tmp_path, monkeypatch, count, is_faulty, is_better
+):
+    script_verdicts(monkeypatch, tiny_tracer)
+    lengths = Network(inputs={"length": [1.0]}, offsets=[0.0], outputs=[0.3], bias=0.0)
+    for combiner in profile_module.general_weights().combiners.values():
+        monkeypatch.setattr(combiner, "fault", lengths)
+    code, out, err = headtrace("calibrate", tiny_folder, *marked(tmp_path, count, is_faulty), "--out", "own")
+    assert (code, "before: " in out, "new weights are better" in out) == (0, True, is_better), err
+    tracer = Tracer.from_pretrained(tiny_folder, profile=tmp_path / "own")
+    short, long = (
+        tracer.trace(QUESTION, [BRIDGE], f"The bridge opened{end}.").risk
+        for end in ("", " in 2077 to 300 cars")
+    )
+    assert (short > long) == is_better
+
+
+def test_a_threshold_is_chosen_for_a_share_of_false_alarms(headtrace, tiny_folder, tmp_path):
+    data, using = marked(tmp_path, 40, lambda at: at > 35), ["--model", tiny_folder, "--json"]
+    shown = json.loads(headtrace("eval", data[1], *using, "--false-alarms", 0.25)[1])["trade_off"][
+        "thresholds"
+    ]
+    (chosen,) = [own for own in shown if own["is_chosen"]]
+    assert 0.15 < chosen["false_alarms"]["value"] <= 0.25 and len(shown) > 3
+    figures = figures_of(headtrace("eval", data[1], *using, "--flag-below", chosen["flag_below"])[1])
+    assert figures["marks: faithful answers with a warning"]["headtrace"] == chosen["false_alarms"]["value"]
+    code, out, _ = headtrace("calibrate", tiny_folder, *data, "--false-alarms", 0.25, "--out", "own")
+    (combiner,) = Profile.load(tmp_path / "own").summary.claims.combiners.values()
+    assert (code, "chosen" in out, 1 - combiner.flag_from) == (
+        0,
+        True,
+        pytest.approx(chosen["flag_below"], abs=2e-4),
+    )
+
+
+def test_the_checker_is_tuned_on_many_labels_and_kept_only_if_it_is_better(
+    headtrace, tiny_folder, tmp_path, monkeypatch
+):
+    tuning = ["calibrate", tiny_folder, "--checker", tiny_checker(), "--tune-checker", "own.safetensors"]
+    data = marked(tmp_path, 40, lambda at: at % 2)
+    assert "needs 200 labelled claims" in headtrace(*tuning, *data)[2]
+    monkeypatch.setattr("headtrace.training.support.calibration._FEWEST_FOR_TUNING", 40)
+    code, out, err = headtrace(*tuning, *data)
+    assert (code, "after: " in out) == (0, True), err
+    assert (tmp_path / "own.safetensors").exists() == ("new weights are better" in out)

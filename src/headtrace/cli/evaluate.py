@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from headtrace.cli import options
 from headtrace.cli.console import complain, progress_display
+from headtrace.cli.own_labels import FalseAlarms, show_trade_off
 from headtrace.defaults import DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.logs.columns import parse_columns
 from headtrace.results import Source, printable
@@ -42,6 +43,10 @@ def evaluate(
             min=0, help="For steering: other methods answer this many rows of each kind too.", metavar="N"
         ),
     ] = 0,
+    false_alarms: FalseAlarms = None,
+    flag_below: Annotated[
+        float | None, Option(min=0, max=1, help="Flag claims whose p_supported is below this.")
+    ] = None,
     as_json: options.AsJson = False,
     checker: options.Checker = DEFAULT_CHECKER,
     check: options.Check = True,
@@ -60,11 +65,12 @@ def evaluate(
     from headtrace.evaluation.tasks import Selection, prepare_task
     from headtrace.training.stored_checker import stored_checkers
 
-    selection = Selection(rows, split, limit, parse_columns(column or ()), passages, compare)
+    selection = Selection(rows, split, limit, parse_columns(column or ()), passages, compare, false_alarms)
     measure = prepare_task(task, selection)
     tracer = options.TracerOptions.among(locals()).load(0)
     pipeline = tracer.pipeline
     pipeline.checkers = pipeline.checkers and stored_checkers(pipeline.checkers)
+    pipeline.flag_below = flag_below
     made = pipeline.profile.summary.calibration
     if made.get("own_rows") and "fitted_on" not in made:  # an older profile does not say which rows
         complain("Note", "This profile was fitted on --data rows too. Figures on those rows will flatter it.")
@@ -88,6 +94,8 @@ def _show(report: "Report") -> None:
         console.print(Padding(line, (0, 0, 0, 2), expand=False))
     if not report.figures:
         console.print("No figure can be measured. Give rows of both labels, or rows with their evidence.")
+    if report.trade_off:
+        show_trade_off(report.trade_off)
     if report.cells:
         verdicts = [*get_args(Source), "no span"]
         cells = Table("Verdicts", *verdicts, box=None, pad_edge=False)

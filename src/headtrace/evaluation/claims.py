@@ -1,8 +1,9 @@
 """`headtrace eval` on labelled claims: the claim check beside each of its parts alone."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from headtrace.results import Claim
 from headtrace.stats import auc, calibration_error, f1
 from headtrace.text.search import bm25_scores
 from headtrace.training.recording import record_claims, rows_that_fit
+from headtrace.training.support.thresholds import trade_off
 
 _OURS, _BASELINES = "headtrace", (UNCHECKED, "words alone", "heads alone", "checker alone")
 
@@ -28,13 +30,17 @@ class _Outcome:
     cites_gold: dict[str, bool]  # by method; empty unless the row is faithful and names its evidence
 
 
-def evaluate_claims(pipeline: Pipeline, rows: Sequence[LabelledRow], progress: Progress) -> Report:
+def evaluate_claims(
+    pipeline: Pipeline, rows: Sequence[LabelledRow], progress: Progress, false_alarms: float | None = None
+) -> Report:
     """Figures for each data set apart, since pooling would reward telling the sets apart. A run resumes."""
     judge, checkers, by_set = pipeline.profile.claim_judge, pipeline.checkers, defaultdict(list)
     rows, probes = rows_that_fit(pipeline.backend, rows), pipeline.profile.origin_probes
     for row, inputs in record_claims(pipeline.backend, rows, progress, probes):
         assessment = judge.assess(row.sample(), inputs, checkers)
-        ours = assessment.decided(judge.combiners[combiner_for(assessment.checker)])
+        ours = assessment.decided(
+            judge.combiners[combiner_for(assessment.checker)], True, pipeline.flag_below
+        )
         verdicts = {_OURS if checkers else UNCHECKED: ours}
         # Only our own conflicts are worth a further call of the checker.
         unchecked, is_tuned = replace(assessment, checker=None), combiner_for(assessment.checker) == TUNED
@@ -47,7 +53,17 @@ def evaluate_claims(pipeline: Pipeline, rows: Sequence[LabelledRow], progress: P
         for kind in (_answer_figures, _claim_figures, _citation_figures)
         for figure in kind(outcomes)
     ]
-    return report_of(pipeline, figures)
+    report = report_of(pipeline, figures)
+    if false_alarms is not None:
+        report.trade_off = trade_off(_labelled_claims(chain(*by_set.values())), false_alarms)
+    return report
+
+
+def _labelled_claims(outcomes: Iterable[_Outcome]) -> Iterator[tuple[LabelledRow, bool, float]]:
+    for outcome in outcomes:
+        for claim in next(iter(outcome.verdicts.values())).claims:
+            if support := outcome.row.support_of(claim.start, claim.end):
+                yield outcome.row, support in ("contradicted", "unsupported"), claim.p_supported or 0
 
 
 def _marked_claim(row: LabelledRow, verdicts: Verdicts) -> Claim | None:

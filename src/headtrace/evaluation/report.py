@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from headtrace.answering.pipeline import Pipeline
 from headtrace.stats import Score, measure, paired_change
+from headtrace.training.support.thresholds import TradeOff
 
 
 class Figure(BaseModel):
@@ -24,6 +25,7 @@ class Report(BaseModel):
     model: str
     figures: list[Figure]
     cells: dict[str, dict[str, int]] = {}  # verdicts by whether the documents state it and the model knows it
+    trade_off: TradeOff | None = Field(default=None, exclude_if=lambda own: own is None)  # for --false-alarms
 
 
 def figure_of(

@@ -36,6 +36,7 @@ class Selection:
     columns: Columns | None = None
     passages: int = 6
     compare: int = 0
+    false_alarms: float | None = None
 
 
 class EvalTask(NamedTuple):
@@ -73,7 +74,7 @@ TASKS = {
     "all": EvalTask(partial(_origins, "all"), evaluate_origins),
     "verdicts": EvalTask(partial(_origins, "verdicts"), evaluate_origins),
     "citations": EvalTask(partial(_origins, "citations"), evaluate_origins),
-    "claims": EvalTask(_claims, evaluate_claims),
+    "claims": EvalTask(_claims, evaluate_claims, ("false_alarms",)),
     "diagnosis": EvalTask(
         lambda chosen: load_answerable_rows(chosen.paths, chosen.split, chosen.limit), evaluate_diagnosis
     ),
@@ -95,6 +96,8 @@ def prepare_task(name: str, chosen: Selection) -> Callable[[Pipeline, Progress],
     task = (_ON_LABELLED_CLAIMS if is_on_claims else TASKS)[name]
     if chosen.compare and "compare" not in task.takes:
         raise InputError("--compare is for steering. Add --task steering, or leave it out.")
+    if chosen.false_alarms is not None and "false_alarms" not in task.takes:
+        raise InputError("--false-alarms needs rows that label claims. Give those, or leave it out.")
     rows, options = task.load(chosen), {field: getattr(chosen, field) for field in task.takes}
 
     def measured(pipeline: Pipeline, progress: Progress) -> Report:

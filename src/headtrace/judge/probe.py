@@ -78,7 +78,7 @@ def fit_choice(
     return Probe(dict(zip(signs, (_minimise(loss, list(signs.values())) / scale).tolist(), strict=True)))
 
 
-def stacked(cases: Sequence[Features]) -> dict[str, np.ndarray]:
+def stacked(cases: Sequence[Mapping[str, np.ndarray | float]]) -> dict[str, np.ndarray]:
     """The cases' values end to end, for each feature."""
     return {name: np.concatenate([np.atleast_1d(case[name]) for case in cases]) for name in cases[0]}
 

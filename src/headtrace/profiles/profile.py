@@ -101,9 +101,8 @@ class Profile:
     def claim_judge(self) -> ClaimJudge:
         if self.summary.claims is None:
             return ClaimJudge(general_weights().combiners)
-        return ClaimJudge(
-            general_weights().combiners | self.summary.claims.combiners, ClaimProbe(self.arrays["claims"])
-        )
+        probe = ClaimProbe(self.arrays["claims"]) if "claims" in self.arrays else None
+        return ClaimJudge(general_weights().combiners | self.summary.claims.combiners, probe)
 
     def judge(self, model: str, checkers: CheckerSource | None = None, dtype: str | None = None) -> Judge:
         """`model` and `dtype` are what its results say of the model."""
@@ -116,10 +115,9 @@ class Profile:
         layers, guessing = tuple(claims.layers) if claims else (), as_heads(copying[:_COPYING_HEADS])
         return replace(backend, heads=as_heads(observed), probed_layers=layers, copying_heads=guessing)
 
-    def with_claims(self, probe: ClaimProbe, settings: ClaimSettings) -> "Profile":
-        return Profile(
-            self.summary.model_copy(update={"claims": settings}), self.arrays | {"claims": probe.weights}
-        )
+    def with_claims(self, probe: ClaimProbe | None, settings: ClaimSettings) -> "Profile":
+        arrays = self.arrays | ({"claims": probe.weights} if probe else {})
+        return Profile(self.summary.model_copy(update={"claims": settings}), arrays)
 
     def save(self, folder: Path) -> None:
         arrays = save(self.arrays)

@@ -172,6 +172,7 @@ def probe_features(scores: np.ndarray) -> dict[str, float]:
         "probe": float(scores[:, 0].mean()),
         "probe_words": float(scores[:, 1].mean()),
         "probe_worst": float(scores[:, 1].max()),
+        "own_probe": float(scores[:, 2:].mean(0).sum()),
     }
 
 

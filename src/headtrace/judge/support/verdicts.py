@@ -95,7 +95,7 @@ class Assessment:
     def _fault(self, statement: Statement, combiner: Combiner, lacks_literal: bool) -> float:
         if statement not in self.cases:  # there are no documents
             return 1.0
-        fault = float(combiner.fault.probability(self.cases[statement][1].of_claim))
+        fault = float(combiner.probability(self.cases[statement][1].of_claim))
         return max(fault, _MISSING_LITERAL * lacks_literal)
 
     def _evidence(self, statement: Statement) -> list[Citation]:

@@ -1,12 +1,14 @@
 """The fitted numbers of the claim check."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+from scipy.special import logit
 
 from headtrace.judge.checker import Checker
 from headtrace.judge.network import Network
@@ -27,6 +29,14 @@ class Combiner(BaseModel):
     contradiction: Probe  # that a faulty claim is contradicted, and not just unsupported
     word: Probe  # that a word of a faulty claim is at fault
     further_claims: float  # faults come together, so each claim after the worst adds only this much to risk
+    correction: Probe | None = Field(default=None, exclude_if=lambda own: own is None)  # from a user's labels
+
+    def probability(self, features: Mapping[str, Any]) -> np.ndarray:
+        """Of a fault."""
+        fault = self.fault.probability(features)
+        if self.correction is None:
+            return fault
+        return self.correction.probability({**features, "uncorrected": logit(np.clip(fault, 1e-4, 1 - 1e-4))})
 
 
 def combiner_for(checker: Checker | None) -> str:
@@ -60,7 +70,7 @@ def general_weights() -> GeneralWeights:
 
 
 class ClaimSettings(BaseModel):
-    """A profile's own part of the claim check. The probe's weights are the array "claims"."""
+    """A profile's own part of the claim check. Any probe's weights are the array "claims"."""
 
     layers: list[int]  # whose states the probe reads
     combiners: dict[str, Combiner]  # the general ones stand in for any that it lacks
@@ -69,12 +79,15 @@ class ClaimSettings(BaseModel):
 
 @dataclass(frozen=True)
 class ClaimProbe:
-    """Two linear probes on all heads and on the residual stream: one for claims, and one for words."""
+    """Two linear probes on all heads and on the residual stream: one for claims, and one for words.
 
-    weights: np.ndarray  # [2, features + 1]; the last column is the bias
+    A third is fitted on a user's own labels.
+    """
+
+    weights: np.ndarray  # [probes, features + 1]; the last column is the bias
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        """[words, features] -> [words, 2]. Higher means more likely at fault."""
+        """[words, features] -> [words, probes]. Higher means more likely at fault."""
         return features @ self.weights[:, :-1].T + self.weights[:, -1]
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve
 
+from headtrace.datasets.rows import LabelledRow
 from headtrace.judge.support.weights import ClaimProbe
 from headtrace.training.support.examples import Example
 
@@ -17,9 +18,9 @@ _COARSE_WEIGHT = 0.33  # RAGTruth marks whole clauses, so many of its marked wor
 _BLOCK = 256  # examples whose words are multiplied at once
 
 
-def fold_of(example: Example) -> int:
+def fold_of(row: LabelledRow) -> int:
     """Rows that share documents or a question are held out together."""
-    return zlib.crc32(example.row.group.encode(errors="replace")) % FOLDS
+    return zlib.crc32(row.group.encode(errors="replace")) % FOLDS
 
 
 @dataclass
@@ -64,7 +65,7 @@ def fit_claim_probe(examples: Sequence[Example], head_features: int) -> tuple[Cl
     The first `head_features` features are from heads, and the rest from states.
     """
     centre = np.mean([example.features.mean(0, dtype=np.float32) for example in examples], 0)
-    folds = [[example for example in examples if fold_of(example) == fold] for fold in range(FOLDS)]
+    folds = [[example for example in examples if fold_of(example.row) == fold] for fold in range(FOLDS)]
     readings, factors = [], np.where(np.arange(len(centre)) < head_features, 1, STATE_PENALTY)
     for by_word, penalty in ((False, _CLAIM_PENALTY), (True, _WORD_PENALTY)):
         parts = [_Moments.of(fold, by_word, centre) for fold in folds]
@@ -72,4 +73,4 @@ def fit_claim_probe(examples: Sequence[Example], head_features: int) -> tuple[Cl
         others = (_Moments(whole.gram - part.gram, whole.target - part.target) for part in parts)
         readings.append([moments.solved(penalty * factors, centre) for moments in (*others, whole)])
     *held_out, probe = (ClaimProbe(np.stack(pair).astype(np.float32)) for pair in zip(*readings, strict=True))
-    return probe, [held_out[fold_of(example)].scores(example.features) for example in examples]
+    return probe, [held_out[fold_of(example.row)].scores(example.features) for example in examples]

@@ -50,6 +50,9 @@ def examples_of(
                 any(label.start < word.end and word.start < label.end for label in faults)
                 for word in view.words
             ]
-            features = word_features(inputs, view.word_tokens).astype(np.float16)
+            is_probed = inputs.states is not None
+            features = (
+                word_features(inputs, view.word_tokens).astype(np.float16) if is_probed else np.zeros(0)
+            )
             signs = ClaimFeatures.of(case, reading)
             yield Example(row, view.statement.start, support, signs, features, np.array(faulty))
