@@ -2,7 +2,7 @@
 
     python recipes/checker DATA WORK
 
-DATA holds the public sets that docs/data.md lists. WORK takes about 20 GB.
+DATA holds the public sets that docs/data.md lists. WORK takes about 6 GB.
 """
 
 import argparse
@@ -42,12 +42,12 @@ class Recipe:
 
     def reading(self) -> None:
         rows = self._rows
-        self._models[0].make(rows.for_locator + rows.for_checker + rows.for_combiners, self._progress)
+        self._models[0].make(rows.for_locator + rows.for_checker + rows.for_probes, self._progress)
         for smaller in self._models[1:]:
-            smaller.make(rows.for_probes, self._progress)
+            smaller.make(rows.for_smaller_probes, self._progress)
 
     def no_claim(self) -> None:
-        fitting.fit_no_claim(self._labelled, self._out(WEIGHTS_FILE))
+        fitting.fit_no_claim(labelled_in(self._rows.for_words + self._rows.sentences), self._out(WEIGHTS_FILE))
 
     def english(self) -> None:
         first = adapters.first_round(self._given.bases[0], *self._for_tuning)
@@ -61,7 +61,8 @@ class Recipe:
         tuned = self._readings([self._out(ENGLISH_CHECKER), self._out(MULTILINGUAL_CHECKER)], held_out)
         stock = self._readings(self._given.bases, held_out[::_STOCK_EVERY])
         for model in self._models:
-            probe, examples = fitting.probed(self._rows.for_probes, model, self._locator)
+            rows = self._rows.for_probes if model is self._models[0] else self._rows.for_smaller_probes
+            probe, examples = fitting.probed(rows, model, self._locator)
             combiners = fitting.combiners_of(examples, tuned, stock, reads_probe=True)
             profile = fitting.profile_with(model, probe, examples, combiners)
             profile.save(self._out(SHIPPED / Path(model.model).name))

@@ -16,25 +16,24 @@ from headtrace.training.support.tuning import tune
 
 # The most statements of each set: those with a fault, and the others. Any other set gives all that it has.
 ENGLISH = {
-    "ragtruth qa": (1900, 2900),
-    "ragtruth summary": (99, 250),
-    "ragtruth data2txt": (199, 600),
-    "business": (999, 1100),
-    "news": (999, 850),
-    "chat": (999, 1300),
-    "sentences": (200, 350),
+    "ragtruth qa": (520, 700),
+    "ragtruth data2txt": (70, 200),
+    "business": (210, 250),
+    "news": (110, 140),
+    "chat": (240, 320),
+    "manuals": (220, 260),
+    "records": (190, 220),
+    "brief": (100, 130),
+    "short answers": (60, 60),
+    "summedits": (40, 40),
+    "sentences": (80, 150),
     "languages": (0, 0),
-    "mended": (0, 0),  # written for the errors of the first round
 }
-MULTILINGUAL = {
-    "ragtruth qa": (450, 650),
-    "languages": (9999, 9999),
-    "brief": (200, 400),
-    "sentences": (200, 400),
-}
-_OTHERS_FOR_MULTILINGUAL = (130, 170)
-_FIRST_RATE, _SECOND_RATE = 4e-4, 1.5e-4
-_SEARCHED, _REPLAYED = 5000, 1500  # statements that the first round did not see, and pairs that it did
+MULTILINGUAL = {"ragtruth qa": (60, 80), "languages": (330, 440), "brief": (30, 40), "sentences": (70, 130)}
+_OTHERS_FOR_MULTILINGUAL = (8, 10)
+_FIRST_RATE, _SECOND_RATE = 4e-4, 1.2e-4
+_SEARCHED, _REPLAYED = 1200, 350  # statements that the first round did not see, and pairs that it did
+_SEARCHED_SETS = ("business", "news", "chat", "manuals", "records", "brief")
 _MISSED_BY = 0.3  # how far off a probability is, for its pair to be learned in the second round
 
 
@@ -60,11 +59,11 @@ def first_round(base, labelled, observations, locator, work, progress):
 
 
 def second_round(adapter, labelled, observations, locator, work, progress):
-    """Its own errors, the rows written to mend them, and some of what it knew, so that it keeps that."""
+    """Its own errors, and some of what it knew, so that it keeps that."""
     adapter.save(file := work / "first-round.safetensors")
     seen, checker, missed = dict.fromkeys(chosen(labelled, ENGLISH)), checker_of(file), []
-    mended = [own for own in labelled if own.row.dataset == "mended"]
-    unseen = [own for own in labelled if own not in seen and own.row.dataset not in ("mended", "languages")]
+    # RAGTruth's unmarked statements would crowd out the rest, and many of its apparent errors are its labels'.
+    unseen = [own for own in labelled if own not in seen and own.row.dataset in _SEARCHED_SETS]
     searched = pairs_of(unseen[:_SEARCHED], observations, locator)
     for batch in in_chunks(len(searched), 50):
         readings = checker([searched[at][:2] for at in batch])
@@ -74,7 +73,7 @@ def second_round(adapter, labelled, observations, locator, work, progress):
         missed += [searched[at] for at, gap in zip(batch, gaps, strict=True) if gap > _MISSED_BY]
         progress("Searching for errors", batch[-1] + 1, len(searched))
     replayed = random.Random(0).sample(list(seen), min(_REPLAYED, len(seen)))
-    pairs = missed + pairs_of(mended + replayed, observations, locator)
+    pairs = missed + pairs_of(replayed, observations, locator)
     return tune(adapter, pairs, _SECOND_RATE, work, progress)
 
 

@@ -4,7 +4,8 @@ import gzip
 import json
 import random
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,13 +20,46 @@ from headtrace.text.sentences import split_sentences
 OWN = Path(__file__).with_name("data")
 _KEPT_FOR_TESTS = 500  # the first questions of lost-in-the-middle
 # RAGTruth has few labelled summaries and overviews, and only they show how its tests are labelled.
-_HELD_OUT = {"ragtruth summary": 0.5, "ragtruth data2txt": 0.4, "cg2c": 0.1, "summedits": 0.12}
+_HELD_OUT = {"ragtruth summary": 0.5, "ragtruth data2txt": 0.4, "summedits": 0.12}
+# The most sources or rows of each set, which keep the whole recipe within three hours of one core.
+_RAGTRUTH_SOURCES, _WRITTEN_SOURCES = 380, 10
+_FOR_CHECKER = {
+    "ragtruth summary": 0,
+    "business": 260,
+    "chat": 334,
+    "brief": 400,
+    "news": 70,
+    "summedits": 100,
+    "short answers": 140,
+}
+_FOR_COMBINERS = {
+    "ragtruth qa": 170,
+    "ragtruth summary": 54,
+    "ragtruth data2txt": 48,
+    "chat": 80,
+    "brief": 80,
+    "business": 24,
+    "languages": 60,
+    "manuals": 60,
+    "news": 18,
+    "records": 50,
+    "summedits": 30,
+    "short answers": 50,
+}
 _SENTENCE_LABELS = {"none": "no_claim", "claim": "unsupported"}
 
 
 def is_held_out(row: LabelledRow) -> bool:
     """Whether the checker never sees its source, so that the combiners can learn how far to trust it."""
     return zlib.crc32(row.group.encode()[::-1]) % 1000 < 1000 * _HELD_OUT.get(row.dataset, 0.2)
+
+
+def _first_of_each_set(rows: Iterable[LabelledRow], most: Mapping[str, int]) -> list[LabelledRow]:
+    counts, kept = Counter(), []
+    for row in rows:
+        counts[row.dataset] += 1
+        kept += [row] * (counts[row.dataset] <= most.get(row.dataset, counts[row.dataset]))
+    return kept
 
 
 def _lines(path: Path) -> list[dict]:
@@ -52,31 +86,42 @@ class Rows:
     @cached_property
     def ragtruth(self) -> list[LabelledRow]:
         paths = [self._data / f"ragtruth/train-{task}.jsonl.gz" for task in ("qa", "summary", "data2txt")]
-        return load_claim_rows(paths, limit=self._most)
+        return load_claim_rows(paths, limit=self._most or _RAGTRUTH_SOURCES)
 
     @cached_property
-    def for_checker(self) -> list[LabelledRow]:
+    def for_words(self) -> list[LabelledRow]:
+        """All that are not held out, for what learns from words alone and so needs no model to read them."""
         marked = [row for item in self.items for row in item.variants()]
         return [row for row in (*self.ragtruth, *marked, *self._others) if not is_held_out(row)]
 
     @cached_property
+    def for_checker(self) -> list[LabelledRow]:
+        return _first_of_each_set(self.for_words, _FOR_CHECKER)
+
+    @cached_property
     def for_combiners(self) -> list[LabelledRow]:
         marked = [row for item in self.items for row in dict.fromkeys([*item.twins(), *item.variants()[-1:]])]
-        return [*filter(is_held_out, (*self.ragtruth, *marked, *self._others)), *written_rows(self._most)]
+        held_out = filter(is_held_out, (*self.ragtruth, *marked, *self._others))
+        return _first_of_each_set(held_out, _FOR_COMBINERS) + self._written
 
     @cached_property
     def for_probes(self) -> list[LabelledRow]:
         """A probe scores each row without having seen its source, so it may learn from both kinds."""
-        others = [row for row in self.for_checker if row.dataset not in ("cg2c", "summedits", "mended")]
+        others = [row for row in self.for_checker if row.dataset != "summedits"]
+        others += [row for row in self.ragtruth if row.dataset != "ragtruth summary"]
         return list(dict.fromkeys(others + self.for_combiners))
+
+    @cached_property
+    def for_smaller_probes(self) -> list[LabelledRow]:
+        return list(dict.fromkeys(self.for_probes[::7] + self.for_combiners))
 
     @cached_property
     def for_locator(self) -> list[LabelledRow]:
         """Rows that name their evidence."""
-        qed = load_claim_rows([self._data / "qed/qed-dev.jsonl.gz"], split="dev", limit=self._most or 80)
+        qed = load_claim_rows([self._data / "qed/qed-dev.jsonl.gz"], split="dev", limit=self._most or 50)
         wice = load_claim_rows([self._data / "wice/tokens_train.jsonl.gz"])
         short_pages = [row for row in wice if len(row.documents[0].text) < 4000 and row.evidence]
-        return written_rows(self._most) + qed + short_pages[: self._most or 80]
+        return self._written + qed + short_pages[: self._most or 50]
 
     @cached_property
     def sentences(self) -> list[LabelledRow]:
@@ -88,13 +133,12 @@ class Rows:
         ][:: 20 if self._most else 1]
 
     @cached_property
+    def _written(self) -> list[LabelledRow]:
+        return written_rows(self._most or _WRITTEN_SOURCES)
+
+    @cached_property
     def _others(self) -> list[LabelledRow]:
-        joined = load_claim_rows([self._data / "cg2c/CG2C_doc.json.gz"], limit=self._most or 250)
-        return [
-            *(replace(row, question="") for row in joined),
-            *self._edited_summaries(),
-            *self._short_answers(),
-        ]
+        return [*self._edited_summaries(), *self._short_answers()]
 
     def _edited_summaries(self) -> Iterator[LabelledRow]:
         """The label is the whole summary's, so only its sentences that were edited are labelled faulty."""
