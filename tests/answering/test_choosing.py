@@ -48,7 +48,7 @@ def test_without_top_k_the_error_names_it_and_little_is_tokenised(tiny_tracer, m
     ):
         with pytest.raises(PromptTooLongError, match="characters.*top_k" if copies > 1 else "tokens.*top_k"):
             call()
-    assert sum(map(len, counted)) < 100_000
+    assert sum(map(len, counted)) <= 5 * 20_000  # one step of counting for each of the five requests
 
 
 def test_a_table_s_row_is_cited_by_its_own_offsets(tiny_tracer):
