@@ -43,6 +43,12 @@ def by_cue(claim):
     return CONTRADICTED if "1978" in claim else UNSUPPORTED if is_made_up else SUPPORTED
 
 
+def doubting(claim):
+    """That it is old gets a `p_supported` of 0.35, and that it is long 0.65."""
+    lean = {"It is old.": -0.02, "It is long.": 0.02}.get(claim[claim.rfind("It is") :])
+    return np.array([0.5 + lean, 0.5 - lean, 0, 0]) if lean else by_cue(claim)
+
+
 def script_verdicts(monkeypatch, tracer, verdict_of=by_cue):
     """Each claim gets `verdict_of` its text. With check=False, one word that its evidence lacks flags it."""
     weights = general_weights().model_copy(update={"combiners": general_weights().combiners | _OBEDIENT})

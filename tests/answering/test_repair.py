@@ -4,7 +4,8 @@ import random
 
 import pytest
 from scripted import script_verdicts
-from tiny import BRIDGE, QUESTION
+from serving import script
+from tiny import BRIDGE, QUESTION, SOUP
 
 from headtrace.answering.repair import rewriting
 from headtrace.answering.repair.editing import applied, edits_for
@@ -33,6 +34,14 @@ def without_bad(answer):
         (f"It is fine.\n\n{TABLE}| 1 | BAD |\n\nSo is this.", "It is fine.\n\nSo is this."),
         ("It is fine.\n\nRun:\n```sh\ncd x\nrm BAD\n```\n\nSo is this.", "It is fine.\n\nSo is this."),
         ("Note. **It is BAD. It is fine.**", "Note. **It is fine.**"),
+        ("*It is BAD. It is fine.* So is this.", "*It is fine.* So is this."),
+        ("**It is fine. It is BAD.** So is this.", "**It is fine.** So is this."),
+        ("It is fine. ~~It is BAD. So is this.~~", "It is fine. ~~So is this.~~"),
+        ("_It is fine.\nIt is BAD. So is my_name._", "_It is fine.\nSo is my_name._"),
+        ("<b>It is BAD.</b> It is fine.", "It is fine."),
+        ("It is 2 * 3. It is BAD * 4. It is fine.", "It is 2 * 3. It is fine."),
+        ("It is fine. It is BAD. So BAD.\nSo is this.", "It is fine.\nSo is this."),
+        ("BAD\n===\nIt is fine.", "It is fine."),
         ("> It is BAD.\n> It is fine.", "> It is fine."),
     ],
 )
@@ -78,6 +87,45 @@ def test_a_contradiction_is_corrected_and_an_addition_removed(tracer, monkeypatc
 def test_a_correction_that_fails_or_brings_words_of_its_own_gives_way_to_removal(tracer, monkeypatch, text):
     writing(monkeypatch, text)
     assert tracer.repair(QUESTION, [BRIDGE], "It is a bridge. It opened in 1978.").answer == "It is a bridge."
+
+
+@pytest.mark.parametrize(
+    ("answer", "left"),
+    [
+        ("It is a long bridge [1], and Zork built it [2].", "It is a long bridge [1]."),
+        ("It is a long bridge, and Zork built it [1].", "It is a long bridge [1]."),
+        ("It is long. See [the long bridge, Zork](http://a.example).", "It is long."),
+        ('It is long.\n\n```json\n{"a": "It is a long bridge", "b": "Zork built it"}\n```', "It is long."),
+        ('{"a": "It is a long bridge", "b": "Zork built it"}', None),
+        ('{\n "more": ["the bridge is long", "Zork"],\n "year": 1987\n}', None),
+    ],
+)
+def test_cutting_a_clause_breaks_no_link_code_or_marker(tracer, answer, left):
+    result = tracer.repair(QUESTION, [BRIDGE], answer)
+    assert (None if result.abstained else result.answer) == left
+
+
+@pytest.mark.parametrize(("text", "is_taken"), [('"opened": 1987,', True), ('"opened": in 1987,', False)])
+def test_json_is_corrected_only_so_that_it_still_parses(tracer, monkeypatch, text, is_taken):
+    writing(monkeypatch, text)
+    result = tracer.repair(QUESTION, [BRIDGE], answer := '{\n "opened": 1978,\n "long": 412\n}')
+    assert result.answer == answer.replace("78", "87") if is_taken else result.abstained
+
+
+def test_a_window_with_no_room_for_rewriting_leaves_removal(tracer, monkeypatch):
+    monkeypatch.setattr(rewriting, "_FEW_TOKENS", tracer.model.window)
+    monkeypatch.setattr(rewriting, "_MOST_TOKENS", tracer.model.window)
+    assert (
+        tracer.repair(None, [SOUP, BRIDGE], "It is long. It opened in 1978.", top_k=1).answer == "It is long."
+    )
+
+
+def test_a_stream_yields_only_the_repaired_answer(tracer, monkeypatch):
+    script(monkeypatch, tracer, "It is a bridge. Zork built it. It is long.")
+    *pieces, result = tracer.stream(QUESTION, [BRIDGE], repair=True)
+    assert "".join(own for own in pieces if isinstance(own, str)) == "It is a bridge. It is long."
+    assert [own for own in pieces if not isinstance(own, str)] == result.claims()
+    assert result == tracer.ask(QUESTION, [BRIDGE], repair=True)
 
 
 def test_the_local_model_writes_on_and_nothing_flagged_is_left(tracer):

@@ -37,7 +37,8 @@ def tracer(tiny_tracer, monkeypatch):
         (".<sup>2</sup>", [1]), (".²", [1]), (" [bridge.pdf].", [1]), (" (Source: Velmor bridge).", [1]),
         (" [soup.md].", [0]), (" [bridge.pdf, p. 3].", [1]), (" [other.pdf].", [None]),
         (" (it was late).", []), (" [1987].", []), (", see `years[1]`.", []), (" over 5 km².", []),
-        (" (2).", []),
+        (" (2).", []), (" [1, 2-4].", [0, 1, None, None]), (" [2, 4](#2-3).", [1, None]),
+        (".¹²", [None]), (" by years[0].", []),
     ],
 )  # fmt: skip
 def test_each_spelling_names_its_document(tracer, ending, documents):

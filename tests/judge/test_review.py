@@ -1,16 +1,19 @@
 """The threshold, the diagnosis, and a second opinion from a scripted server."""
 
 import json
+import threading
 
 import numpy as np
 import pytest
 from scripted import CONTRADICTED, SUPPORTED, script_verdicts
 from tiny import BRIDGE, QUESTION, SOUP
-from upstream import completion, upstream_server
+from upstream import completion, until_dropped, upstream_server
 
 from headtrace import InputError, Tracer
+from headtrace.answering.reviewing import reviewer_at
 from headtrace.judge import diagnosis
 from headtrace.judge.probe import Probe
+from headtrace.request import Request
 
 # With these, the scripted combiner gives a fault the probability 0.65 and 0.35.
 LEANS_FALSE, LEANS_TRUE = np.array([0.48, 0.52, 0, 0]), np.array([0.52, 0.48, 0, 0])
@@ -126,6 +129,31 @@ def test_a_failed_review_is_told_and_lifts_no_flag(traced, reply, status, cause)
         result = traced(reviewer=server.url, reviewer_model="big")
     assert (result.claims(), cause in result.review_error) == (traced().claims(), True)
     assert "127.0.0.1" not in result.model_dump_json()
+
+
+def test_a_reviewer_that_has_timed_out_is_not_waited_for_again(traced, monkeypatch):
+    monkeypatch.setattr("headtrace.chat.client._SECONDS", 0.05)
+    monkeypatch.setattr("headtrace.judge.support.review._AT_ONCE", 1)
+    with upstream_server() as server:
+        server.reply = until_dropped
+        result = traced(reviewer=server.url, reviewer_model="big")
+        assert server.dropped.wait(30) and len(server.seen) == 1
+    assert (flags(result), result.review_error) == ([0, 1, 1, 0], "The reviewer did not answer in 0.05 s.")
+
+
+def test_the_rows_of_a_batch_wait_for_the_reviewer_together(tiny_tracer, monkeypatch):
+    def once_both_have_asked(_):
+        both.wait()
+        return completion('{"verdict": "unsupported"} That is {all}.')
+
+    script_verdicts(monkeypatch, tiny_tracer, by_cue)
+    both = threading.Barrier(2, timeout=20)
+    with upstream_server() as server:
+        server.reply = once_both_have_asked
+        monkeypatch.setattr(tiny_tracer.pipeline, "reviewer", reviewer_at(server.url, "big"))
+        asked = [Request.checked(QUESTION, [BRIDGE], answer=own) for own in ("It is old.", "It is long.")]
+        responses = tiny_tracer.pipeline.respond_all(asked)
+    assert [own.result.claims()[0].reviewed_by for own in responses] == ["big", "big"]
 
 
 @pytest.mark.parametrize(("bias", "blamed"), [(4, "generation"), (-4, "retrieval")])

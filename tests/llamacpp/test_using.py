@@ -10,6 +10,7 @@ from importlib.util import find_spec
 import openai
 import pytest
 from gguf_files import SMOLLM, write_gguf, write_smollm
+from scripted import script_verdicts
 from serving import serving
 from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 
@@ -66,6 +67,12 @@ def test_the_checkpoints_profile_is_found_and_gives_its_results(tracer, tiny_tra
     assert ours.risk == pytest.approx(theirs.risk, abs=0.02)
     ours, theirs = ([at.relevance for at in own.rerank(QUESTION, DOCUMENTS)] for own in (tracer, tiny_tracer))
     assert ours == pytest.approx(theirs, abs=0.02)
+
+
+def test_it_writes_on_to_repair_a_claim(tracer, monkeypatch):
+    script_verdicts(monkeypatch, tracer)
+    result = tracer.repair(QUESTION, DOCUMENTS, "It is a bridge. It opened in 1978 to all.")
+    assert result.outcome == "passed" and "1978" not in result.answer and result.draft.diagnosis
 
 
 def test_a_stream_and_requests_side_by_side_give_what_ask_does(tracer):

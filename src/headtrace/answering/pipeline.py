@@ -25,6 +25,7 @@ from headtrace.judge.checker import CheckerSource
 from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation
 from headtrace.judge.support.review import Reviewer
+from headtrace.judge.support.weights import combiner_for
 from headtrace.profiles.folders import dial_of
 from headtrace.profiles.profile import Profile
 from headtrace.request import GENERATION_CONTROLS, Request
@@ -40,12 +41,9 @@ class Response(NamedTuple):
     observation: Observation
     offsets: Offsets  # from the documents that were observed to the caller's
     is_cut_short: bool = False  # by the limit on new tokens
-    reasoning_tokens: int = 0  # those generated beside the answer's own
-
-    @property
-    def tokens(self) -> int:
-        """How many the model wrote."""
-        return self.reasoning_tokens + len(self.observation.answer.ids)
+    # These two are of the answer as it was generated, with its reasoning, whatever a repair made of it.
+    prompt_tokens: int = 0
+    tokens: int = 0
 
 
 @dataclass
@@ -80,6 +78,19 @@ class Pipeline:
             relevance=self.cross_encoder.if_understood if self.cross_encoder and request.check else None,
         )
 
+    def enforced(self, request: Request, policy: Policy) -> Request:
+        """Where the operator relies on the verdicts, a request may make the check stricter but not weaker."""
+        if not policy.is_enforced:
+            return request
+        is_stricter = request.flag_below is not None and request.flag_below > self._threshold()
+        return replace(request, check=True, flag_below=request.flag_below if is_stricter else None)
+
+    def _threshold(self) -> float:
+        if self.flag_below is not None:
+            return self.flag_below
+        checker = self.checkers(True) if self.checkers else None  # that of any language is of the same kind
+        return 1 - self.profile.claim_judge.combiners[combiner_for(checker)].flag_from
+
     def respond(self, request: Request) -> Response:
         """Answer one request."""
         return Task(self, request).run()
@@ -105,7 +116,7 @@ class Task:
     ) -> None:
         self.policy, self._cause_of = policy or Policy(request.require_context, request.repair), cause_of
         self._pipeline, self._request, self._split = pipeline, request, final_answer(request.answer or "")
-        self._enforced = replace(request, check=request.check or self.policy.is_enforced)
+        self._enforced = pipeline.enforced(request, self.policy)
         self._judge = pipeline.judge_for(self._enforced)
         backend = pipeline.backend.in_chat(request.system, request.history)
         read = request if request.answer is None else replace(request, answer=self._split.answer)
@@ -161,7 +172,8 @@ class Task:
             return judging.finish(text, Split(written.reasoning, text, 0), stressed, unsteered)
 
         result = result_of(last, None if last is first else result_of(first))
-        return self._settled(Response(result, last.observation, offsets, last.is_cut_short, spent))
+        counts = len(last.observation.prompt.ids), spent + len(last.answer.ids)
+        return self._settled(Response(result, last.observation, offsets, last.is_cut_short, *counts))
 
     def _settled(self, response: Response) -> Response:
         """Repaired if that was asked for, and then as the policy has it."""
@@ -177,7 +189,8 @@ class Task:
             return checked.result
 
         if self.policy.repairs:
-            result = repaired(result, check, LocalRewriter(pipeline.backend, pipeline.ranker))
+            rewriter = LocalRewriter(pipeline.backend, pipeline.ranker, self.session.interrupt)
+            result = repaired(result, check, rewriter)
         return response._replace(result=self.policy.applied(result))
 
     def _judging(self, observe: Callable[[str], Observation]) -> Judging:
@@ -209,7 +222,7 @@ def warn_of_limit(responses: Iterable[Response]) -> None:
     """Say once that the limit on new tokens has cut some of these short."""
     if cut := next((response for response in responses if response.is_cut_short), None):
         message = "The answer stopped at the limit of %d new tokens. Raise it for more."
-        if cut.reasoning_tokens and not cut.observation.answer.text:
+        if cut.tokens and not cut.observation.answer.text:
             message = (
                 "The model was still reasoning at the limit of %d new tokens. Raise it to get an answer."
             )

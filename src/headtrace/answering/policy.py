@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from headtrace.answering.offsets import Offsets
 from headtrace.results import Claim, Result
-from headtrace.results.support import judged_part
+from headtrace.results.support import explained, judged_part
 
 NO_ANSWER = "The documents do not answer the question."
 _MAY_ANSWER = 0.25  # above this probability of an answer, NO_ANSWER could well be false
@@ -119,6 +119,11 @@ def withheld(result: Result) -> Result:
         "repairs": [],
     }
     return result.model_copy(update=emptied | {"abstained": True, "draft": result})
+
+
+def as_written(result: Result) -> Result:
+    """The result of what the generator wrote, before it was repaired or withheld. Counts go by that."""
+    return result.draft if result.repairs and result.draft else explained(result)
 
 
 def is_ungrounded(result: Result) -> bool:

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 from headtrace.answering.choosing import shortened
 from headtrace.answering.pipeline import Pipeline, Response, Task, warn_of_limit
 from headtrace.answering.ranking import SHORTLIST, best_first
+from headtrace.answering.reviewing import reviewer_at
 from headtrace.backends.engines import as_model, backend_for, load_parts
 from headtrace.backends.protocols import Written
-from headtrace.chat.client import ChatClient, api_url
 from headtrace.defaults import CACHE_TOKENS, DEFAULT_CHECKER, DEFAULT_MODEL
 from headtrace.encoders import checkers_for, passage_scorer_for
 from headtrace.encoders.cross_encoder import CrossEncoder
 from headtrace.errors import InputError
-from headtrace.judge.support.review import Reviewer
 from headtrace.profiles.finding import find_profile
 from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.request import Request, TopK, Trust, check_threshold
@@ -81,10 +80,8 @@ class Tracer:
         diagnose: bool = True,
     ) -> None:
         check_threshold(flag_below)
-        second_opinion, prompt_format = (
-            _reviewer(reviewer, reviewer_model),
-            PromptFormat(tokenizer, system, template),
-        )
+        second_opinion = reviewer_at(reviewer, reviewer_model)
+        prompt_format = PromptFormat(tokenizer, system, template)
         self.model: Any = as_model(model, tokenizer)
         backend = replace(backend_for(self.model, prompt_format).keeping(cache_tokens), drafting=drafting)
         if not isinstance(checker, str | os.PathLike | None):
@@ -143,6 +140,8 @@ class Tracer:
         `device_map` spreads the model over devices, as in transformers. `quantize` is "8bit", "4bit" or a
         quantization config of transformers.
         """
+        check_threshold(flag_below)  # these two fail before the model loads, which is slow
+        reviewer_at(reviewer, reviewer_model)
         return cls(
             *load_parts(model, device, dtype, device_map, quantize),
             system=system,
@@ -177,6 +176,7 @@ class Tracer:
         top_k: TopK = None,
         verify: bool = False,
         check: bool = True,
+        flag_below: float | None = None,
         repair: bool = False,
     ) -> Result:
         """Generate an answer, greedily unless `temperature` is above 0, and trace it on the way.
@@ -195,12 +195,13 @@ class Tracer:
                 if the window holds them, and otherwise a few passages, with a warning.
             verify: Give each citation a `fall`: what its span loses in log-probability without it.
             check: False judges claims by heads alone, without the entailment model.
+            flag_below: In place of the tracer's own, for this call.
             repair: Correct or remove the flagged claims, as `Tracer.repair` does.
         """
         request = Request.checked(
             question, documents, max_new_tokens=max_new_tokens, trust=trust, focus=focus, strength=strength,
             require_context=require_context, temperature=temperature, top_p=top_p, seed=seed, top_k=top_k,
-            verify=verify, check=check, repair=repair,
+            verify=verify, check=check, flag_below=flag_below, repair=repair,
         )  # fmt: skip
         warn_of_limit([response := self.pipeline.respond(request)])
         return response.result
@@ -225,14 +226,17 @@ class Tracer:
         top_k: TopK = None,
         verify: bool = False,
         check: bool = True,
+        flag_below: float | None = None,
     ) -> Result:
         """Trace an answer that already exists. This model is the judge, whichever model wrote it.
 
-        `top_k`, `verify` and `check` are as for `ask`. Passages are sought by the words of the answer too.
+        The options are as for `ask`. Passages are sought by the words of the answer too.
         Reasoning before the answer, in a closed `<think>` block, is not read, but offsets still count it.
         A text that answers no question, such as a summary, takes None or "" for it.
         """
-        request = Request.checked(question, documents, answer=answer, top_k=top_k, verify=verify, check=check)
+        request = Request.checked(
+            question, documents, answer=answer, top_k=top_k, verify=verify, check=check, flag_below=flag_below
+        )
         return self.pipeline.respond(request).result
 
     def repair(
@@ -242,14 +246,19 @@ class Tracer:
         answer: str,
         *,
         top_k: TopK = None,
+        verify: bool = False,
         check: bool = True,
+        flag_below: float | None = None,
     ) -> Result:
         """Trace an answer, correct or remove its flagged claims, and check it again.
 
         `result.repairs` lists the changes, and `result.draft` is the result before them. An answer with no
         flagged claim comes back as it is. One with no supported claim left is withheld.
         """
-        request = Request.checked(question, documents, answer=answer, top_k=top_k, check=check, repair=True)
+        request = Request.checked(
+            question, documents, answer=answer, top_k=top_k, verify=verify, check=check,
+            flag_below=flag_below, repair=True,
+        )  # fmt: skip
         return self.pipeline.respond(request).result
 
     def rerank(
@@ -272,15 +281,6 @@ class Tracer:
     def render(self, question: str, documents: Iterable[DocumentLike]) -> str:
         """The exact text that the model reads."""
         return Task(self.pipeline, Request.checked(question, documents)).session.writing_prompt.text
-
-
-def _reviewer(address: str | None, model: str | None) -> Reviewer | None:
-    if address is None and model:
-        raise InputError("reviewer_model does nothing alone. Give the reviewer's address too.")
-    key = os.environ.get("HEADTRACE_REVIEWER_KEY", "").strip()
-    return (
-        None if address is None else Reviewer(ChatClient(api_url(str(address), "The reviewer"), model, key))
-    )
 
 
 def _pieces(task: Task) -> Iterator[str | Claim | Result]:

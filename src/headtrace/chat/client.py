@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,8 +13,7 @@ from headtrace.errors import HeadtraceError, InputError
 from headtrace.text.reasoning import final_answer
 
 _VERSION = re.compile(r"/v\d\w*(?:/|$)")
-_OBJECT = re.compile(r"\{.*\}", re.DOTALL)
-_SECONDS = 60
+_SECONDS, _REST_SECONDS = 60, 30
 
 
 class ChatError(HeadtraceError):
@@ -39,14 +39,15 @@ class ChatClient:
     url: httpx.URL = field(repr=False)
     model: str | None = None
     key: str | None = field(default=None, repr=False)
+    _rests_until: float = field(default=0.0, init=False, repr=False)
 
     def object_for(self, instructions: str, data: str) -> dict[str, Any]:
         """Only `model` and `messages` are sent, since every other field is refused by some provider."""
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": data}]
         reply = self._reply("chat/completions", {"model": self.name, "messages": messages})
         try:
-            found = _OBJECT.search(final_answer(reply["choices"][0]["message"]["content"]).answer)
-            return json.loads(found[0] if found else "")
+            text = final_answer(reply["choices"][0]["message"]["content"]).answer
+            return json.JSONDecoder().raw_decode(text, text.index("{"))[0]
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
             raise ChatError("did not reply with the JSON that was asked for") from None
 
@@ -62,14 +63,19 @@ class ChatClient:
 
     def _reply(self, route: str, body: object = None) -> Any:
         url = self.url.copy_with(userinfo=b"", path=f"{self.url.path}/{route}")
+        if time.monotonic() < self._rests_until:  # or every claim would wait its full time for a dead server
+            raise ChatError("was not asked, since it has just timed out")
         try:
             reply = self._client.request("GET" if body is None else "POST", url, json=body)
             if not reply.is_success:
                 raise ChatError(f"answered with the status {reply.status_code}")
             return reply.json()
+        except httpx.TimeoutException:
+            self._rests_until = time.monotonic() + _REST_SECONDS
+            raise ChatError(f"did not answer in {_SECONDS:g} s") from None
         except httpx.HTTPError as error:
             raise ChatError(f"cannot be reached ({type(error).__name__})") from None
-        except ValueError:
+        except (ValueError, RecursionError):
             raise ChatError("did not answer with JSON") from None
 
     @cached_property

@@ -98,7 +98,7 @@ def diagnosed(
     claims: Sequence[Claim],
     relevance: Relevance | None,
 ) -> Diagnosed:
-    """An answer that makes no claim counts as a refusal."""
+    """Without a question there is nothing to tell."""
     if not question.strip():
         return Diagnosed()
     distinct = {(own.citation.document, own.citation.start): own for own in candidates}.values()
@@ -114,9 +114,19 @@ def diagnosed(
             for at in np.argsort(-chances, kind="stable")
             if chances[at] >= _MISSED_FROM and not _is_used(best[at].citation, claims)
         ]
-    has_failed = any(claim.is_flagged for claim in claims) or all(own.support == "no_claim" for own in claims)
-    blamed: Diagnosis = "generation" if answerable >= 0.5 else "retrieval"
-    return Diagnosed(answerable, blamed if has_failed else None, missed)
+    return Diagnosed(answerable, blamed(claims, answerable), missed)
+
+
+def blamed(claims: Sequence[Claim], p_answerable: float | None) -> Diagnosis | None:
+    """Whose fault a flagged answer or a refusal is."""
+    if p_answerable is None or not (is_refusal(claims) or any(claim.is_flagged for claim in claims)):
+        return None
+    return "generation" if p_answerable >= 0.5 else "retrieval"
+
+
+def is_refusal(claims: Sequence[Claim]) -> bool:
+    """An answer that makes no claim counts as one."""
+    return all(claim.support == "no_claim" for claim in claims)
 
 
 def _is_used(sentence: Citation, claims: Sequence[Claim]) -> bool:

@@ -1,7 +1,8 @@
 """Find the answer's own citation markers, and tell whether each one's document backs its claim."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import PurePath
+from functools import cache
+from unicodedata import normalize
 
 import numpy as np
 import regex
@@ -20,16 +21,17 @@ _NUMBER = rf"(?:{_NOUN}[ _:#.-]{{0,3}})?\^?(?P<number>\d{{1,3}})(?!\d)"
 _NUMBERS = rf"{_NUMBER}(?:(?: ?[,;，、&–-] ?|,? (?:and|und) ){_NUMBER}){{0,20}}"
 _LINK = r"(?:\([^()\s]{1,500}\))?"
 _MARKER = regex.compile(
-    r"`[^`]*`"  # code, in which brackets mean something else
+    r"`[^`]*`|(?<=\w)\[0\]"  # code, in which brackets mean something else
     rf"|(?<!(?:\b(?:is|are|range|interval)|=) ?)(?:\[{_NUMBERS}\]{_LINK}|［{_NUMBERS}］)"
     rf"|【(?:\d+:)?{_NUMBERS}(?:†[^】]{{0,80}})?】|<sup>\[?{_NUMBERS}\]?</sup>"
     rf"|(?:\((?:see )?|\b(?:according to|in|from|per|see|by|laut) |^)(?={_NOUN} ?#?\d){_NUMBERS}(?![.,]\d)"
-    r"|(?<=[\p{Ll}]{3}|[.,;!?])(?P<raised>[¹²³⁴⁵⁶⁷⁸⁹])"
+    r"|(?<=[\p{Ll}]{3}|[.,;!?])(?P<raised>[¹²³⁴⁵⁶⁷⁸⁹][⁰¹²³⁴⁵⁶⁷⁸⁹]?)"
     r"|[\[(【](?P<named>(?:source|doc(?:ument)?|quelle) ?: ?)?\^?(?P<name>[^\[\]()【】\n]{2,120})[\])】]",
     regex.IGNORECASE,
 )
 _FILE_NAME = regex.compile(r"(?i)[\w .-]+\.(?:pdf|md|txt|docx|html?)")
-_LONGEST_RANGE = 20
+_PAGE = regex.compile(r"(?i),? (?:p\.|pp\.|page) ?\d[\d–-]*$")
+_DASH, _LONGEST_RANGE = regex.compile(r" ?[–-]"), 20
 _BACKED, _SHARED, _SHARED_AMONG_SEVERAL = 0.5, 0.6, 0.3  # by the checker, and by the share of a claim's words
 
 
@@ -58,31 +60,36 @@ def _cited(text: str, documents: Sequence[Document], numbered: int) -> Iterator[
     """Each marker's place and document. One that lists several gives its own place for each."""
     by_number = {str(at + 1): at for at in range(len(documents))}
     by_number |= {str(own.id): at for at, own in enumerate(documents[:numbered])}
+    by_name = cache(lambda: _names_of(documents))
     for found in _MARKER.finditer(text):
         if found["name"]:
-            at = _named(found["name"], documents)
+            at = by_name().get(_PAGE.sub("", found["name"].strip()).casefold())
             if at is not None or (
                 _FILE_NAME.fullmatch(found["name"]) and (found["named"] or found[0][0] != "(")
             ):
                 yield *found.span(), at
         elif found["raised"]:
-            yield *found.span(), by_number.get(str("¹²³⁴⁵⁶⁷⁸⁹".index(found["raised"]) + 1))
-        numbers = [int(number) for number in found.captures("number")]
-        if len(numbers) == 2 and regex.search(r"\d ?[–-] ?\D*\d", found[0]):
-            numbers = list(range(numbers[0], numbers[1] + 1))[:_LONGEST_RANGE]
-        yield from ((*found.span(), by_number.get(str(number))) for number in numbers)
+            yield *found.span(), by_number.get(normalize("NFKC", found["raised"]))
+        yield from ((*found.span(), by_number.get(str(number))) for number in _numbers(found))
 
 
-def _named(name: str, documents: Sequence[Document]) -> int | None:
-    name = regex.sub(r"(?i),? (?:p\.|pp\.|page) ?\d[\d–-]*$", "", name.strip()).casefold()
+def _numbers(marker: regex.Match[str]) -> Iterator[int]:
+    """With those inside a range, as in [1, 3-5]."""
+    after = None  # the number before a dash
+    for number, end in zip(map(int, marker.captures("number")), marker.ends("number"), strict=True):
+        yield from range(after + 1, number)[:_LONGEST_RANGE] if after is not None else ()
+        yield number
+        after = number if _DASH.match(marker.string, end) else None
+
+
+def _names_of(documents: Sequence[Document]) -> dict[str, int]:
+    """Ids, files' names, titles and addresses. Each leads to the first document that has it."""
+    names: dict[str, int] = {}
     for at, own in enumerate(documents):
-        names = [own.id, PurePath(own.id).name] if isinstance(own.id, str) else []
-        if (
-            name in (known.casefold() for known in (*names, own.title, own.url) if known)
-            and not name.isdigit()
-        ):
-            return at
-    return None
+        ids = [own.id, regex.split(r"[/\\]", own.id)[-1]] if isinstance(own.id, str) else []
+        for name in filter(None, (*ids, own.title, own.url)):
+            names.setdefault(name.casefold(), at)
+    return {name: at for name, at in names.items() if not name.isdigit()}
 
 
 def _backs(

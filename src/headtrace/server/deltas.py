@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from headtrace.answering import json_marks
 from headtrace.answering.policy import Policy
 from headtrace.results import Claim, Result
 from headtrace.results.support import judged_part
 from headtrace.results.types import shown_documents
-from headtrace.server import json_marks
 
 Delta = dict[str, Any]
 

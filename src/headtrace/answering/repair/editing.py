@@ -1,7 +1,7 @@
 """Change parts of an answer so that the rest stays byte for byte, and its Markdown stays whole."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress, groupby, takewhile
+from itertools import compress, groupby, pairwise, takewhile
 from typing import NamedTuple
 
 import regex
@@ -12,6 +12,11 @@ from headtrace.text.documents import Offsets
 _ONLY_MARKERS = regex.compile(r"(?:[\s>*_]|(?:[-+•]|#{1,6}|\d{1,3}[.)])(?=\s|$))*+")
 _FENCE = regex.compile(r"(?ms)^[ \t>]*(`{3,}|~{3,}).*?(?:^[ \t>]*\1[`~]*[ \t\r]*$|\Z)")
 _LINE, _NEXT_LINE = regex.compile(r"[^\n]*\n|[^\n]+"), regex.compile(r"[^\n]*\n?[^\n]*")
+_UNDERLINE = regex.compile(r"[ \t\r]*\n=+[ \t\r]*(?=\n|\Z)")
+_EMPHASIS = regex.compile(
+    r"`[^`\n]*`|(?P<blank>\n\s*?\n)"
+    r"|(?P<mark>\*{1,3}|~~|(?<![^\W_])_{1,3}|_{1,3}(?![^\W_]))|</?(?P<mark>[a-z]{1,6})>"
+)
 _REMOVED = regex.compile(rb"\0+")
 _BLOCKS = {"code": "code", "header": "table", "row": "table"}
 
@@ -44,7 +49,8 @@ def edits_for(answer: str, changes: Mapping[Offsets, str]) -> list[Edit]:
     """Each range gets its new text. One that gets none takes along what cannot stand without it."""
     is_kept = bytearray(b"\1" * len(answer))
     for start, end in _with_dependants(answer, [place for place, text in changes.items() if not text]):
-        is_kept[start:end] = bytes(end - start)
+        _remove(is_kept, start, end)
+    _keep_in_pairs(answer, is_kept)
     _tidy(answer, is_kept)
     edits = [Edit(*run.span()) for run in _REMOVED.finditer(is_kept)]
     return sorted(
@@ -68,7 +74,7 @@ def _with_dependants(answer: str, ranges: list[Offsets]) -> Iterator[Offsets]:
             gone.update([lead] if led and gone.issuperset(led) else [])
     yield from ranges
     for own in gone:
-        rule = own.kind == "header" and _NEXT_LINE.match(answer, own.end)
+        rule = (_NEXT_LINE if own.kind == "header" else _UNDERLINE).match(answer, own.end)
         yield own.start, rule.end() if rule else own.end
         yield from (fence for fence in fences if fence[0] <= own.start < fence[1])
 
@@ -84,21 +90,42 @@ def _tidy(answer: str, is_kept: bytearray) -> None:
         ):
             is_kept[start:end], has_gap = bytes(end - start), True
             continue
-        for run in list(_REMOVED.finditer(is_kept, start, end)):
-            _tidy_within_line(answer, is_kept, *run.span())
+        _tidy_within_line(answer, is_kept, start, end)
         is_after_blank, has_gap = not left.strip(), False
     last = len(answer)
     while has_gap and last and (not is_kept[last - 1] or answer[last - 1].isspace()):
         is_kept[last := last - 1] = 0
 
 
-def _tidy_within_line(answer: str, is_kept: bytearray, start: int, end: int) -> None:
-    """A sentence takes one of the spaces beside it, and leaves a mark of emphasis whose pair stays."""
-    is_unpaired = answer.count("**", start, end) % 2
-    mark = answer.find("**", start, end) if answer.startswith("**", start) else answer.rfind("**", start, end)
-    if answer[end : end + 1] == " " and not (is_unpaired and mark == end - 2):
-        is_kept[end] = 0
-    elif answer[start - 1 : start] == " ":
-        is_kept[start - 1] = 0
-    if is_unpaired:
-        is_kept[mark : mark + 2] = b"\1\1"
+def _tidy_within_line(answer: str, is_kept: bytearray, low: int, high: int) -> None:
+    """Removed sentences take the spaces between them, and one of those beside them."""
+    for one, other in pairwise(list(_REMOVED.finditer(is_kept, low, high))):
+        if answer[one.end() : other.start()].isspace():
+            _remove(is_kept, one.end(), other.start())
+    for start, end in [run.span() for run in _REMOVED.finditer(is_kept, low, high)]:
+        if " " in (answer[start], answer[end - 1]):
+            continue
+        if answer[end : end + 1] == " ":
+            is_kept[end] = 0
+        elif answer[start - 1 : start] == " ":
+            is_kept[start - 1] = 0
+
+
+def _keep_in_pairs(answer: str, is_kept: bytearray) -> None:
+    """Both marks of an emphasis stay if any of its words does, and otherwise both go."""
+    opened: dict[str, Offsets] = {}
+    for found in _EMPHASIS.finditer(answer):
+        (start, end), mark = found.span(), found["mark"]
+        if found["blank"]:
+            opened.clear()
+        elif mark in opened and not answer[start - 1].isspace():
+            first, inner = opened.pop(mark)
+            if 0 in is_kept[first:end]:
+                stays = any(map(str.strip, compress(answer[inner:start], is_kept[inner:start])))
+                is_kept[first:inner], is_kept[start:end] = [stays] * (inner - first), [stays] * (end - start)
+        elif mark and answer[end : end + 1].strip():
+            opened[mark] = start, end
+
+
+def _remove(is_kept: bytearray, start: int, end: int) -> None:
+    is_kept[start:end] = bytes(end - start)

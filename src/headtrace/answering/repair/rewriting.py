@@ -9,6 +9,8 @@ import regex
 from headtrace.answering.ranking import Ranker
 from headtrace.backends.backend import Backend
 from headtrace.chat.client import ChatClient, ChatError
+from headtrace.decoding import check_context_length
+from headtrace.errors import PromptTooLongError
 from headtrace.prompts.prompt import Prompt
 from headtrace.request import Request
 from headtrace.results import Claim, Result
@@ -26,7 +28,8 @@ _FEW_TOKENS, _MOST_TOKENS = 14, 64
 _CLAUSE = regex.compile(
     r"[,;，；](?!\d)|\s[—–-]\s|—|\s\(|\s(?=(?:and|but|because|which|while|with|as well as|und|aber|et|y)\s)"
 )
-_CLOSING = regex.compile(r"(?r)(?:\s?\[[^\[\]]{1,12}\]|[.!?。！？])*\s*$")
+_MARKERS = regex.compile(r"\s?\[[^\[\]]{1,12}\]")
+_CLOSING = regex.compile(rf"(?r)(?:{_MARKERS.pattern}|[.!?。！？])*\s*$")
 _FEWEST_WORDS = 3
 _INSTRUCTIONS = (
     'The user sends one JSON object. Its "evidence" contradicts its "sentence". Correct the sentence from '
@@ -46,8 +49,12 @@ def without_faulty_clause(claim: Claim) -> Iterator[str]:
     head, end = text[: before[-1]].rstrip(",; "), next((cut for cut in cuts if cut >= last), closing.start())
     if text.startswith(" (", before[-1]):
         end = text.find(")", last - 1) + 1 or end
-    for tail in dict.fromkeys([text[end:], closing[0]]):
-        if len(find_words(head)) >= _FEWEST_WORDS and _is_balanced(head + tail):
+    # A clause that stays has its own markers, so those at the end were the removed one's.
+    ending = _MARKERS.sub("", closing[0]) if head.endswith("]") else closing[0]
+    for tail in dict.fromkeys(
+        [text[end : closing.start()] + closing[0] if end < closing.start() else ending, ending]
+    ):
+        if len(find_words(head)) >= _FEWEST_WORDS and _left_open(head + tail) == _left_open(text):
             yield head + tail
 
 
@@ -56,13 +63,16 @@ def adds_nothing_new(claim: Claim, text: str, result: Result) -> bool:
     sources = (shown_documents(result)[own.document].text for own in claim.conflicts + claim.evidence)
     known = set(stems_of(" ".join([claim.text, *dict.fromkeys(sources)])))
     is_known = all(word.stem in known or word.form in stop_words("en") for word in find_words(text))
-    has_shape = all(text.count(mark) == claim.text.count(mark) for mark in "|\n") and _is_balanced(text)
+    has_shape = all(text.count(mark) == claim.text.count(mark) for mark in "|\n")
+    has_shape &= _left_open(text) == _left_open(claim.text)
     return is_known and has_shape and text != claim.text and bool(find_words(text))
 
 
-def _is_balanced(text: str) -> bool:
-    is_paired = all(text.count(mark) % 2 == 0 for mark in ("**", "`", '"'))
-    return is_paired and text.count("(") == text.count(")")
+def _left_open(text: str) -> list[int]:
+    """The marks and brackets that lack their pair. A sentence's pair may well stand in the next one."""
+    marks = [text.count(mark) % 2 for mark in ("**", "*", "~~", "`", '"')]
+    brackets = ("()", "[]", "{}", "（）", "<>")
+    return marks + [text.count(pair[0]) - text.count(pair[1]) for pair in brackets]
 
 
 @dataclass(frozen=True)
@@ -71,6 +81,7 @@ class LocalRewriter:
 
     backend: Backend
     ranker: Ranker
+    interrupt: Callable[[], None] = lambda: None  # called at each token; it may raise
 
     def __call__(self, result: Result, claim: Claim) -> Iterator[str]:
         for fault in claim.faults[:2]:
@@ -80,7 +91,7 @@ class LocalRewriter:
                 yield before + value + after
         written = self._written_on(result, claim, claim.faults[0].start, _MOST_TOKENS)
         whole = result.answer[claim.start : claim.faults[0].start] + written
-        yield from (whole[:end] for _, end in split_sentences(whole)[:1] if "|" not in whole)
+        yield from (whole[:end] for _, end in split_sentences(whole)[:1] if written and "|" not in whole)
 
     def _written_on(self, result: Result, claim: Claim, place: int, most: int) -> str:
         """The model reads only what is around the conflict, and its heads are turned to that."""
@@ -93,6 +104,11 @@ class LocalRewriter:
         session = self.backend.session(Request(result.question, (excerpt,), focus=focus))
         start = session.extended(Prompt("", (), ()), said.strip()).ids
         session.request = replace(session.request, max_new_tokens=len(start) + most)
+        session.interrupt = self.interrupt
+        try:
+            check_context_length(self.backend.model, len(session.prompt.ids), len(start) + most)
+        except PromptTooLongError:  # the claim can still be removed
+            return ""
         if focus:
             from headtrace.answering.focus import apply_focus  # which needs torch
 

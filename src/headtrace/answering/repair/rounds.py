@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
+from headtrace.answering.json_marks import is_json
 from headtrace.answering.policy import withheld
 from headtrace.answering.repair.editing import Edit, applied, edits_for, place_before
 from headtrace.answering.repair.rewriting import Rewriter, adds_nothing_new, without_faulty_clause
 from headtrace.results import Claim, Repair, Result
 from headtrace.results.support import judged_part
+from headtrace.text.claims import find_statements
 from headtrace.text.documents import Offsets
 
 _MOST_WORDINGS, _MOST_ROUNDS = 3, 6
@@ -49,15 +51,21 @@ def repaired(draft: Result, check: Callable[[str], Result], rewriter: Rewriter |
 
 def _wordings(draft: Result, claim: Claim, rewriter: Rewriter | None) -> Iterator[str]:
     """A claim that fails only once its neighbours have changed gets none, and so is removed."""
+    _, answer, reasoned = judged_part(draft)
+    start, end = claim.start - reasoned, claim.end - reasoned
+    is_code = any(own.kind == "code" and own.start <= start < own.end for own in find_statements(answer))
+
+    def is_usable(text: str) -> bool:
+        return text not in tried and (not is_json(answer) or is_json(answer[:start] + text + answer[end:]))
 
     def every() -> Iterator[str]:
         if rewriter and claim.support == "contradicted":
             yield from (text for text in rewriter(draft, claim) if adds_nothing_new(claim, text, draft))
-        if rewriter and claim.faults:
+        if rewriter and claim.faults and not is_code:
             yield from without_faulty_clause(claim)
 
     tried = set[str]()
-    for text in islice((text for text in every() if text not in tried), _MOST_WORDINGS):
+    for text in islice(filter(is_usable, every()), _MOST_WORDINGS):
         tried.add(text)
         yield text
 

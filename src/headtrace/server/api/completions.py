@@ -60,12 +60,12 @@ def complete(
         deltas = Deltas(partial(add, index, said, logprobs), policy, markers, body.conversation.numbered)
         response = answerer.answer(body, number, channel, deltas if body.stream else None, logprobs.chosen)
         result = with_found_texts(response.result, body.conversation.found)
-        if result.abstained:  # the tokens would give away what was withheld
+        if result.abstained or result.repairs:  # the tokens are those of the draft
             logprobs.chosen.clear()
         shown = deltas.finish(result)
         add(index, said, logprobs, {}, reason := "length" if response.is_cut_short else "stop")
         count(result, str(about["id"]))
-        read += 0 if number else len(response.observation.prompt.ids)
+        read += 0 if number else response.prompt_tokens
         written += response.tokens
         tokens = {"content": logprobs.up_to(deltas.sent)} if body.logprobs or body.top_logprobs else None
         choices.append(
