@@ -16,10 +16,11 @@ from tiny import BRIDGE, QUESTION, SOUP
 from upstream import ABOUT, CLOSING, OPENING, USAGE, chunk, completion, stream, upstream_server
 
 from headtrace import Result
+from headtrace.answering.policy import NO_ANSWER
 
 RIGHT, WRONG = "The Velmor bridge is 412 m long.", "Zorkville opened it in 1978."
 ROUTES = ["chat/completions", "completions", "responses"]
-POLICIES = ["annotate", "mark", "withhold", "require_context"]
+POLICIES = ["annotate", "mark", "repair", "withhold", "require_context"]
 USER = {"role": "user", "content": QUESTION}
 PROMPTS = {
     "chat/completions": {"messages": [USER]},
@@ -109,6 +110,11 @@ def assert_gated(response, policy, written, mark):
     if policy in ("annotate", "mark"):
         assert text.replace(f" [{mark}]", "") == written and (f"[{mark}]" in text) == (policy == "mark")
         return
+    if policy == "repair" and provenance.get("repairs"):
+        assert mark != "not checked" and provenance["risk"] < 0.5 < provenance["draft"]["risk"]
+        assert text == provenance["answer"] and text.strip() and "Zorkville" not in text
+        return
+    assert policy != "repair" or mark == "not checked" or RIGHT not in written
     assert text.startswith("The answer was withheld") and provenance["abstained"]
     assert provenance["error"] in text if mark == "not checked" else provenance["risk"] > 0.5
     assert ("Zorkville" in response.text) == ("draft" in provenance) == (policy == "require_context")
@@ -262,12 +268,32 @@ def test_an_answer_of_301_claims_is_judged_in_few_passes(ask, upstream, passes):
     assert len(passes) < 60
 
 
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("route", ROUTES)
+def test_the_upstream_corrects_its_own_claim(ask, upstream, tiny_tracer, route, streams):
+    replies = [reply_of(route, [f"{RIGHT} It opened in 1978."], streams)]
+    replies.append(completion('{"sentence": "It opened in 1987."}'))
+    upstream.reply = lambda _: replies.pop(0)
+    text, provenance = read(ask("repair", route, PROMPTS[route] | {"documents": [BRIDGE], "stream": streams}))
+    assert (text, provenance["repairs"][0]["kind"]) == (f"{RIGHT} It opened in 1987.", "corrected")
+
+
+def test_an_answer_that_is_read_claim_by_claim_is_repaired(ask, upstream, tiny_tracer):
+    kept = " ".join(["It is a bridge [1]."] * 6)
+    upstream.reply = completion(f"<think>Hm.</think>{kept} It is made of granite. {RIGHT}")
+    text, provenance = read(ask("repair", ROUTES[0], {"messages": [CONTEXT, USER]}, max_new_tokens=8))
+    assert text == f"{kept} {RIGHT}" and provenance["draft"]["diagnosis"]
+    (repair,), (marker,) = provenance["repairs"], provenance["claims"][5]["markers"]
+    assert provenance["draft"]["answer"][repair["start"] : repair["end"]] == repair["before"]
+    assert text[marker["start"] : marker["end"]] == "[1]"
+
+
 def test_audio_without_a_transcript_is_not_checked(ask, upstream, tiny_tracer):
     upstream.reply = completion({"content": None, "audio": {"data": "Zorkville"}})
     assert_gated(ask("withhold", ROUTES[0], {"messages": [CONTEXT, USER]}), "withhold", "", "not checked")
 
 
-@pytest.mark.parametrize("policy", ["mark", "withhold"])
+@pytest.mark.parametrize("policy", ["mark", "repair", "withhold"])
 @pytest.mark.parametrize("options", [{}, {"upstream": None}])
 def test_a_request_cannot_turn_off_the_operators_check(
     ask, upstream, tiny_tracer, monkeypatch, options, policy
@@ -391,3 +417,39 @@ def test_a_reply_under_withhold_holds_no_flagged_or_unjudged_sentence(
     assert not re.search("Zorkville|granite|Xyzzy|Quux", response.text)
     if body.get("documents") and texts[0] == RIGHT:
         assert read(response)[0].startswith(RIGHT)
+
+
+def without_provenance(response):
+    """All else that a client is sent, as text."""
+    lines = (line.removeprefix("data: ") for line in response.text.split("\n"))
+    hook = lambda fields: {name: own for name, own in fields.items() if name != "provenance"}  # noqa: E731
+    return str([json.loads(line, object_hook=hook) for line in lines if line.startswith("{")])
+
+
+@settings(derandomize=True, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck))
+@given(
+    route=st.sampled_from(ROUTES),
+    body=requests,
+    texts=st.lists(answers, min_size=1, max_size=2),
+    extra=extras,
+    is_ours=st.booleans(),
+    asked=st.sampled_from([{}, {"flag_below": 0}, {"repair": False}]),
+)
+def test_a_reply_under_repair_shows_a_fault_only_as_the_draft_of_a_repair(
+    ask, upstream, tiny_tracer, monkeypatch, route, body, texts, extra, is_ours, asked
+):
+    script_verdicts(monkeypatch, tiny_tracer, lambda claim: 1 / ("Xyzzy" not in claim) and by_cue(claim))
+    script(monkeypatch, tiny_tracer, texts[0].replace("\ud83d", ""))
+    upstream.reply = littered(reply_of(route, texts, body["stream"]), extra)
+    if is_ours:  # these would only be refused
+        body = {name: own for name, own in body.items() if not re.match("echo|previous|response", name)}
+    response = ask("repair", route, PROMPTS[route] | body | asked, **({"upstream": None} if is_ours else {}))
+    assert response.status_code in (200, 400)
+    assert not re.search("Xyzzy|Quux", response.text)
+    assert not re.search("Zorkville|granite", without_provenance(response))
+    text, provenance = read(response)
+    if provenance and provenance.get("abstained"):
+        assert text.startswith(("The answer was withheld", NO_ANSWER))
+        assert not re.search("Zorkville|granite", json.dumps(provenance))
+    if body.get("documents") and provenance and texts[0].startswith(RIGHT) and "Xyzzy" not in texts[0]:
+        assert text.startswith(RIGHT) or "</think>" in texts[0]

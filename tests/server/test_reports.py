@@ -33,8 +33,8 @@ def exported(monkeypatch):
     tracing, logging = TracerProvider(), LoggerProvider()
     tracing.add_span_processor(SimpleSpanProcessor(spans))
     logging.add_log_record_processor(SimpleLogRecordProcessor(records))
-    monkeypatch.setattr("headtrace.server.telemetry._tracer_provider", lambda: tracing)
-    monkeypatch.setattr("headtrace.server.telemetry._logger_provider", lambda: logging)
+    monkeypatch.setattr("headtrace.telemetry._tracer_provider", lambda: tracing)
+    monkeypatch.setattr("headtrace.telemetry._logger_provider", lambda: logging)
     return spans.get_finished_spans, records.get_finished_logs
 
 

@@ -10,29 +10,26 @@ from typing import Any
 import httpx
 
 from headtrace.errors import HeadtraceError, InputError, PromptTooLongError
-from headtrace.request import TopK
+from headtrace.request import check_threshold
 from headtrace.results import Claim, RankedDocument, Result
 from headtrace.results.types import with_documents
 from headtrace.text.documents import Document, DocumentLike, as_documents
 
-_OPTIONS = (
-    "trust",
-    "focus",
-    "strength",
-    "require_context",
-    "top_k",
-    "verify",
-    "check",
-    "temperature",
-    "top_p",
-    "seed",
-)
+_OPTIONS = ["trust", "focus", "strength", "require_context", "top_k", "verify", "check", "flag_below"]
+_OPTIONS += ["repair", "temperature", "top_p", "seed"]
 
 
 class RemoteTracer:
-    """`ask`, `stream`, `trace` and `rerank` as on a `Tracer`. The key is by default `$HEADTRACE_API_KEY`."""
+    """`ask`, `stream`, `trace`, `repair` and `rerank` as on a `Tracer`.
 
-    def __init__(self, url: str, api_key: str | None = None, timeout: float = 600) -> None:
+    The key is by default `$HEADTRACE_API_KEY`. `flag_below` is for calls that give none.
+    """
+
+    def __init__(
+        self, url: str, api_key: str | None = None, timeout: float = 600, *, flag_below: float | None = None
+    ) -> None:
+        check_threshold(flag_below)
+        self._flag_below = flag_below
         if not url.startswith(("http://", "https://")):
             raise InputError(f"{url!r} is not a server's address. Write it as in http://127.0.0.1:8000.")
         self.url, self._timeout = url.rstrip("/").removesuffix("/v1"), timeout
@@ -48,10 +45,8 @@ class RemoteTracer:
         **options: Any,
     ) -> Result:
         """Have the server answer from the documents. An option that it does not take is refused."""
-        given, body = (
-            as_documents(documents),
-            _chat(question, max_new_tokens, trust=trust, focus=focus, **options),
-        )
+        given = as_documents(documents)
+        body = self._chat(question, max_new_tokens, trust=trust, focus=focus, **options)
         reply = self._post("/v1/chat/completions", body, given)
         if not (provenance := reply["choices"][0]["message"].get("provenance")):
             raise HeadtraceError(f"{self.url} did not check its answer. Is that a headtrace server?")
@@ -61,23 +56,21 @@ class RemoteTracer:
         self, question: str, documents: Iterable[DocumentLike], max_new_tokens: int = 128, **options: Any
     ) -> Iterator[str | Claim | Result]:
         """Yield the answer in pieces of text, each claim once its sentence is over, and last the `Result`."""
-        body = _chat(question, max_new_tokens, **options) | {"stream": True, "citation_markers": False}
+        body = self._chat(question, max_new_tokens, **options) | {"stream": True, "citation_markers": False}
         return self._streamed(body, as_documents(documents))
 
     def trace(
-        self,
-        question: str,
-        documents: Iterable[DocumentLike],
-        answer: str,
-        *,
-        top_k: TopK = None,
-        verify: bool = False,
-        check: bool = True,
+        self, question: str | None, documents: Iterable[DocumentLike], answer: str, **options: Any
     ) -> Result:
         """Have the server check an answer that was written elsewhere."""
-        given = as_documents(documents)
-        body = {"question": question, "answer": answer, "top_k": top_k, "verify": verify, "check": check}
-        return _shown(self._post("/v1/trace", body, given), given)
+        given, body = as_documents(documents), {"question": question, "answer": answer}
+        return _shown(self._post("/v1/trace", body | self._with_threshold(options), given), given)
+
+    def repair(
+        self, question: str | None, documents: Iterable[DocumentLike], answer: str, **options: Any
+    ) -> Result:
+        """The same, and have it correct or remove the flagged claims."""
+        return self.trace(question, documents, answer, **options, repair=True)
 
     def rerank(self, question: str, documents: Iterable[DocumentLike]) -> list[RankedDocument]:
         """Order the documents by how likely each is to answer the question."""
@@ -86,6 +79,16 @@ class RemoteTracer:
             RankedDocument(index=hit["index"], id=given[hit["index"]].id, relevance=hit["relevance_score"])
             for hit in self._post("/v1/rerank", {"query": question}, given)["results"]
         ]
+
+    def _chat(self, question: str, max_new_tokens: int, **options: Any) -> dict[str, Any]:
+        if unknown := [name for name in options if name not in _OPTIONS]:
+            raise InputError(f"A server does not take {unknown[0]}. It takes: {', '.join(_OPTIONS)}.")
+        asked = {"messages": [{"role": "user", "content": question}], "max_tokens": max_new_tokens}
+        return asked | self._with_threshold(options)
+
+    def _with_threshold(self, options: dict[str, Any]) -> dict[str, Any]:
+        is_left_out = options.get("flag_below") is None and self._flag_below is not None
+        return options | {"flag_below": self._flag_below} if is_left_out else options
 
     def _streamed(self, body: dict[str, Any], given: tuple[Document, ...]) -> Iterator[str | Claim | Result]:
         lists: dict[str, list[Any]] = {"claims": [], "spans": []}  # each entry is sent only once
@@ -137,12 +140,6 @@ class RemoteTracer:
             if response.status_code != 429 or not wait.isdecimal() or time.monotonic() + int(wait) > deadline:
                 raise _refused(response)
             time.sleep(max(int(wait), 1))
-
-
-def _chat(question: str, max_new_tokens: int, **options: Any) -> dict[str, Any]:
-    if unknown := [name for name in options if name not in _OPTIONS]:
-        raise InputError(f"A server does not take {unknown[0]}. It takes: {', '.join(_OPTIONS)}.")
-    return {"messages": [{"role": "user", "content": question}], "max_tokens": max_new_tokens} | options
 
 
 def _shown(fields: dict[str, Any], documents: tuple[Document, ...]) -> Result:

@@ -109,7 +109,9 @@ def create_app(tracer: Tracer, settings: Settings | None = None) -> FastAPI:
         return partial(complete, answerer, [body], reports.of(request), reshape=reshape), False
 
     def trace(body: TraceRequest, report: Report, channel: Channel) -> None:
-        result = answerer.admit(body.request()).run().result
+        task = answerer.admit(body.request())
+        task.session.interrupt = channel.check
+        result = task.run().result
         report(result)
         channel.send(with_found_texts(result, body.conversation.found).model_dump(mode="json"))
 

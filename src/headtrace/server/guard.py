@@ -15,14 +15,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from headtrace.callers import caller
 from headtrace.server.refusals import Refusal
 from headtrace.server.settings import Settings, as_address, is_loopback
+from headtrace.server.wire import CALLER_FIELDS
 
 _OPEN = re.compile(r"/|/health|/page/scripts/\w+\.js")  # they hold nothing of any request
-_CALLER_FIELDS = (
-    "user",
-    "cache_salt",
-    "safety_identifier",
-    "prompt_cache_key",
-)  # the last two succeed `user`
 
 
 class Guard:
@@ -59,7 +54,7 @@ class Guard:
 
 def identify_caller(request: Request, fields: Mapping[str, Any]) -> None:
     """From here on, this request shares caches only with those of the same key, `user` and `cache_salt`."""
-    names = [request.headers.get("authorization"), *(fields.get(name) for name in _CALLER_FIELDS)]
+    names = [request.headers.get("authorization"), *(fields.get(name) for name in CALLER_FIELDS)]
     caller.set(sha256(json.dumps(names).encode()).hexdigest())
 
 

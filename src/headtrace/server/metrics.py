@@ -8,8 +8,9 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from headtrace.answering.grounding import is_from_memory
-from headtrace.results import Result, Source, Support
-from headtrace.results.support import explained
+from headtrace.answering.policy import as_written
+from headtrace.results import Repair, Result, Source, Support
+from headtrace.results.types import Diagnosis
 
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 180)
 _RISKS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -35,23 +36,36 @@ class Metrics:
         self._spans = counter("headtrace_spans", "Spans by verdict.", ["source"])
         self._claims = counter("headtrace_claims", "Claims by support.", ["support"])
         self._flagged = counter("headtrace_answers_flagged", "With a contradicted or unsupported claim.")
+        self._diagnoses = counter("headtrace_diagnoses", "Flagged answers and refusals, by cause.", ["cause"])
+        self._repaired = counter("headtrace_answers_repaired", "Delivered after a repair.")
+        self._repairs = counter("headtrace_repairs", "Changes made to those.", ["kind"])
+        self._reviewed = counter("headtrace_claims_reviewed", "With a reviewer's opinion.")
+        self._review_failures = counter("headtrace_review_failures", "Answers for which a review failed.")
         self._risk = histogram("headtrace_risk", "Of answers that were checked.", buckets=_RISKS)
         self._share = gauge("headtrace_memory_share", "Of all answers so far, those from memory.")
         gauge("headtrace_queue", "Requests running or waiting.").set_function(in_queue)
-        for source in get_args(Source):
-            self._spans.labels(source)
-        for support in get_args(Support):
-            self._claims.labels(support)
+        kinds = Repair.model_fields["kind"].annotation
+        labelled = self._spans, self._claims, self._diagnoses, self._repairs
+        for series, labels in zip(labelled, (Source, Support, Diagnosis, kinds), strict=True):
+            for label in get_args(labels):  # so that each shows from the start
+                series.labels(label)
         self._lock, self._counts = threading.Lock(), [0, 0]
 
     def count(self, result: Result) -> None:
-        """Count an answer as it was written, even if it was then withheld."""
+        """Count an answer as it was written, even if it was then repaired or withheld."""
         self._withheld.inc(result.abstained)
-        if (result := explained(result)).risk is None:
+        self._repaired.inc(bool(result.repairs))
+        for repair in result.repairs:
+            self._repairs.labels(repair.kind).inc()
+        self._review_failures.inc(bool(result.review_error or as_written(result).review_error))
+        if (result := as_written(result)).risk is None:
             self._unjudged.inc()
             return
         for claim in result.claims():
             self._claims.labels(claim.support).inc()
+            self._reviewed.inc(bool(claim.reviewed_by))
+        if result.diagnosis:
+            self._diagnoses.labels(result.diagnosis).inc()
         self._flagged.inc(result.outcome == "flagged")
         self._risk.observe(result.risk)
         remembered = is_from_memory(result)

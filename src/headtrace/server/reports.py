@@ -18,7 +18,7 @@ from headtrace.server.metrics import Metrics
 from headtrace.server.settings import Settings
 
 if TYPE_CHECKING:
-    from headtrace.server.telemetry import Evaluations
+    from headtrace.telemetry import Evaluations
 
 _MOST_WAITING = 1000  # records
 _log = logging.getLogger("headtrace.server")
@@ -83,7 +83,7 @@ class Report:
 def _evaluations() -> "Evaluations | None":
     try:
         with needs_extra("otel", "Sending results to OpenTelemetry"):
-            from headtrace.server.telemetry import Evaluations
+            from headtrace.telemetry import Evaluations
     except MissingExtraError as error:
         if any(name.startswith("OTEL_EXPORTER_") for name in os.environ):
             _log.warning("%s", error)

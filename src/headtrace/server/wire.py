@@ -1,7 +1,8 @@
-"""The bodies of requests. Unknown fields are ignored; known ones that cannot be honoured are refused."""
+"""The bodies of requests. In others' formats unknown fields are ignored, and in our own they are refused."""
 
 import json
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -18,13 +19,16 @@ from pydantic import (
 from headtrace.chat.conversation import Conversation, read_conversation, split_answer
 from headtrace.chat.json_documents import ABOUT_KEYS, record_document
 from headtrace.errors import InputError
+from headtrace.logs.names import bare, rank_of
 from headtrace.request import Request, TopK
 from headtrace.results import Result
+from headtrace.server.refusals import Refusal
 from headtrace.text.documents import Document, as_documents, check_text, page_offsets_in
 
+CALLER_FIELDS = ("user", "cache_salt", "safety_identifier", "prompt_cache_key")  # they keep caches apart
 _MOST_DOCUMENTS = 1000
 _PASSED_ON = {"trust", "strength", "focus", "require_context", "verify", "check", "temperature", "top_p"}
-_PASSED_ON |= {"frequency_penalty", "presence_penalty", "repair"}
+_PASSED_ON |= {"frequency_penalty", "presence_penalty", "flag_below", "repair"}
 # Each with the values that ask for nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     # The model answers from documents and calls no tool, so tools may be offered but not demanded.
@@ -63,6 +67,7 @@ def _documents(value: Any) -> tuple[Document, ...]:
 
 
 Documents = Annotated[Any, BeforeValidator(_documents)]
+Threshold = Annotated[float, Field(strict=True, ge=0, le=1)]
 Messages = Annotated[list[dict[str, Any]], Field(min_length=1, max_length=1000)]
 
 
@@ -92,6 +97,7 @@ class ChatRequest(_Body):
     strength: float = 1.0
     focus: StrictBool | Literal["directions"] | list[Any] = False
     require_context: bool = False
+    flag_below: Threshold | None = None
     repair: bool = False
     top_k: Any = None
     verify: bool = False
@@ -171,6 +177,8 @@ class TraceRequest(_Body):
     top_k: TopK = None
     verify: bool = False
     check: bool = True
+    flag_below: Threshold | None = None
+    repair: bool = False
 
     @cached_property
     def conversation(self) -> Conversation:
@@ -183,8 +191,24 @@ class TraceRequest(_Body):
 
     def request(self) -> Request:
         """What is asked."""
-        options = self.model_dump(include={"answer", "top_k", "verify", "check"})
+        options = self.model_dump(include={"answer", "top_k", "verify", "check", "flag_below", "repair"})
         return Request.checked(**options, **self.conversation.fields)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_only_known_fields(cls, fields: Any) -> Any:
+        """A misspelt setting would otherwise leave the caller with verdicts that it did not ask for."""
+        known = list(cls.model_fields)
+        for name in fields if isinstance(fields, dict) else ():
+            if name not in (*known, *CALLER_FIELDS, "model"):
+                meant = _meant_by(name, known)
+                fix = (
+                    f"Did you mean {meant}?" if meant else f"Leave it out. The fields are {', '.join(known)}."
+                )
+                raise Refusal(
+                    400, f"{name[:80]!r} is no field of /v1/trace. {fix}", "unknown_parameter", name[:80]
+                )
+        return fields
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -197,6 +221,14 @@ class TraceRequest(_Body):
                     "the assistant's answer"
                 )
         return self
+
+
+def _meant_by(name: str, known: list[str]) -> str | None:
+    """By its spelling, or by what other tools call it."""
+    if "threshold" in bare(name):
+        return "flag_below"
+    role = (rank_of(name) or (None,))[0]
+    return role if role in known else next(iter(get_close_matches(name[:80].lower(), known, 1, 0.7)), None)
 
 
 class RerankRequest(_Body):
