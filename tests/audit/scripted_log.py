@@ -24,7 +24,7 @@ HELLO, RIGHT, WRONG, ADDED, DOUBTED, ODD = VERDICTS
 class ScriptedTracer:
     """It takes each line of an answer as a claim, with its verdict from the table. It writes RIGHT."""
 
-    model = SimpleNamespace(precision="float32")
+    model, reviewer = SimpleNamespace(precision="float32"), None
     profile = SimpleNamespace(
         summary=SimpleNamespace(
             model_dump_json=lambda: "{}", weights=SimpleNamespace(signs="signs"), prompt_format="format"

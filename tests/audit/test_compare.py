@@ -85,7 +85,8 @@ def judged_by(record, **changes):
 
 OTHER_JUDGES = {
     "options such as": lambda record: replace(record, run="other"),
-    "the profile or the precision": lambda record: replace(record, judge="other"),
+    "the release (this one against an earlier one)": lambda record: replace(record, format_version=3),
+    "the profile, the precision or the use of a reviewer": lambda record: replace(record, judge="other"),
     "the files of the retriever r": lambda record: replace(record, files={"retriever:r": "2"}),
     "the model (tiny against": lambda record: judged_by(record, model="large"),
     "the checker (tiny-checker against other)": lambda record: judged_by(record, checker="other"),

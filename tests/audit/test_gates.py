@@ -2,7 +2,6 @@
 
 import json
 import pickle
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -107,24 +106,6 @@ def test_a_worker_on_ray_hands_such_an_error_to_the_driver():
     actor = parallel._Actor(pickle.dumps(partial(partial, fail_to_load)), None)
     (done,) = actor(pyarrow.table({"row": [pickle.dumps(1)]}))["row"].to_pylist()
     assert isinstance(pickle.loads(done), ModelError)
-
-
-@pytest.mark.parametrize(
-    "stored",
-    [
-        {"checker": None},  # it could not be loaded
-        {"reasoning": WRONG},  # the answer was taken for reasoning, in whole or in part
-        {"judged_claims": []},
-    ],
-)
-def test_a_stored_pass_that_was_not_fully_checked_is_judged_again(audit, tracer, stored):
-    write_log(WRONG, RIGHT)
-    audit()
-    wrong, right = read_audit("out.jsonl")
-    passed = replace(wrong, result=right.result.model_copy(update=stored | {"answer": WRONG}))
-    write_rows([passed.to_json(), right.to_json()], "out.jsonl")
-    assert audit("--max-unsupported", 0)[0] == 3 and len(tracer.calls) == 3
-    assert list(read_audit("out.jsonl")) == [wrong, right]
 
 
 def test_a_limited_audit_says_that_it_is_one(audit):

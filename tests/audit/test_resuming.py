@@ -2,26 +2,23 @@
 
 import csv
 import gzip
-import hashlib
 import json
 import os
 import random
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
 import openpyxl
 import pyarrow.parquet
 import pytest
-from audit.scripted_log import ADDED, BAD, DOCUMENT, RIGHT, SUFFIXES, WRONG, row, write_log, write_rows
+from audit.scripted_log import BAD, DOCUMENT, RIGHT, SUFFIXES, WRONG, row, write_log, write_rows
 
 from headtrace.atomic_files import check_writable, replacing
 from headtrace.audit import fingerprints, read_audit, report
 from headtrace.audit.storage import write_table
 from headtrace.cli.options import TracerOptions
-from headtrace.defaults import DEFAULT_MODEL
 
 OUT = Path("out.jsonl")
 ROWS = [row(f"row{number}", question=f"Question {number}?") for number in range(12)]
@@ -363,36 +360,12 @@ def test_a_fingerprint_follows_a_gguf_file_an_adapter_and_the_hub(audit, monkeyp
     assert not {*before, ""} & set(map(fingerprints.fingerprint, keys))
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
-def test_format_2_is_resumed_mended_and_extended(audit, tracer, suffix):
-    out = Path(f"out.{suffix}")
-    write_rows(ROWS[:3])
-    audit(out="fresh.jsonl")
-    identity = {"model": DEFAULT_MODEL, "dtype": "auto", "prompt": [None, None], "profile": None}
-    identity |= {"checker": "auto", "format_version": 2}
-    settings = [hashlib.sha256(Path("log.jsonl").read_bytes()).hexdigest(), identity, {}, 128, None, False]
-    run = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
-    old = [replace(record, format_version=2, run=run) for record in read_audit("fresh.jsonl")]
-
-    def store(records):
-        write_rows([own.to_json() for own in records], out) if suffix == "jsonl" else write_table(
-            records, out
-        )
-
-    store(old)
-    whole = out.read_bytes()
-    code, _, err = audit(out=out)
-    assert code == 0 and "no digest of the model" in err and out.read_bytes() == whole
-    write_rows([ROWS[0] | {"answer": ADDED}, *ROWS[1:3]])
-    assert audit(out=out)[0] == 2
-    write_rows(ROWS[:3])
-    tracer.calls.clear()
-    store([old[0], replace(old[1], result=old[1].result.model_copy(update={"answer": "A grade."})), old[2]])
-    assert audit(out=out)[0] == 0 and asked(tracer) == [1]  # that release had misread the row
-    store([old[2], old[0]])
-    write_rows(ROWS[:5])
-    tracer.calls.clear()
-    assert audit(out=out)[0] == audit(out=out)[0] == 0 and asked(tracer) == [1, 3, 4]
-    assert [(record.format_version, record.line) for record in read_audit(out)] == [
-        (3, n) for n in range(1, 6)
-    ]
+def test_an_upgrade_of_our_weights_or_another_adapter_is_refused(audit, monkeypatch):
+    write_log(RIGHT)
+    monkeypatch.setattr(fingerprints, "_SHIPPED", [Path("shipped.json")])
+    for name, cause in (("shipped.json", "an upgrade"), ("mine.safetensors", "the checker")):
+        Path(name).write_text("1")
+        assert audit("--checker", "mine.safetensors", "--restart")[0] == 0
+        Path(name).write_text("2")
+        code, _, err = audit("--checker", "mine.safetensors")
+        assert code == 2 and cause in err

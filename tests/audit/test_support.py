@@ -2,9 +2,7 @@
 
 import csv
 import gzip
-import hashlib
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet
@@ -25,9 +23,7 @@ from audit.scripted_log import (
 )
 
 from headtrace.audit import read_audit
-from headtrace.audit.storage import write_table
 from headtrace.cli.options import TracerOptions
-from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import InputError, ModelError
 from headtrace.results import Span
 
@@ -89,7 +85,7 @@ def test_records_carry_risk_checker_counts_and_claims(audit, suffix):
     audit(out=f"out.{suffix}")
     counts = {"supported": 0, "contradicted": 1, "unsupported": 2, "no_claim": 1}
     (record,) = read_audit(f"out.{suffix}")
-    assert (record.format_version, record.claim_counts, record.result.risk) == (3, counts, 0.98)
+    assert (record.format_version, record.claim_counts, record.result.risk) == (4, counts, 0.98)
     if suffix == "jsonl":
         line = json.loads(Path("out.jsonl").read_text())
         assert (line["claim_counts"], line["checker"], len(line["claims"])) == (counts, "tiny-checker", 4)
@@ -148,59 +144,65 @@ def test_formats_2_and_3_open(suffix, version):
     assert claim.conflicts and "JSON" in failed.error
 
 
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_format_4_opens_with_its_repair_and_counts_the_draft(suffix):
+    repaired, failed = read_audit(SAMPLES / f"audit-format-4.{suffix}")
+    result, draft = repaired.result, repaired.checked
+    assert (repaired.format_version, repaired.outcome, result.outcome) == (4, "flagged", "passed")
+    assert (draft.flag_below, draft.diagnosis, repaired.claim_counts["contradicted"]) == (
+        0.6,
+        "generation",
+        1,
+    )
+    assert draft.claims()[0].markers[0].is_right and result.repairs[0].after in result.answer
+    assert "JSON" in failed.error
+
+
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "later.jsonl").write_text('{"format_version": 4}\n')
+    (tmp_path / "later.jsonl").write_text('{"format_version": 5}\n')
     with pytest.raises(InputError, match="later release"):
         next(read_audit(tmp_path / "later.jsonl"))
 
 
-def write_format_1(name):
-    """As the release with that format left it for log.jsonl: a finished table, or a journal cut short."""
-    identity = {"model": DEFAULT_MODEL, "dtype": "auto", "prompt": [None, None], "profile": None}
-    settings = [hashlib.sha256(Path("log.jsonl").read_bytes()).hexdigest(), identity, {}, 128, None, False]
-    run = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
-    sample = SAMPLES / "audit-format-1.jsonl"
-    if name.endswith((".csv", ".parquet")):
-        write_table((replace(record, run=run) for record in read_audit(sample)), Path(name))
-    else:
-        Path(name).write_text(sample.read_text().replace(next(read_audit(sample)).run, run)[:-20])
+def write_older(name, version):
+    """As the release with that format left it: a finished table, or a journal cut short."""
+    sample = SAMPLES / f"audit-format-{version}.{name.rpartition('.')[2].replace('partial', 'jsonl')}"
+    Path(name).write_bytes(sample.read_bytes()[: -20 if sample.suffix == ".jsonl" else None])
     return Path(name).read_bytes()
 
 
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize(
     "names", [["out.jsonl"], ["out.parquet"], ["out.csv.partial"], ["out.csv", "out.csv.partial"]]
 )
-def test_a_format_1_output_is_kept_and_its_rows_are_judged_anew(audit, names):
+def test_an_earlier_releases_output_is_kept_and_its_rows_are_judged_anew(audit, names, version):
     write_log(WRONG, RIGHT)
-    old, out = {name: write_format_1(name) for name in names}, names[0].removesuffix(".partial")
+    old, out = {name: write_older(name, version) for name in names}, names[0].removesuffix(".partial")
     code, _, err = audit("--max-unsupported", 0.4, out=out)
-    assert code == 3 and [(record.format_version, record.result.risk) for record in read_audit(out)] == [
-        (3, 0.98),
-        (3, 0.05),
-    ]
+    found = [(record.format_version, record.result.risk) for record in read_audit(out)]
+    assert (code, found) == (3, [(4, 0.98), (4, 0.05)])
     for name, content in old.items():
-        kept = Path(name.replace("out.", "out.format-1."))
+        kept = Path(name.replace("out.", f"out.format-{version}."))
         assert f"kept as {kept}" in err and kept.read_bytes() == content
-        assert next(read_audit(kept)).id == "read" and len(list(read_audit(kept))) in (1, 2)
-    assert "format 1" not in audit(out=out)[2]
+        assert next(read_audit(kept)).format_version == version
+    assert "earlier release" not in audit(out=out)[2]
 
 
-def test_a_format_1_output_stays_where_the_audit_cannot_run(audit, monkeypatch):
+def test_an_earlier_releases_output_stays_where_the_audit_cannot_run(audit, monkeypatch):
     def fail(_):
         raise ModelError("It cannot be loaded.")
 
     write_log(RIGHT)
-    old = write_format_1("out.jsonl")
-    refusals = {"other input or settings": audit("--verify")}
+    old = write_older("out.jsonl", 3)
     with monkeypatch.context() as broken:
         broken.setattr(TracerOptions, "load", fail)
-        refusals["cannot be loaded"] = audit()
-    Path("out.format-1.jsonl").write_text("mine")
+        refusals = {"cannot be loaded": audit()}
+    Path("out.format-3.jsonl").write_text("mine")
     refusals["which exists"] = audit()
     for message, (code, _, err) in refusals.items():
         assert code == 2 and message in err
     assert Path("out.jsonl").read_bytes() == old
-    assert audit("--restart")[0] == 0 and Path("out.format-1.jsonl").read_text() == "mine"
+    assert audit("--restart")[0] == 0 and Path("out.format-3.jsonl").read_text() == "mine"
 
 
 def test_ragtruth_gives_a_row_for_each_response(audit, tracer):

@@ -213,7 +213,7 @@ def test_ray_gives_the_local_results_though_a_worker_is_killed(audit, tmp_path, 
     write(
         tmp_path, *({**GOOD, "id": number, "response": f"In {1900 + number}."} for number in range(120)), "{"
     )
-    options = ["--checker", tiny_checker(), "--batch-size", "6"]
+    options = ["--checker", tiny_checker(), "--no-cross-encoder", "--batch-size", "6"]
     audit(*options)
     command = ["audit", "log.jsonl", "--ray", "--out", "ray.jsonl", "--workers", "2", "--max-new-tokens", "4"]
     command += options
@@ -236,6 +236,6 @@ def test_a_failed_batch_is_logged_with_its_cause_and_its_rows_are_still_judged(t
         {"question": QUESTION, "documents": [text], "answer": "1987"} for text in (BRIDGE, BRIDGE * 999)
     ]
     block = [(place, RawRow(Path("log"), "line", place, row)) for place, row in enumerate(fields, 1)]
-    good, bad = (json.loads(line) for _, line in Worker(tiny_tracer, "", Reader({}), 8, None, False)(block))
+    good, bad = (json.loads(line) for _, line in Worker(tiny_tracer, "", Reader({}))(block))
     assert "Rows 1 to 2 failed as a batch" in caplog.text and "window" in caplog.text
     assert not good.get("error") and "window" in bad["error"]

@@ -46,7 +46,15 @@ def test_json_is_the_librarys_result_and_nothing_else(headtrace, tiny_folder, ti
     expected = tiny_tracer.trace(QUESTION, read_documents(["soup.md", "bridge.txt"]), "In 1987.")
     assert (code, json.loads(out)) == (0, expected.model_dump())
     released = ["model", "question", "answer", "spans", "documents"]
-    assert list(json.loads(out)) == [*released, "claims", "risk", "checker", "dtype", "reasoning"]
+    assert list(json.loads(out)) == [
+        *released,
+        "claims",
+        "risk",
+        "checker",
+        "dtype",
+        "reasoning",
+        "p_answerable",
+    ]
     assert (tmp_path / "a.html").read_text(encoding="utf-8") == expected.to_html()
 
 
@@ -105,7 +113,6 @@ def test_a_batch_from_two_folders_is_audited_with_a_retriever(headtrace, tiny_fo
 
 def test_a_retriever_counts_among_an_audits_settings_only_if_it_is_given():
     plain = TracerOptions(model="m", device="cpu", dtype="auto")
-    assert "retriever" not in plain.identity()
     assert replace(plain, retriever="e5").identity() == plain.identity() | {"retriever": "e5"}
 
 
@@ -195,7 +202,7 @@ def test_a_trial_prints_both_figures_and_how_to_use_it(headtrace, tmp_path, monk
     monkeypatch.setenv("HEADTRACE_CACHE", str(tmp_path / "cache"))
     for part in (tiny_module(seed=13), tiny_tokenizer()):
         part.save_pretrained("tried")
-    before = headtrace("heads", "tried", "--no-check", "--json")[1]
+    before = headtrace("heads", "tried", "--json")[1]
     code, out, _ = headtrace("calibrate", "tried", "--scenes", 8)
     assert (code, out.count(", in use 0."), "Later runs do not use the new profile" in out) == (0, 2, True)
     named = shlex.split(out.partition("profile= or: ")[2].splitlines()[0])

@@ -8,19 +8,20 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from headtrace.audit.record import SERVER_RUN, AuditRecord
+from headtrace.audit.record import FORMAT_VERSION, SERVER_RUN, AuditRecord
 from headtrace.audit.storage import read_audit
 from headtrace.audit.support import verdict_of, worst_claim
+from headtrace.audit.thresholds import at_threshold, threshold_name
 from headtrace.errors import InputError
-from headtrace.results import Support
+from headtrace.results import Result, Support
 from headtrace.results.support import judged_part
 from headtrace.stats import Score, paired_change
 
 Direction = Literal["worse", "better", "other"]
 _SEVERITY = Counter[Support | None]({"contradicted": 2, "unsupported": 1})
-_NAMED = ("model", "checker")  # the settings whose values mean something to a reader
+_NAMED = ("release", "model", "checker", "reviewer", "threshold")  # whose values mean something to a reader
 _NO_CHECKER = "heads alone"
-_OPTIONS = "options such as --template, --system, --dtype or --top-k"
+_OPTIONS = "options such as --template, --system, --dtype, --top-k or --reviewer"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -75,15 +76,21 @@ class _Side:
     unjudged: list[Outcome] = field(default_factory=list)
     settings: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     is_served: bool = False
+    reviews: Counter[bool] = field(
+        default_factory=Counter
+    )  # answers sent to a reviewer, by whether it failed
 
     @property
     def rows(self) -> int:
         return len(self.judged) + len(self.unjudged)
 
 
-def compare_audits(old_path: Path, new_path: Path) -> Comparison:
-    """Compare the answers that both audits judged. Raise `InputError` if none were, or not alike."""
-    old, new = _read(old_path), _read(new_path)
+def compare_audits(old_path: Path, new_path: Path, flag_below: float | None = None) -> Comparison:
+    """Compare the answers that both audits judged. Raise `InputError` if none were, or not alike.
+
+    With `flag_below`, both are read at that threshold, whichever they were made with.
+    """
+    old, new = _read(old_path, flag_below), _read(new_path, flag_below)
     _check_same_judge(old, new)
     by_id, only_old, only_new = _paired(old.judged, new.judged, lambda row: (str(row.id), _question(row)))
     # A question alone pairs rows whose ids are made anew for each run, unless it is asked more than once.
@@ -118,7 +125,7 @@ def compare_audits(old_path: Path, new_path: Path) -> Comparison:
     )
 
 
-def _read(path: Path) -> _Side:
+def _read(path: Path, flag_below: float | None) -> _Side:
     side = _Side(path)
     for record in read_audit(path):
         if record.format_version == 1:
@@ -126,10 +133,13 @@ def _read(path: Path) -> _Side:
                 f"{path} has format 1, in which claims were not judged, so it has no support to compare. "
                 "Audit its log again."
             )
+        record = at_threshold(record, flag_below)
         outcome, side.is_served = _outcome(record), record.run == SERVER_RUN
         (side.judged if outcome.verdict else side.unjudged).append(outcome)
         for name, value in _settings(record):
             side.settings[name].add(value)
+        if (result := record.checked) and (result.review_error or _reviewers(result)):
+            side.reviews[bool(result.review_error)] += 1
     if not side.judged:
         raise InputError(f"{path} has no answer that was judged. Give the results of headtrace audit.")
     return side
@@ -146,14 +156,22 @@ def _outcome(record: AuditRecord) -> Outcome:
 def _settings(record: AuditRecord) -> Iterator[tuple[str, str]]:
     if (result := record.checked) is None:
         return
+    # Up to format 3 claims were cut and checked otherwise, even by a checker of the same name.
+    yield "release", "this one" if record.format_version == FORMAT_VERSION else "an earlier one"
     yield "model", result.model
+    yield "threshold", threshold_name(result.flag_below)
+    yield from (("reviewer", name) for name in _reviewers(result))
     yield "checker", result.checker or _NO_CHECKER
-    yield "the profile or the precision", record.judge
+    yield "the profile, the precision or the use of a reviewer", record.judge
     if record.format_version >= 3 and record.run != SERVER_RUN:
-        yield _OPTIONS, record.run
+        yield _OPTIONS, record.run.partition("+")[0]
     for key, digest in record.files.items():
         if not key.startswith("profile:"):
             yield f"the files of the {key.replace(':', ' ', 1)}", digest
+
+
+def _reviewers(result: Result) -> set[str]:
+    return {claim.reviewed_by for claim in result.claims() if claim.reviewed_by}
 
 
 def _check_same_judge(old: _Side, new: _Side) -> None:
@@ -170,11 +188,13 @@ def _check_same_judge(old: _Side, new: _Side) -> None:
         for name in _NAMED
         if name in differing
     ]
+    fix = "Audit both logs again with the same command and --restart, and compare those results."
+    if differing == ["threshold"]:
+        fix = "Add --flag-below P to compare both at one threshold."
     if differing:
         raise InputError(
             f"{old.path} and {new.path} were not judged alike, so a change may be the judge's. They differ "
-            f"in {', and '.join(named or differing)}. Audit both logs again with the same command and "
-            "--restart, and compare those results."
+            f"in {', and '.join(named or differing)}. {fix}"
         )
 
 
@@ -186,6 +206,8 @@ def _gaps(old: _Side, new: _Side, pairs: int) -> Iterator[str]:
     for side in (old, new):
         if 2 * pairs < len(side.judged):
             yield f"Only {pairs:,} of the {len(side.judged):,} answers in {side.path} were paired."
+        if side.reviews[True] > side.reviews[False]:
+            yield f"The reviewer failed on most of the answers that it was sent for {side.path}."
         if _OPTIONS not in side.settings and not (old.is_served and new.is_served):
             yield f"{side.path} does not record options such as --top-k. Audit both logs with one command."
 

@@ -1,25 +1,24 @@
 """What earlier runs left, and whether this run may go on from it."""
 
-import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from headtrace.audit.fingerprints import fingerprint
-from headtrace.audit.ledger import Ledger, Match, is_in_place
+from headtrace.audit.ledger import Ledger, is_in_place
 from headtrace.audit.output import Output, earlier_records
-from headtrace.audit.reading import digest_of
 from headtrace.audit.record import FORMAT_VERSION, AuditRecord
+from headtrace.audit.thresholds import threshold_name
 from headtrace.errors import InputError
-from headtrace.results.support import judged_part
 
 _REPLACED = {
     "model": "the weights or the tokenizer of {} have changed",
     "checker": "the weights or the tokenizer of the checker {} have changed",
     "retriever": "the weights or the settings of the retriever {} have changed",
     "profile": "the model's profile has changed",
+    "release": "an upgrade has changed the weights that come with headtrace",
 }
 
 
@@ -36,40 +35,49 @@ class Earlier:
 
     output: Output
     ledger: Ledger
-    is_same_run: Callable[[AuditRecord], bool]
+    run: str
     generates: bool
-    has_checker: bool
-    format_1: list[Path] = field(default_factory=list)
+    older: dict[Path, int] = field(default_factory=dict)  # the files of an earlier format, with that
     is_tidy: bool = True  # the records are those of the log's first rows, each once and in order
     has_mended_rows: bool = False
-    has_old_format: bool = False
     judges: set[str] = field(default_factory=set)
     files: dict[str, str] = field(default_factory=dict)
+    thresholds: dict[float | None, None] = field(default_factory=dict)  # in order
 
     def read(self) -> None:
         """Take in the results, or raise `CannotResumeError`."""
-        runs: set[str] = set()
         for path in self.output.earlier_files():
             for number, (record, line) in enumerate(earlier_records(path), 1):
-                if record and record.run not in runs:
-                    if not self.is_same_run(record):
-                        raise CannotResumeError(
-                            f"{path} is from other input or settings, such as another model or profile"
-                        )
-                    runs.add(record.run)
-                if record and record.format_version == 1:
-                    self._note_format_1(path)
+                if record and record.format_version < FORMAT_VERSION:
+                    self._note_older(path, record.format_version)
                     break
+                if record and record.run != self.run:
+                    raise CannotResumeError(
+                        f"{path} is from other input or settings, such as another model, checker or "
+                        "reviewer, or --repair"
+                    )
                 self.is_tidy &= record is not None and self._take(path, record, line) == number
         self._check_files({})
 
-    def _note_format_1(self, path: Path) -> None:
-        if os.path.lexists(kept := self.output.format_1_name(path)):
-            raise InputError(
-                f"{path} has format 1, in which claims were not judged, and cannot be kept as {kept}, "
-                "which exists. Move one of them, give another --out, or add --restart to replace it."
+    def threshold(self, asked: float | None) -> float | None:
+        """The one for new records: a file keeps that with which it was begun.
+
+        The default depends on the profile and the checker, so flags cannot be brought back to it.
+        """
+        if asked is None and (given := [own for own in self.thresholds if own is not None]):
+            raise CannotResumeError(
+                f"{self.output.path} was made with {threshold_name(given[0])}, and now no threshold is given",
+                "Give that one or any other",
             )
-        self.format_1.append(path)
+        return next(iter(self.thresholds), asked)
+
+    def _note_older(self, path: Path, version: int) -> None:
+        if os.path.lexists(kept := self.output.kept_name(path, version)):
+            raise CannotResumeError(
+                f"{path} is an earlier release's, and cannot be kept as {kept}, which exists",
+                "Move one of them, give another --out",
+            )
+        self.older[path] = version
 
     def _take(self, path: Path, record: AuditRecord, line: bytes) -> int | None:
         """Return the place of the record's row, if the line can stay as it is."""
@@ -87,25 +95,13 @@ class Earlier:
                 f"{path} is from other input or settings: the log changed, or how it is read did. It no "
                 f"longer has the row {record.id!r} as that was at line {record.line}"
             )
-        if not self._stands(record, row):
-            self.has_mended_rows = True
-            return None
         if not row.is_done:
             self.ledger.adopt(record, line, row)
         self.judges.add(record.judge)
         self.files |= record.files
-        self.has_old_format |= record.format_version < FORMAT_VERSION
+        if record.result:
+            self.thresholds[record.result.flag_below] = None
         return row.place if line.endswith(b"\n") and is_in_place(record, row) else None
-
-    def _stands(self, record: AuditRecord, row: Match) -> bool:
-        """Whether a stored verdict is one that this audit could give. Any other row is judged again."""
-        if (result := record.result) is None:
-            return True
-        # Format 2 has no digest of a row, which may have been read otherwise then.
-        is_of_row = record.row or row.answer == digest_of(None if record.generated else result.answer)
-        is_partly_hidden = result.reasoning and not record.generated and not judged_part(result).start
-        lacks_checker = self.has_checker and not result.checker
-        return bool(record.checked and is_of_row and not is_partly_hidden and not lacks_checker)
 
     def _check_files(self, of_worker: Mapping[str, str]) -> None:
         for key, digest in self.files.items():
@@ -123,11 +119,11 @@ class Earlier:
         self._check_files(new.files)  # loading may have fetched a new version
         if self.judges - {new.judge}:
             raise CannotResumeError(f"{self.output.path} was begun with another profile or precision")
-        for path in self.format_1:
-            self.output.set_aside(path)
+        for path, version in self.older.items():
+            self.output.set_aside(path, version)
         if discards:
             self.output.discard()
-        elif not self.is_tidy or self.has_old_format or self.output.journal != self.output.path:
+        elif not self.is_tidy or self.output.journal != self.output.path:
             self.output.rewrite(self.ledger.lines())
 
     def note_reuse(self) -> None:
@@ -138,17 +134,4 @@ class Earlier:
         doubt = (
             f" Whether its {absent[0]} has changed cannot be told, since that is not here." if absent else ""
         )
-        if not self.files:  # as in format 2
-            doubt = " It has no digest of the model's files. If those have changed, add --restart."
         logging.getLogger("headtrace").warning("%s already has every row.%s", self.output.path, doubt)
-
-
-def prefix_digests(log: Path) -> Iterator[str]:
-    """Formats 1 and 2 knew a log by its bytes. These are its digests as it may have been before it grew."""
-    content = hashlib.sha256()
-    with log.open("rb") as file:
-        for line in file:
-            text = line.rstrip(b"\r\n")
-            for part in (text, line[len(text) :]):
-                content.update(part)
-                yield content.hexdigest()

@@ -1,7 +1,7 @@
 """Digests of the files that judge. They show, without loading a model, that one was replaced under its name.
 
-Each is kept under a key that says where to look again: `model:NAME`, `checker:NAME`, `retriever:NAME` or
-`profile:FILE`.
+Each is kept under a key that says where to look again: `model:NAME`, `checker:NAME`, `retriever:NAME`,
+`profile:FILE` or `release:headtrace`.
 """
 
 import hashlib
@@ -17,8 +17,10 @@ from huggingface_hub import try_to_load_from_cache
 from headtrace.atomic_files import write_whole
 from headtrace.audit.reading import digest_of
 from headtrace.backends.llamacpp.model import gguf_file, is_gguf
+from headtrace.defaults import ENGLISH_CHECKER, MULTILINGUAL_CHECKER
 from headtrace.errors import HeadtraceError
 from headtrace.jobs.runner import cache_folder
+from headtrace.judge.support.weights import GENERAL_FILE
 
 if TYPE_CHECKING:
     from headtrace.answering.tracer import Tracer
@@ -31,17 +33,20 @@ _READ = re.compile(
 # How an embedding model pools its tokens, and what it puts before a text.
 _OF_A_RETRIEVER = ("modules.json", "*sentence*.json", "*Pooling/config.json")
 _NAMED_BY_DIGEST = re.compile(r"(?:sha256-)?([0-9a-f]{64})")  # in the stores of Hugging Face and Ollama
+_SHIPPED = [GENERAL_FILE, Path(ENGLISH_CHECKER), Path(MULTILINGUAL_CHECKER)]  # what decides the verdicts
 _LARGE = 2**26  # bytes; the digest of such a file is remembered until the file is touched
 
 
 def tracer_files(tracer: "Tracer", identity: Mapping[str, object]) -> dict[str, str]:
-    """The digests of the model, any retriever and the user's own profile, which is "" if there is none."""
+    """The digests of our weights, the model, any adapter or retriever, and the user's own profile or ""."""
     from headtrace.profiles.folders import user_folder
     from headtrace.profiles.profile import SUMMARY_FILE
 
     if "model" not in identity:
         return {}
-    files = model_files("model", str(identity["model"]))
+    files = model_files("model", str(identity["model"])) | model_files("release", "headtrace")
+    if (checker := str(identity.get("checker"))).endswith(".safetensors"):  # results name only its base
+        files |= model_files("checker", checker)
     if retriever := identity.get("retriever"):
         files |= model_files("retriever", str(retriever))
     if not identity["profile"]:  # one that is named is among the settings
@@ -62,7 +67,7 @@ def fingerprint(key: str) -> str:
     """The digest of what a key names as it is now, or "" if this machine does not have it."""
     role, _, name = key.partition(":")
     try:
-        paths = [cache_folder() / name] if role == "profile" else _checkpoint(name)
+        paths = {"profile": [cache_folder() / name], "release": _SHIPPED}.get(role) or _checkpoint(name)
         if role == "retriever" and paths:
             paths += sorted(path for pattern in _OF_A_RETRIEVER for path in paths[0].parent.glob(pattern))
         digests = [_file_digest(path) for path in paths if path.is_file()]
@@ -74,6 +79,8 @@ def fingerprint(key: str) -> str:
 def _checkpoint(name: str) -> list[Path]:
     if is_gguf(name):
         return [gguf_file(name).path]
+    if name.endswith(".safetensors"):
+        return [Path(name)]
     paths = _files_of(name)
     if "config.json" not in paths and "adapter_config.json" in paths:
         base = json.loads(paths["adapter_config.json"].read_bytes()).get("base_model_name_or_path")

@@ -5,20 +5,21 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
 from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headtrace.audit.earlier import CannotResumeError, Earlier, prefix_digests
+from headtrace.audit.earlier import CannotResumeError, Earlier
 from headtrace.audit.ledger import Ledger
 from headtrace.audit.log_rows import log_rows
 from headtrace.audit.output import Output
-from headtrace.audit.reading import Reader, Rereading, digest_of, fields_of
-from headtrace.audit.record import FORMAT_VERSION, AuditRecord
+from headtrace.audit.reading import Reader, Rereading, Row, digest_of, fields_of
+from headtrace.audit.record import AuditRecord
 from headtrace.audit.storage import read_audit
 from headtrace.audit.summary import Summary, summarise
+from headtrace.audit.thresholds import at_threshold
 from headtrace.audit.worker import Block, Worker, blocks_of
 from headtrace.errors import InputError
 from headtrace.jobs.parallel import Cluster, map_rows
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
 _SAMPLED = 100  # rows; if none of them can be used, the fault is the file's
 _SYNCED_EVERY = 50  # records
 _QUICK_REPORT = 1000  # rows; for more, its progress is shown
-_FORMAT_1_IDENTITY = ("model", "dtype", "prompt", "profile")  # all that its digest knew of a tracer
 _note = logging.getLogger("headtrace").warning
 
 
@@ -45,7 +45,8 @@ class Audit:
     rows: Path
     out: Path
     load_tracer: "Callable[[], Tracer]"
-    identity: Mapping[str, object]  # of the tracer: all that can change a result
+    identity: Mapping[str, object]  # of the tracer: all that can change a verdict, but its threshold
+    _: KW_ONLY
     columns: Columns = field(default_factory=dict)
     max_new_tokens: int = 128
     top_k: int | None = None
@@ -54,11 +55,15 @@ class Audit:
     batch_rows: int = 16
     others: Sequence[Path] = ()  # further files, where the log is a batch
     generate: bool = False  # write an answer for a row that has none, which is otherwise a bad row
+    flag_below: float | None = None  # results that were begun at another one are only read at this
+    repair: bool = False
+    remarks: Sequence[str] = ()  # the tracer's settings that change a record, but no verdict
 
     @cached_property
     def digest(self) -> str:
         """It changes with the settings, so that no file mixes two of them."""
-        return digest_of([self.identity, self.max_new_tokens, self.top_k, self.verify])
+        judging = digest_of([self.identity, self.max_new_tokens, self.top_k, self.verify])
+        return "+".join([judging, *["repair"] * self.repair, *self.remarks])
 
     def run(
         self,
@@ -73,23 +78,21 @@ class Audit:
         `restart` discards earlier records, unless they are of a restart that was interrupted. `on_change`
         is called before any row's record is written, since an earlier report is out of date from then on.
         """
-        if self.rows.exists() and not self.rows.is_file():
-            raise InputError(
-                f"{self.rows} is not a file. An audit reads its rows again, so save them in one."
-            )
         self._check_columns()
         try:
             output = Output(self.out, self.rows)
             with output.locked():
                 complete = partial(self._complete, output, progress, cluster, on_change)
                 try:
-                    total = complete(discards=restart and not output.is_restarting)
+                    total, stored = complete(discards=restart and not output.is_restarting)
                 except CannotResumeError:
                     if not restart:
                         raise
-                    total = complete(discards=True)
-                summary = Summary()
-                report(self._records(output, total, progress, summary), summary)
+                    total, stored = complete(discards=True)
+                summary = Summary(
+                    flag_below=self.flag_below, stored_flag_below=stored, is_repairing=self.repair
+                )
+                report(self._records(total, progress, summary), summary)
                 output.end_restart()
                 return summary
         except (OSError, sqlite3.OperationalError) as error:
@@ -103,17 +106,33 @@ class Audit:
     def _raw_rows(self) -> Iterator[RawRow]:
         return log_rows(self.rows, self.columns, self.others)
 
-    def _records(
-        self, output: Output, total: int, progress: Progress, summary: Summary
-    ) -> Iterator[AuditRecord]:
-        """This pass also shows whether the log still has the rows with which the run began."""
-        log, stored = Rereading(self.rows, self._raw_rows(), self.reader), read_audit(output.path)
+    def first_rows(self) -> Iterator[RawRow]:
+        """Enough of the log to tell what kind it is."""
+        if self.rows.exists() and not self.rows.is_file():
+            raise InputError(
+                f"{self.rows} is not a file. An audit reads its rows again, so save them in one."
+            )
+        return islice(self._raw_rows(), _SAMPLED)
+
+    def audited(self, total: int, log: Rereading | None = None) -> Iterator[tuple[AuditRecord, Row]]:
+        """The first records of a finished run, at the threshold that was asked for, each with its row.
+
+        This also shows whether the log still has the rows with which the run began.
+        """
+        log, stored = log or self._rereading(), read_audit(self.out)
         for _ in range(total):
             if (record := next(stored, None)) is None:
-                raise InputError(f"{output.path} lost records during the audit. Run it again to mend that.")
-            row = log.next_row(record.row)
-            if record.result and row.logged:
-                with_documents(record.result, row.logged.documents)
+                raise InputError(f"{self.out} lost records during the audit. Run it again to mend that.")
+            record, row = at_threshold(record, self.flag_below), log.next_row(record.row)
+            for result in filter(None, (record.result, record.checked)):
+                with_documents(result, row.logged.documents if row.logged else ())
+            yield record, row
+
+    def _rereading(self) -> Rereading:
+        return Rereading(self.rows, self._raw_rows(), self.reader)
+
+    def _records(self, total: int, progress: Progress, summary: Summary) -> Iterator[AuditRecord]:
+        for record, row in self.audited(total, log := self._rereading()):
             if total > _QUICK_REPORT:
                 progress("Reporting", row.place, total)
             yield record
@@ -122,7 +141,7 @@ class Audit:
 
     def _check_columns(self) -> None:
         causes = []
-        for row in islice(self._raw_rows(), _SAMPLED):
+        for row in self.first_rows():
             try:
                 names = {role: column_of(fields_of(row), role, self.columns) for role in NAMES}
                 if not names["answer"] and not self.generate:
@@ -137,15 +156,6 @@ class Audit:
             return
         raise InputError(causes[0] if causes else f"{self.rows} has no row to audit. Export its answers too.")
 
-    def _is_same_run(self, record: AuditRecord) -> bool:
-        if record.format_version == FORMAT_VERSION:
-            return record.run == self.digest
-        identity = {**self.identity, "format_version": 2}
-        if record.format_version == 1:
-            identity = {key: identity[key] for key in _FORMAT_1_IDENTITY if key in identity}
-        settings = identity, self.columns, self.max_new_tokens, self.top_k, self.verify
-        return any(record.run == digest_of([content, *settings]) for content in prefix_digests(self.rows))
-
     def _complete(
         self,
         output: Output,
@@ -153,15 +163,14 @@ class Audit:
         cluster: Cluster | None,
         on_change: Callable[[], object],
         discards: bool,
-    ) -> int:
-        """Bring the results in line with the log, and return how many rows the audit has."""
+    ) -> tuple[int, float | None]:
+        """Bring the results in line with the log. Return how many rows they have, and their threshold."""
         rows = (self.reader.identified(*numbered) for numbered in enumerate(self._raw_rows(), 1))
-        with closing(Ledger(rows, self.limit, self.digest)) as ledger:
-            earlier = Earlier(
-                output, ledger, self._is_same_run, self.generate, bool(self.identity.get("checker"))
-            )
+        with closing(Ledger(rows, self.limit)) as ledger:
+            earlier = Earlier(output, ledger, self.digest, self.generate)
             if not discards:
                 earlier.read()
+            threshold = earlier.threshold(self.flag_below)
             if shared := ledger.shared_ids():
                 _note("%s", shared)
             done = ledger.count_done()
@@ -169,7 +178,9 @@ class Audit:
                 earlier.check_rewritable()
             progress("Auditing", done, ledger.total)
             if done < ledger.total:
-                with closing(map_rows(partial(_worker, self), self._due(earlier), cluster)) as worked:
+                with closing(
+                    map_rows(partial(_worker, self, threshold), self._due(earlier), cluster)
+                ) as worked:
                     # Nothing is touched until the model has shown that it works.
                     first = next(worked)
                     earlier.make_way(AuditRecord.from_json(first[-1][1], "A record"), discards)
@@ -181,14 +192,14 @@ class Audit:
                 output.rewrite(ledger.lines())
                 _note("%s was brought in line with the log: one record for each row, in order.", output.path)
             output.make_table()
-            return ledger.total
+            return ledger.total, threshold
 
     def _due(self, earlier: Earlier) -> Iterator[Block]:
         """A row's neighbours can change the last digit of its scores, so a block with a row due is run whole.
 
         It then gives what an unbroken run would have. If the log has changed since, there was no such run.
         """
-        ledger, log = earlier.ledger, Rereading(self.rows, self._raw_rows(), self.reader)
+        ledger, log = earlier.ledger, self._rereading()
         written = [path.stat().st_mtime_ns for path in earlier.output.earlier_files()]
         is_newer = ledger.count_done() and self.rows.stat().st_mtime_ns >= max(written)
         rows = (log.next_row(ledger.digest_at(place)).raw for place in range(1, ledger.total + 1))
@@ -213,6 +224,7 @@ def _append(
                 progress("Auditing", done, ledger.total)
 
 
-def _worker(audit: Audit) -> Worker:
-    options = audit.reader, audit.max_new_tokens, audit.top_k, audit.verify
-    return Worker(audit.load_tracer(), audit.digest, *options, audit.identity)
+def _worker(audit: Audit, flag_below: float | None) -> Worker:
+    options = {name: getattr(audit, name) for name in ("max_new_tokens", "top_k", "verify", "repair")}
+    options["flag_below"] = flag_below
+    return Worker(audit.load_tracer(), audit.digest, audit.reader, options, audit.identity)

@@ -7,14 +7,12 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from headtrace.audit.reading import Row, digest_of
-from headtrace.audit.record import FORMAT_VERSION, AuditRecord
+from headtrace.audit.reading import Row
+from headtrace.audit.record import AuditRecord
 
 _LOOK_AHEAD = 1000  # rows that are entered at a time, in search of a record's row beyond --limit
 _TABLES = """
-CREATE TABLE rows (
-    place INTEGER PRIMARY KEY, digest TEXT, id TEXT, line INT, answer TEXT, is_done INT DEFAULT 0
-);
+CREATE TABLE rows (place INTEGER PRIMARY KEY, digest TEXT, id TEXT, line INT, is_done INT DEFAULT 0);
 CREATE INDEX by_content ON rows (digest, is_done);
 CREATE INDEX by_line ON rows (line, id);
 CREATE TABLE records (place INTEGER PRIMARY KEY, json BLOB);
@@ -28,15 +26,14 @@ class Match(NamedTuple):
     digest: str
     id: str  # as JSON
     line: int
-    answer: str  # its digest
     is_done: bool
 
 
 class Ledger:
     """The log's rows as this run first read them, and the record of each that has one."""
 
-    def __init__(self, rows: Iterator[Row], limit: int | None, run: str) -> None:
-        self._rows, self._run = rows, run
+    def __init__(self, rows: Iterator[Row], limit: int | None) -> None:
+        self._rows = rows
         self._database = sqlite3.connect("")  # an unnamed one is deleted on closing
         self._database.executescript(_TABLES)
         self.total = self._enter(limit)  # the rows that this run is to audit
@@ -46,17 +43,8 @@ class Ledger:
         self._database.close()
 
     def _enter(self, most: int | None) -> int:
-        rows = (
-            (
-                row.place,
-                row.digest,
-                json.dumps(row.id),
-                row.raw.number,
-                digest_of(row.logged and row.logged.answer),
-            )
-            for row in self._rows
-        )
-        entry = "INSERT INTO rows (place, digest, id, line, answer) VALUES (?, ?, ?, ?, ?)"
+        rows = ((row.place, row.digest, json.dumps(row.id), row.raw.number) for row in self._rows)
+        entry = "INSERT INTO rows (place, digest, id, line) VALUES (?, ?, ?, ?)"
         return self._database.executemany(entry, islice(rows, most)).rowcount
 
     def match(self, record: AuditRecord) -> Match | None:
@@ -67,10 +55,8 @@ class Ledger:
 
     def _find(self, record: AuditRecord) -> Match | None:
         where = record.line, json.dumps(record.id)
-        found = self._first(
-            "INDEXED BY by_line WHERE line = ? AND id = ? AND ? IN (digest, '')", *where, record.row
-        )
-        if record.row and (not found or found.is_done):
+        found = self._first("INDEXED BY by_line WHERE line = ? AND id = ? AND digest = ?", *where, record.row)
+        if not found or found.is_done:
             return self._first("WHERE digest = ? AND is_done = 0", record.row) or found
         return found
 
@@ -81,10 +67,9 @@ class Ledger:
         return found and Match(*found)
 
     def adopt(self, record: AuditRecord, line: bytes, row: Match) -> None:
-        """Keep a stored record, in today's format and under its row's present line and id."""
-        if not record.row or not is_in_place(record, row):
-            known = {"id": json.loads(row.id), "line": row.line, "row": row.digest, "run": self._run}
-            line = replace(record, format_version=FORMAT_VERSION, **known).to_json().encode()
+        """Keep a stored record, under its row's present line and id."""
+        if not is_in_place(record, row):
+            line = replace(record, id=json.loads(row.id), line=row.line).to_json().encode()
         self.add(row.place, line)
 
     def add(self, place: int, line: bytes) -> None:

@@ -70,18 +70,17 @@ class Output:
         """From here on, --restart begins anew."""
         self._restart_mark.unlink(missing_ok=True)
 
-    def format_1_name(self, path: Path) -> Path:
-        """Where the results or the journal go if they have format 1."""
-        return path.with_name(f"{self.path.stem}.format-1{path.name.removeprefix(self.path.stem)}")
+    def kept_name(self, path: Path, version: int) -> Path:
+        """Where the results or the journal go if they have an earlier format."""
+        return path.with_name(f"{self.path.stem}.format-{version}{path.name.removeprefix(self.path.stem)}")
 
-    def set_aside(self, path: Path) -> None:
-        """Keep a file of format 1 under its other name."""
+    def set_aside(self, path: Path, version: int) -> None:
+        """Keep a file of an earlier format under its other name."""
         logging.getLogger("headtrace").warning(
-            "%s has format 1, in which claims were not judged. It is kept as %s, and every row is "
-            "audited again.",
-            path,
-            path.rename(self.format_1_name(path)),
-        )
+            "%s has format %d, so an earlier release judged it, with another checker. It is kept as %s, and "
+            "every row is audited again.",
+            path, version, path.rename(self.kept_name(path, version)),
+        )  # fmt: skip
 
     def rewrite(self, lines: Iterable[bytes]) -> None:
         """Replace the journal."""

@@ -80,7 +80,7 @@ class Rereading:
         self._log, self._reader, self._raws, self._places = log, reader, raws, count(1)
 
     def next_row(self, digest: str) -> Row:
-        """The next row, which had this digest. An empty one stands for any."""
+        """The next row, which had this digest."""
         place = next(self._places)
         try:
             raw = next(self._raws, None)
@@ -89,7 +89,7 @@ class Rereading:
         if raw is None:
             raise LogChangedError(self._log, f"it now ends after {place - 1:,} rows")
         row = self._reader.identified(place, raw)
-        if digest and row.digest != digest:
+        if row.digest != digest:
             raise LogChangedError(self._log, f"{raw.unit} {raw.number} is not what it was")
         return row
 

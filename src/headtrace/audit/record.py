@@ -4,14 +4,15 @@ import json
 from dataclasses import dataclass, field
 from typing import Self
 
+from headtrace.answering.policy import as_written
 from headtrace.audit.support import claim_counts
 from headtrace.errors import InputError
 from headtrace.results import Result, Support
-from headtrace.results.support import explained
 from headtrace.results.types import Outcome
 
-FORMAT_VERSION = 3
-READABLE_VERSIONS = (1, 2, FORMAT_VERSION)  # format 1 has no claims, risk or checker, and 2 no row or files
+FORMAT_VERSION = 4
+# Format 1 has no claims, risk or checker, 2 no row or files, and 3 no threshold, diagnosis or repair.
+READABLE_VERSIONS = (1, 2, 3, FORMAT_VERSION)
 SERVER_RUN = "serve"  # the `run` of the records that a server logs
 
 
@@ -22,8 +23,10 @@ class AuditRecord:
     In JSON, the result's fields stand beside the others.
     """
 
-    run: str  # a digest of the settings and, before format 3, of the whole log
-    judge: str  # a digest of the profile and the precision, which show only once the model has loaded
+    # A digest of the settings and, before format 3, of the whole log. Those that change no verdict follow it,
+    # as in "+repair".
+    run: str
+    judge: str  # a digest of the profile, the precision and the use of a reviewer
     id: str | int  # the row's own or, without one, its place among the rows, from 1
     line: int  # in the input; for formats without lines, the row's number
     result: Result | None = None
@@ -35,14 +38,16 @@ class AuditRecord:
 
     @property
     def checked(self) -> Result | None:
-        """The result whose verdicts count, if there are any. For a withheld answer it is the draft."""
-        own = self.result and explained(self.result)
+        """The result whose verdicts count, if there are any. That is the draft, if it was replaced."""
+        own = self.result and as_written(self.result)
         return own if own and own.outcome != "not_checked" and own.claims() else None
 
     @property
     def outcome(self) -> Outcome:
-        """Whether the row is "passed", "flagged" or "not_checked"."""
-        return self.result.outcome if self.result and self.checked else "not_checked"
+        """Whether the answer as it was written is "passed", "flagged" or "not_checked"."""
+        if not (self.result and self.checked):
+            return "not_checked"
+        return "flagged" if self.result.repairs else self.result.outcome
 
     @property
     def claim_counts(self) -> dict[Support, int] | None:

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from headtrace.answering.grounding import memory_share
+from headtrace.answering.policy import as_written
 from headtrace.atomic_files import replacing
 from headtrace.audit.record import READABLE_VERSIONS, AuditRecord
-from headtrace.audit.support import SUPPORTS, claim_counts, conflicts_of, flagged_claims
+from headtrace.audit.support import SUPPORTS, claim_counts, conflicts_of, flagged_claims, wrong_markers
 from headtrace.errors import InputError
 from headtrace.logs import stream_records
 from headtrace.results import Result, printable
@@ -33,13 +34,22 @@ _COLUMNS: dict[str, str] = {
     "from_memory": "string",
     "conflicts": "string",
     "cited": "string",
+    "flag_below": "float64",
+    "p_answerable": "float64",
+    "diagnosis": "string",
+    "missed": "string",
+    "wrong_markers": "string",
+    "repair": "string",
+    "repaired_answer": "string",
+    "reviewed": "int64",
+    "review_error": "string",
     "error": "string",
     "record": "string",  # the whole JSON line: the other columns are for reading and filtering
 }
 
 
 def read_audit(path: str | os.PathLike[str]) -> Iterator[AuditRecord]:
-    """The records of a file that `headtrace audit` wrote, in any of its three formats."""
+    """The records of a file that `headtrace audit` wrote, in any of its formats."""
     for where, line in stored_lines(Path(path)):
         try:
             yield AuditRecord.from_json(line, where)
@@ -100,9 +110,13 @@ def write_table(records: Iterable[AuditRecord], path: Path) -> None:
 def _flat(record: AuditRecord) -> dict[str, Any]:
     row: dict[str, Any] = {"format_version": record.format_version, "id": str(record.id), "line": record.line}
     row["record"] = record.to_json()
-    if (result := record.result) is None:
+    if record.result is None:
         return row | {"error": printable(record.error or "")}
-    claims = result.claims()
+    if record.result.repairs:
+        row |= {"repair": "repaired", "repaired_answer": record.result.answer}
+    elif record.result.abstained:
+        row["repair"] = "withheld"
+    claims = (result := as_written(record.result)).claims()
     return row | {
         "question": result.question,
         "answer": result.answer,
@@ -125,6 +139,10 @@ def _support_cells(result: Result | None) -> dict[str, Any]:
         **{str(support): count for support, count in claim_counts(result).items()},
         "flagged_claims": "\n".join(claim.text for claim in flagged_claims(result)),
         "claims": json.dumps(verdicts),
+        **result.model_dump(include={"flag_below", "p_answerable", "diagnosis", "review_error"}),
+        "missed": "\n".join(citation.quote for citation in result.missed),
+        "wrong_markers": "\n".join(result.answer[own.start : own.end] for own in wrong_markers(result)),
+        "reviewed": sum(bool(claim.reviewed_by) for claim in result.claims()),
     }
 
 

@@ -4,14 +4,16 @@ import hashlib
 import heapq
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from headtrace.answering.grounding import is_from_memory, memory_share
 from headtrace.audit.record import AuditRecord
-from headtrace.audit.support import conflicts_of, flagged_claims, verdict_of
+from headtrace.audit.support import conflicts_of, flagged_claims, verdict_of, wrong_markers
+from headtrace.audit.thresholds import threshold_name
+from headtrace.judge.diagnosis import is_refusal
 from headtrace.results import Result
 from headtrace.results.types import shown_documents
 from headtrace.text.documents import Document
@@ -37,11 +39,24 @@ class Summary:
     rows: int = 0
     late: int = 0  # further rows, which came during the run
     is_limited: bool = False  # the log goes on beyond the limit on rows
+    flag_below: float | None = None  # the threshold of these counts; None is the default
+    stored_flag_below: float | None = None  # that of the flags in the results
+    is_repairing: bool = False
     generated: int = 0
     checkers: Counter[str | None] = field(default_factory=Counter)  # None stands for heads alone
     flagged: int = 0  # with a contradicted or unsupported claim
     contradicted: int = 0
     claims: Counter[str] = field(default_factory=Counter)
+    # By diagnosis: the flagged answers, and those that make no claim. Without a question there is none.
+    faults: Counter[str] = field(default_factory=Counter)
+    refusals: Counter[str] = field(default_factory=Counter)
+    markers: int = 0
+    wrong_markers: int = 0
+    repaired: int = 0
+    withheld: int = 0
+    repairs: Counter[str] = field(default_factory=Counter)  # changes, by kind
+    reviewers: Counter[str] = field(default_factory=Counter)  # claims, by who gave an opinion
+    review_errors: Counter[str] = field(default_factory=Counter)  # by cause
     from_memory: int = 0
     without_citation: int = 0
     spans: Counter[str] = field(default_factory=Counter)
@@ -67,14 +82,30 @@ class Summary:
         return (answers + self.unjudged) / self.rows if self.rows else 1.0
 
     def support_figures(self) -> list[Figure]:
-        """Say whether the documents back the answers."""
+        """Say whether the documents back the answers and, where that applies, why not and what was done."""
         flagged = self.claims["contradicted"] + self.claims["unsupported"]
         return [
             Figure("Answers with a contradicted or unsupported claim", self.flagged, self.judged),
             Figure("Answers with a contradicted claim", self.contradicted, self.judged),
             Figure("Claims contradicted or unsupported", flagged, flagged + self.claims["supported"]),
             Figure("Rows that could not be judged", self.unjudged, self.rows),
+            *(figure for figure in self._further_figures(flagged + self.claims["supported"]) if figure.whole),
         ]
+
+    def _further_figures(self, claims: int) -> Iterator[Figure]:
+        for name, causes in (("Flagged answers", self.faults), ("Refusals", self.refusals)):
+            yield Figure(f"{name} where retrieval missed the answer", causes["retrieval"], causes.total())
+            yield Figure(f"{name} where the generator had the answer", causes["generation"], causes.total())
+        yield Figure("Citation markers that are wrong", self.wrong_markers, self.markers)
+        if self.is_repairing:
+            yield Figure("Flagged answers repaired", self.repaired, self.flagged)
+            yield Figure("Flagged answers withheld, with nothing left", self.withheld, self.flagged)
+            yield Figure(
+                "Repairs that correct, and do not remove", self.repairs["corrected"], self.repairs.total()
+            )
+        if self.reviewers or self.review_errors:
+            yield Figure("Claims with a reviewer's opinion", self.reviewers.total(), claims)
+            yield Figure("Answers for which a review failed", self.review_errors.total(), self.judged)
 
     def origin_figures(self) -> list[Figure]:
         """Say where the answers' words came from."""
@@ -92,6 +123,17 @@ class Summary:
             + (f"heads and {name}." if name else "heads alone, which can miss small edits.")
             for name, count in self.checkers.most_common()
         ]
+        if self.reviewers:
+            notes.append(f"Doubtful claims were reviewed by {' and '.join(sorted(self.reviewers))}.")
+        for cause, count in self.review_errors.most_common(LISTED):
+            notes.append(f"In {count:,} of the answers, a claim kept its first verdict. {cause}")
+        if self.flag_below is not None:
+            notes.append(f"A claim is flagged where its p_supported is below {self.flag_below:g}.")
+        if self.flag_below != self.stored_flag_below:
+            kept = "flags and repairs" if self.is_repairing else "flags"
+            notes.append(f"The results file keeps the {kept} of {threshold_name(self.stored_flag_below)}.")
+        if self.is_repairing:
+            notes.append("Figures and gates count the answers as they were written, before any repair.")
         if self.generated:
             notes.append(f"The model wrote {self.generated:,} of the answers itself.")
         if self.late:
@@ -120,6 +162,16 @@ class Summary:
         self.flagged += record.outcome == "flagged"
         self.contradicted += verdict_of(result) == "contradicted"
         self.claims.update(str(claim.support) for claim in result.claims())
+        if result.diagnosis:
+            (self.refusals if is_refusal(result.claims()) else self.faults)[result.diagnosis] += 1
+        self.markers += sum(len(claim.markers) for claim in result.claims())
+        self.wrong_markers += len(wrong_markers(result))
+        self.reviewers.update(claim.reviewed_by for claim in result.claims() if claim.reviewed_by)
+        self.review_errors.update(filter(None, [result.review_error]))
+        if record.result:
+            self.repaired += bool(record.result.repairs)
+            self.withheld += record.result.abstained
+            self.repairs.update(repair.kind for repair in record.result.repairs)
 
 
 def summarise(records: Iterable[AuditRecord], summary: Summary) -> None:

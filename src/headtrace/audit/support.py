@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from headtrace.results import Citation, Claim, Result, Span, Support
+from headtrace.results import Citation, Claim, Marker, Result, Span, Support
 
 SUPPORTS: tuple[Support, ...] = get_args(Support)
 _WORST_FIRST: tuple[Support, ...] = ("contradicted", "unsupported", "supported")
@@ -29,6 +29,11 @@ def conflicts_of(result: Result) -> list[Citation]:
     """Return the sentences that contradict its claims, and then those that disagree with its spans."""
     parts: list[Claim | Span] = [*(result.judged_claims or ()), *result.spans]
     return [conflict for part in parts for conflict in part.conflicts]
+
+
+def wrong_markers(result: Result) -> list[Marker]:
+    """Return its citation markers whose document is missing, or does not back their claim."""
+    return [marker for claim in result.claims() for marker in claim.markers if not marker.is_right]
 
 
 def flagged_claims(result: Result) -> list[Claim]:

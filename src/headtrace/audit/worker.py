@@ -48,9 +48,7 @@ class Worker:
     tracer: "Tracer"
     digest: str
     reader: Reader
-    max_new_tokens: int
-    top_k: int | None
-    verify: bool
+    options: Mapping[str, Any] = field(default_factory=dict)  # of each request
     identity: Mapping[str, object] = field(default_factory=dict)  # of the tracer
 
     def __call__(self, block: Block) -> list[tuple[int, str]]:
@@ -85,8 +83,10 @@ class Worker:
 
     def _request(self, raw: RawRow) -> Request:
         row = self.reader.logged(raw)
-        options: dict[str, Any] = {"top_k": self.top_k, "verify": self.verify}
-        options |= {"max_new_tokens": self.max_new_tokens} if row.answer is None else {"answer": row.answer}
+        options = dict(self.options)
+        if row.answer is not None:  # the limit on new tokens would only reserve room that is never used
+            options.pop("max_new_tokens", None)
+            options["answer"] = row.answer
         return Request.checked(row.question, row.documents, history=row.history, system=row.system, **options)
 
     def _results(self, requests: Sequence[Request]) -> list[Result]:
@@ -120,6 +120,7 @@ def _cause(error: Exception) -> str:
 
 
 def judge_digest(tracer: "Tracer") -> str:
-    """A record's `judge`: a digest of the profile and the precision."""
+    """A record's `judge`: a digest of the profile, the precision and whether there is a reviewer."""
     identity = tracer.pipeline.profile.summary.model_dump_json() + tracer.model.precision
+    identity += "reviewed" if tracer.pipeline.reviewer else ""
     return hashlib.sha256(identity.encode()).hexdigest()[:8]

@@ -1,5 +1,6 @@
 """headtrace ask and headtrace rerank"""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -25,7 +26,9 @@ _MoreDocuments = Annotated[list[Path] | None, Argument(hidden=True, metavar="")]
 
 
 def ask(
-    question: Annotated[str, Argument(help="The question.")],
+    question: Annotated[
+        str, Argument(help="With --answer it can be left out, as for a summary.", show_default=False)
+    ] = "",
     more_documents: _MoreDocuments = None,
     doc: _Documents = None,
     answer: Annotated[
@@ -51,6 +54,11 @@ def ask(
     verify: options.Verify = False,
     checker: options.Checker = DEFAULT_CHECKER,
     check: options.Check = True,
+    flag_below: options.FlagBelow = None,
+    reviewer: options.Reviewer = None,
+    reviewer_model: options.ReviewerModel = None,
+    diagnose: options.Diagnose = True,
+    repair: options.Repair = False,
     cross_encoder: options.CrossEncoder = None,
     require_context: Annotated[
         bool, Option("--require-context", help="Withhold an answer that the documents do not support.")
@@ -73,6 +81,10 @@ def ask(
     drafting: options.Drafting = False,
 ) -> None:
     """Answer from documents, check each claim against them, and show where its words came from."""
+    if answer is not None and doc and _names_a_document(question, doc):
+        question, more_documents = "", [Path(question), *(more_documents or [])]
+    if answer is None and not question.strip():
+        raise InputError("There is no question. Give one, or a text to check with --answer.")
     paths = _paths(doc, more_documents)
     if answer is not None and (trust or require_context or focus or focus_on or focus_directions):
         raise InputError(
@@ -101,9 +113,11 @@ def ask(
             seed=seed,
             top_k=top_k or "auto",
             verify=verify,
+            repair=repair,
         )
     else:
-        result = tracer.trace(question, documents, answer, top_k=top_k or "auto", verify=verify)
+        judge = tracer.repair if repair else tracer.trace
+        result = judge(question, documents, answer, top_k=top_k or "auto", verify=verify)
     if as_json:
         options.print_json(result)
     else:
@@ -125,7 +139,6 @@ def rerank(
     ] = None,
     as_json: options.AsJson = False,
     cross_encoder: Annotated[bool, Option(help="Let a small cross-encoder help the heads.")] = True,
-    check: options.CheckInCalibration = True,
     template: options.Template = None,
     profile: options.ProfileFolder = None,
     calibrate: options.Calibrate = True,
@@ -138,12 +151,20 @@ def rerank(
     """Order documents by how likely each is to answer the question."""
     if not (documents := read_documents(_paths(doc, more_documents))):
         raise InputError("There is nothing to rank. Name files or folders with --doc.")
-    tracer = options.TracerOptions.among(locals()).load()
+    tracer = options.TracerOptions.among(locals() | {"check": False}).load()
     ranked = tracer.rerank(question, documents, top_k=top_k or "auto")
     if as_json:
         options.print_json(RootModel(ranked))
     for document in () if as_json else ranked:
         print(f"{document.relevance:.3f}  {printable(str(document.id))}")
+
+
+def _names_a_document(question: str, doc: list[Path]) -> bool:
+    """With no question, the second path of `--doc a.md b.md` arrives in its place, even if it is misspelt."""
+    is_alike = len(question.split()) == 1 and any(
+        path.suffix and question.endswith(path.suffix) for path in doc
+    )
+    return is_alike or os.path.exists(question)  # noqa: PTH110 (Path raises on long text)
 
 
 def _paths(doc: list[Path] | None, more: list[Path] | None) -> list[Path]:

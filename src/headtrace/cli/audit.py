@@ -1,5 +1,6 @@
 """headtrace audit"""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -61,6 +62,13 @@ def audit(
     generate: Annotated[
         bool, Option("--generate", help="Write answers for rows that have none. They are otherwise bad rows.")
     ] = False,
+    repair: options.Repair = False,
+    send_scores: Annotated[
+        str | None,
+        Option(
+            help="Send each score by OTLP to this address, on the trace that it came from.", metavar="URL"
+        ),
+    ] = None,
     restart: Annotated[
         bool, Option("--restart", help="Replace an earlier audit, instead of resuming it.")
     ] = False,
@@ -69,6 +77,11 @@ def audit(
     batch_size: Annotated[int, Option(min=1, help="The most short rows that are read together.")] = 16,
     checker: options.Checker = DEFAULT_CHECKER,
     check: options.Check = True,
+    flag_below: options.FlagBelow = None,
+    reviewer: options.Reviewer = None,
+    reviewer_model: options.ReviewerModel = None,
+    diagnose: options.Diagnose = True,
+    cross_encoder: options.CrossEncoder = None,
     top_k: options.TopK = None,
     retriever: options.Retriever = None,
     verify: options.Verify = False,
@@ -86,9 +99,10 @@ def audit(
     """Check logged answers, and report those that their documents do not back. An interrupted run resumes."""
     from headtrace.audit.job import Audit
     from headtrace.audit.report import check_report_path, remove_report, write_report
+    from headtrace.audit.scores import Collector
 
-    check_share("--max-unsupported", max_unsupported)
-    check_share("--fail-above", fail_above)
+    options.check_share("--max-unsupported", max_unsupported)
+    options.check_share("--fail-above", fail_above)
     if retriever and not top_k:
         raise InputError("--retriever does nothing alone in an audit. Add --top-k K.")
     rows, *others = log_files(logs)
@@ -96,26 +110,39 @@ def audit(
     page = report or out.parent / f"{out.stem}.report.html"
     check_report_path(page)
     tracer = options.TracerOptions.among(locals())
-    columns = parse_columns(column or ())
-    settings = columns, max_new_tokens, top_k, verify, limit, batch_size
-    job = Audit(rows, out, tracer.load, tracer.identity(), *settings, others, generate)
+    job = Audit(
+        rows,
+        out,
+        replace(tracer, flag_below=None).load,  # the audit gives each row the threshold of its results
+        tracer.identity(),
+        columns=parse_columns(column or ()),
+        max_new_tokens=max_new_tokens,
+        top_k=top_k,
+        verify=verify,
+        limit=limit,
+        batch_rows=batch_size,
+        others=others,
+        generate=generate,
+        flag_below=flag_below,
+        repair=repair,
+        remarks=["no-diagnose"] if not diagnose else ["no-cross-encoder"] * (cross_encoder is False),
+    )
+    collector = None if send_scores is None else Collector(send_scores, job.first_rows())
     with progress_display() as progress:
         write = partial(write_report, name=rows.name, path=page)
         summary = job.run(progress, cluster, restart, write, partial(remove_report, page))
     _show(summary)
     complain("Results", str(out))
     complain("Report", str(page))
+    if collector:
+        sent = collector.send(job.audited(summary.rows))
+        rest = " The other rows name no trace and span." * (sent < summary.rows)
+        complain("Scores", f"{sent:,} of {summary.rows:,} were sent to their traces.{rest}")
     gates = [
         (max_unsupported, summary.flagged, "have a contradicted or unsupported claim"),
         (fail_above, summary.from_memory, "are from memory"),
     ]
     _end(summary, [(most, count, fault) for most, count, fault in gates if most is not None])
-
-
-def check_share(flag: str, share: float | None) -> None:
-    """Refuse a limit that is not a share, such as a percentage."""
-    if share is not None and not 0 <= share <= 1:
-        raise InputError(f"{flag} is {share:g}. Give a share from 0 to 1, such as 0.2 for 20%.")
 
 
 def _end(summary: "Summary", gates: list[tuple[float, int, str]]) -> None:
@@ -143,7 +170,7 @@ def _show(summary: "Summary") -> None:
         answers.add_column(no_wrap=True)
         answers.add_column(overflow="fold")
         for record in summary.worst:
-            if result := record.result:
+            if result := record.checked:
                 answers.add_row(f"{result.risk or 0:.2f}", quoted(f"{record.id}:", result.question))
                 answers.add_row("", _worst_claim(result))
         console.print(answers)
@@ -152,8 +179,10 @@ def _show(summary: "Summary") -> None:
     if summary.most_from_memory:
         console.print(Text("\nOther answers from memory", "bold"))
     for record in summary.most_from_memory:
-        if result := record.result:
-            sample = quoted(f"{record.id}:", f"{result.question} -> {judged_part(result).answer}")
+        if result := record.checked:
+            sample = quoted(
+                f"{record.id}:", " -> ".join(filter(None, (result.question, judged_part(result).answer)))
+            )
             console.print(Text("  ") + sample, no_wrap=True, overflow="ellipsis")
     if summary.errors:
         console.print(Text("\nBad rows", "bold"))

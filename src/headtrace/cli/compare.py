@@ -10,7 +10,7 @@ from rich.text import Text
 from typer import Argument, Option
 
 from headtrace.cli import options
-from headtrace.cli.audit import BAD_ROWS, OVER_LIMIT, check_share, one_line, quoted
+from headtrace.cli.audit import BAD_ROWS, OVER_LIMIT, one_line, quoted
 from headtrace.cli.console import complain
 
 if TYPE_CHECKING:
@@ -36,13 +36,15 @@ def compare(
             metavar="SHARE",
         ),
     ] = None,
+    flag_below: options.FlagBelow = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Say whether support got worse between two audits, and list the rows that changed."""
     from headtrace.audit.comparison import compare_audits
 
-    check_share("--max-increase", max_increase)
-    comparison = compare_audits(old, new)
+    options.check_share("--max-increase", max_increase)
+    options.check_share("--flag-below", flag_below)
+    comparison = compare_audits(old, new, flag_below)
     if as_json:
         options.print_json(comparison)
     else:

@@ -48,7 +48,6 @@ def heads(
     template: options.Template = None,
     profile: options.ProfileFolder = None,
     calibrate: options.Calibrate = True,
-    check: options.CheckInCalibration = True,
     model: options.SameModel = None,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
@@ -62,7 +61,7 @@ def heads(
 
     from headtrace.studies.scores import plain
 
-    tracer = options.TracerOptions.among(locals() | {"model": chosen}).load(0)
+    tracer = options.TracerOptions.among(locals() | {"model": chosen, "check": False}).load(0)
     loaded, found = tracer.model, tracer.pipeline.profile
     head_map = HeadMap(
         model=loaded.name,

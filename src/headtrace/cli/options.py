@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -72,14 +72,31 @@ Checker = Annotated[
 Check = Annotated[
     bool, Option("--check/--no-check", help="--no-check judges claims by heads alone, with no second model.")
 ]
-CheckInCalibration = Annotated[
-    bool, Option("--check/--no-check", help="Whether a quick calibration uses the entailment model.")
+FlagBelow = Annotated[
+    float | None,
+    Option(help="Flag a claim whose p_supported is below this, 0 to 1. 0 flags nothing.", metavar="P"),
 ]
+Reviewer = Annotated[
+    str | None,
+    Option(
+        help="An OpenAI-compatible API that is sent doubtful claims, with their evidence, for a second "
+        "opinion. Its key is $HEADTRACE_REVIEWER_KEY.",
+        metavar="URL",
+    ),
+]
+ReviewerModel = Annotated[
+    str | None, Option(help="The reviewer's model, unless its API lists only one.", metavar="NAME")
+]
+Diagnose = Annotated[
+    bool,
+    Option("--diagnose/--no-diagnose", help="Tell whether the documents hold an answer to the question."),
+]
+Repair = Annotated[bool, Option("--repair", help="Correct or remove flagged claims, and check again.")]
 CrossEncoder = Annotated[
     bool | None,
     Option(
         "--cross-encoder/--no-cross-encoder",
-        help="Whether a small cross-encoder helps the heads to rank documents. It does, unless --no-check.",
+        help="Whether a small cross-encoder helps to rank and to diagnose. It does, unless --no-check.",
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Write JSON to standard output.")]
@@ -103,25 +120,39 @@ class TracerOptions:
     drafting: bool = False
     cross_encoder: bool | None = None
     retriever: str | None = None
+    flag_below: float | None = None
+    reviewer: str | None = field(default=None, repr=False)
+    reviewer_model: str | None = None
+    diagnose: bool = True
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
         """Those of a command's arguments that have the names of these fields."""
         return cls(**{own.name: arguments[own.name] for own in fields(cls) if own.name in arguments})
 
+    def __post_init__(self) -> None:
+        check_share("--flag-below", self.flag_below)
+
     def identity(self) -> dict[str, object]:
-        """All that can change a result, as far as it is known before the model loads."""
+        """All that can change a verdict but the threshold, as far as it is known before the model loads."""
         stored = self.profile / "profile.json" if self.profile else None
-        profile = read_text(stored) if stored and stored.is_file() else None
-        # These count only when they are given, since an earlier audit has no such entries.
-        given = {"quantize": self.quantize, "retriever": self.retriever and absolute_name(self.retriever)}
         return {
             "model": absolute_name(self.model),
             "dtype": self.dtype,
+            "quantize": self.quantize,
             "prompt": [self.system, template_text(self.template)],
-            "profile": profile,
-            "checker": self.checker if self.check else None,
-        } | {name: value for name, value in given.items() if value}
+            "profile": read_text(stored) if stored and stored.is_file() else None,
+            "checker": absolute_name(self.checker) if self.check else None,
+            "retriever": self.retriever and absolute_name(self.retriever),
+            "reviewer": self._reviewer_name(),
+        }
+
+    def _reviewer_name(self) -> str | None:
+        """Its model or else its host. The rest of its address may hold credentials."""
+        from headtrace.answering.reviewing import reviewer_at
+
+        reviewer = reviewer_at(self.reviewer, self.reviewer_model)
+        return (reviewer.client.model or reviewer.client.url.netloc.decode()) if reviewer else None
 
     def load(self, cache_tokens: int = CACHE_TOKENS) -> "Tracer":
         from headtrace.answering.tracer import Tracer
@@ -131,6 +162,12 @@ class TracerOptions:
             quiet_transformers()
         given: dict[str, Any] = vars(self) | {"template": template_text(self.template)}
         return Tracer.from_pretrained(**given, cache_tokens=cache_tokens)
+
+
+def check_share(flag: str, share: float | None) -> None:
+    """Refuse a limit that is not a share, such as a percentage."""
+    if share is not None and not 0 <= share <= 1:
+        raise InputError(f"{flag} is {share:g}. Give a share from 0 to 1, such as 0.2 for 20%.")
 
 
 def load_model(

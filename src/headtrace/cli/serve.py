@@ -78,8 +78,8 @@ def serve(
         Option(min=0.001, help="How long an upstream's answer may wait for its verdicts.", metavar="SECONDS"),
     ] = 120,
     on_unsupported: Annotated[
-        Literal["annotate", "mark", "withhold"],
-        Option(help="Note a flagged claim in provenance only, mark it in the text, or withhold its answer."),
+        Literal["annotate", "mark", "repair", "withhold"],
+        Option(help="Note a flagged claim in provenance only, mark it, repair it, or withhold its answer."),
     ] = "annotate",
     log: Annotated[
         Path | None, Option(help="Append an audit record for each answer.", metavar="FILE")
@@ -87,6 +87,10 @@ def serve(
     retriever: options.Retriever = None,
     checker: options.Checker = DEFAULT_CHECKER,
     check: options.Check = True,
+    flag_below: options.FlagBelow = None,
+    reviewer: options.Reviewer = None,
+    reviewer_model: options.ReviewerModel = None,
+    diagnose: options.Diagnose = True,
     cross_encoder: options.CrossEncoder = None,
     system: options.System = None,
     template: options.Template = None,
