@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The release that the figures were measured with. headtrace itself accepts 2.11 and newer.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test test-llamacpp test-vllm docs bench install install-llamacpp
+.PHONY: demo test test-llamacpp test-tools test-vllm docs bench install install-llamacpp
 
 demo: $(INSTALLED)
 	$(BIN)/headtrace ask "What should I know about the Velmor bridge?" --doc examples/documents \
@@ -54,6 +54,18 @@ $(VLLM_ENV)/.installed: pyproject.toml
 		| grep -vE '^torch|extra ==' > $(VLLM_ENV)/requirements.txt
 	$(VLLM_ENV)/bin/pip install --quiet $(PIP_FLAGS) torch==2.13.0 pytest \
 		--requirement $(VLLM_ENV)/requirements.txt --editable ".[server]"
+	touch $@
+
+# Tests the adapters in a real DeepEval, RAGAS and LiteLLM proxy. They hold back other packages, so they are kept apart.
+TOOLS_ENV ?= .venv-tools
+TOOLS ?= deepeval==4.3.1 litellm==1.108.22 ragas==0.4.3
+test-tools: $(TOOLS_ENV)/.installed
+	OMP_NUM_THREADS=1 $(TOOLS_ENV)/bin/pytest -p no:deepeval tests/integrations $(PYTEST_FLAGS)
+
+$(TOOLS_ENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(TOOLS_ENV)
+	$(TOOLS_ENV)/bin/pip install --quiet $(PIP_FLAGS) "$(TORCH)"
+	$(TOOLS_ENV)/bin/pip install --quiet $(PIP_FLAGS) $(TOOLS) pytest --editable ".[deepeval,litellm,ragas]"
 	touch $@
 
 # Writes the manual to site/. A broken link fails the build.

@@ -1,25 +1,66 @@
 """What the adapters share."""
 
+import logging
+import os
 from collections.abc import Mapping, Sequence
+from functools import cache
+from inspect import signature
 from typing import Any
 
-from headtrace.errors import InputError
+from headtrace.errors import HeadtraceError, InputError, first_line
 from headtrace.integrations.remote import RemoteTracer
 from headtrace.results import Claim, RankedDocument, Result, Span
-from headtrace.text.documents import Document
+from headtrace.text.documents import Document, check_text
 
+_LOG = logging.getLogger("headtrace")
 _FILE_KEYS, _PAGE_KEYS = ("source", "file_path", "file_name"), ("page_number", "page", "page_label")
 
 
-def tracer_from(source: Any) -> Any:
-    """A tracer as it is, a server by its address, or a model by its name or folder."""
-    if not isinstance(source, str):
+def tracer_from(source: Any, **options: Any) -> Any:
+    """A tracer as it is, a server by its address, or a model by its name or folder, with its `options`."""
+    if not isinstance(source, str | os.PathLike):
         return source
-    if source.startswith(("http://", "https://")):
-        return RemoteTracer(source)
+    if isinstance(source, str) and source.startswith(("http://", "https://")):
+        if fixed := sorted(options.keys() - signature(RemoteTracer).parameters.keys()):
+            raise InputError(f"A server decides {fixed[0]} for itself. Give that to headtrace serve instead.")
+        return RemoteTracer(source, **options)
     from headtrace.answering.tracer import Tracer
 
-    return Tracer.from_pretrained(source)
+    return Tracer.from_pretrained(source, **options)
+
+
+_loaded = cache(tracer_from)
+
+
+def shared_tracer(source: Any) -> Any:
+    """The same, but a name is loaded only once. Test suites make a new metric for each test."""
+    return _loaded(os.fspath(source)) if isinstance(source, str | os.PathLike) else source
+
+
+def not_checked(question: str, answer: str, cause: str) -> Result:
+    """The result of an answer that got no verdicts."""
+    return Result(model="", question=question, answer=answer, spans=[], documents=[], claims=[], error=cause)
+
+
+def scored(tracer: Any, question: str | None, documents: Any, answer: str) -> tuple[float, Result]:
+    """A metric's score, which is the share of the claims that are not flagged, and the result behind it.
+
+    An answer that was not checked scores 0. An error is not raised, since RAGAS would leave that answer out
+    of its mean.
+    """
+    try:
+        if not check_text(answer, "The answer").strip():
+            raise InputError("The answer is empty.")
+        result = tracer.trace(question or "", documents, answer, top_k="auto")
+    except Exception as error:
+        is_expected = isinstance(error, HeadtraceError)
+        cause = str(error) if is_expected else f"{type(error).__name__}: {first_line(error)}"
+        _LOG.warning("An answer scores 0, because it was not checked. %s", cause, exc_info=not is_expected)
+        return 0.0, not_checked("", "", cause)
+    if result.outcome != "flagged":
+        return float(result.outcome == "passed"), result
+    claims = [claim for claim in result.claims() if claim.support != "no_claim"]
+    return sum(not claim.is_flagged for claim in claims) / len(claims), result
 
 
 def document_of(text: str | None, identifier: str | None, metadata: Mapping[str, Any]) -> Document:
