@@ -22,12 +22,14 @@ nav:
       - How origin is traced: how-it-works.md
       - Steering: steering.md
       - Focus and reranking: focus.md
+      - Gate a test suite: testing.md
       - Audits: audit.md
       - Reading logs: logs.md
       - The page: page.md
       - The server: server.md
       - Documents inside messages: messages.md
       - The proxy: proxy.md
+      - LiteLLM: litellm.md
       - vLLM: vllm.md
       - Deployment: deployment.md
       - Models: models.md
