@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hypothesis import strategies as st
 
-from headtrace.results import Citation, Claim, DocumentUse, Fault, Result, Span, Words
+from headtrace.results import Citation, Claim, DocumentUse, Fault, Marker, Repair, Result, Span, Words
 from headtrace.results.types import with_documents
 from headtrace.text.documents import Document
 
@@ -120,6 +120,7 @@ def judged(result, claims, risk=0.97, checker="tiny-checker"):
                 p_supported=p_supported,
                 citations=evidence if support == "supported" else [],
                 conflicts=evidence if support == "contradicted" else [],
+                evidence=evidence if support in ("contradicted", "unsupported") else [],
                 faults=[Fault(start=first, end=first + len(fault))] if fault else [],
             )
         )
@@ -160,6 +161,68 @@ def every_support():
     ]
     answer = claims[0][0] + "".join(f"\n{number}. {claim[0]}" for number, claim in enumerate(claims[1:], 1))
     return judged(build(answer, phrases, documents, "Describe the bridge."), claims, 0.99, None)
+
+
+TABLE = """## The bridge
+
+It opened in **1987** [2]. It is made of *steel* [1].
+
+| Part | Size |
+|---|--:|
+| Deck | **500** metres |
+| Towers | 90 metres |"""
+
+
+def diagnosed():
+    """Markdown with a wrong marker, a contradicted row, an unsupported one, and a missed sentence."""
+    documents = [SOUP, BRIDGE]
+    opened, steel, deck = (cite(documents, 1, quote) for quote in (OPENED, STEEL, DECK))
+    claims = [
+        ("The bridge", "no_claim", 1.0, [], ""),
+        ("It opened in **1987** [2].", "supported", 0.97, [opened], ""),
+        ("It is made of *steel* [1].", "supported", 0.93, [steel], ""),
+        ("| Part | Size |", "no_claim", 1.0, [], ""),
+        ("| Deck | **500** metres |", "contradicted", 0.03, [deck], "500** metres"),
+        ("| Towers | 90 metres |", "unsupported", 0.2, [steel], "90 metres"),
+    ]
+    phrases = [("1987", "context", [opened], []), ("Deck | **500", "memory", [], [deck])]
+    result = judged(build(TABLE, phrases, documents, "How long is the bridge?"), claims)
+    for claim, document in zip(result.claims()[1:3], (1, 0), strict=True):
+        claim.markers = [
+            Marker(start=claim.end - 4, end=claim.end - 1, document=document, is_right=document == 1)
+        ]
+    result.claims()[-1].reviewed_by = "big-model"
+    return result.model_copy(update={"diagnosis": "generation", "p_answerable": 0.93, "missed": [deck]})
+
+
+def repaired():
+    """The table with one row corrected, and the other removed."""
+    draft, documents = diagnosed(), [SOUP, BRIDGE]
+    changes = (
+        ("corrected", "| Deck | **500** metres |", "| Deck | 412 metres |"),
+        ("removed", "\n| Towers | 90 metres |", ""),
+    )
+    answer, repairs = TABLE, []
+    for kind, before, after in changes:
+        start, answer = TABLE.index(before), answer.replace(before, after)
+        repairs.append(Repair(kind=kind, start=start, end=start + len(before), before=before, after=after))
+    kept = [(own.text, own.support, own.p_supported, own.citations, "") for own in draft.claims()[:4]]
+    claims = [*kept, (changes[0][2], "supported", 0.95, [cite(documents, 1, DECK)], "")]
+    result = judged(build(answer, [], documents, draft.question), claims, 0.07)
+    return result.model_copy(update={"draft": draft, "repairs": repairs})
+
+
+def long():
+    """Forty paragraphs, each with one claim and one phrase."""
+    texts, opened = [f"Fact {number} is that it opened." for number in range(40)], [cite([BRIDGE], 0, OPENED)]
+    result = build("\n\n".join(texts), [(text[:-11], "context", opened, []) for text in texts], [BRIDGE])
+    return judged(result, [(text, "supported", 0.9, opened, "") for text in texts], 0.1)
+
+
+def half_checked():
+    claims = [("It opened in 1987.", "supported", 0.97, [cite([BRIDGE], 0, OPENED)], "")]
+    result = judged(build("It opened in 1987. It is blue.", [], [BRIDGE]), claims, None)
+    return result.model_copy(update={"error": "Judging timed out."})
 
 
 def withheld(draft):

@@ -68,7 +68,7 @@ def test_choosing_a_claim_lights_its_own_evidence(visit):
     assert lit(page) == '"lanes": 4'
     page.get_by_role("button", name="deck", exact=True).click()
     assert lit(page) == samples.DECK
-    expect(page.locator(".ht-statement:visible")).to_have_count(5)
+    expect(page.locator(".ht-statement:visible")).to_have_count(4)
     page.set_viewport_size({"width": 320, "height": 640})
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
@@ -89,3 +89,59 @@ def test_one_key_goes_to_a_source_and_one_comes_back(visit, back):
             page.keyboard.press(back)
             expect(control).to_be_focused()
             expect(control).to_be_in_viewport()
+
+
+def test_an_unsupported_claim_is_chosen_by_a_click_or_by_tab_and_shows_its_nearest_evidence(visit):
+    page = visit(samples.diagnosed().to_html())
+    chosen = page.locator(".ht-statement.ht-chosen")
+    for choose in (
+        page.locator(".ht-claimed", has_text="Towers").click,
+        page.get_by_text("No passage was found").click,
+        lambda: page.locator(".ht-contradicted .ht-where").press("Tab"),
+    ):
+        page.locator(".ht-claimed").nth(1).click()
+        assert lit(page) == samples.OPENED
+        choose()
+        expect(chosen).to_contain_text(f"Nearest evidence{samples.STEEL}")
+        expect(chosen.locator(".ht-nearest")).to_be_in_viewport()
+        assert lit(page) == samples.STEEL
+    page.locator(".ht-missed .ht-where").click()
+    assert lit(page) == samples.DECK
+
+
+@pytest.mark.parametrize("width", [320, 1200])
+@pytest.mark.parametrize("view", ["to_html", "_repr_html_"])
+def test_the_card_of_a_choice_in_a_long_answer_is_in_view_and_does_not_cover_it(visit, view, width):
+    page = visit(
+        "<!doctype html><meta charset=utf-8>" * (view != "to_html") + getattr(samples.long(), view)()
+    )
+    page.set_viewport_size({"width": width, "height": 640})
+    for marks, card in ((".ht-claimed", ".ht-statement.ht-chosen"), ("[data-phrase]", ".ht-card.ht-chosen")):
+        for number in (20, 2, 21):
+            mark = page.locator(marks).nth(number)
+            mark.evaluate("mark => { mark.scrollIntoView({ block: 'end' }); mark.click() }")
+            expect(page.locator(card)).to_contain_text(f"Fact {number} ")
+            expect(page.locator(card)).to_be_in_viewport(ratio=0.99)
+            expect(mark).to_be_in_viewport(ratio=0.99)
+            place = mark.bounding_box()
+            assert place["y"] + place["height"] <= page.locator(card).bounding_box()["y"]
+
+
+def test_not_checked_looks_like_no_verdict(visit):
+    looks = [
+        visit(result.to_html())
+        .locator(".ht-overall")
+        .evaluate("line => getComputedStyle(line).backgroundColor")
+        for result in (samples.half_checked(), samples.repaired(), samples.judged(samples.build(""), [], 0))
+    ]
+    assert len(set(looks)) == 3
+
+
+def test_markdown_loads_nothing_and_runs_nothing(visit):
+    answer = "![Map](http://127.0.0.1:9/a.png) [Go](javascript:alert(1)) <img src=x>\n\n[Home](https://example.org/)"
+    page = visit(samples.build(answer).to_html())
+    expect(page.locator(".ht-answer")).to_contain_text(
+        "Map (http://127.0.0.1:9/a.png) [Go](javascript:alert(1)) <img src=x>"
+    )
+    assert page.locator("a").evaluate_all("links => links.map(link => link.protocol)") == ["http:", "https:"]
+    assert not page.locator("img").count()

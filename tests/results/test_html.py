@@ -22,7 +22,7 @@ class Parsed(HTMLParser):
 
     def handle_starttag(self, tag, attrs):
         self.elements.append((tag, dict(attrs)))
-        if tag != "meta":
+        if tag not in ("meta", "hr"):
             self._open.append([tag, *dict(attrs).get("class", "").split()])
 
     def handle_endtag(self, tag):
@@ -44,8 +44,9 @@ class Parsed(HTMLParser):
 def test_any_text_survives_overlapping_citations(result):
     page = Parsed(fragment(result))
     assert page.text("ht-text") == printable(shown_documents(result)[0].text)
-    if result.answer.strip():
-        assert page.text("ht-answer", without="ht-marker") == printable(result.answer)
+    # Markdown drops its own marks and some white space, but never a letter or a digit.
+    shown = iter(page.text("ht-answer", without="ht-marker"))
+    assert all(letter in shown for letter in result.answer if letter.isalnum())
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def test_any_text_survives_overlapping_citations(result):
         '"><img src=x>',
         "</title></style>",
         "[red]",
-        "{{ 7*7 }}",
+        "a {{ 7+7 }}",
         "\x1b[2J\0\u202e",
     ],
 )
@@ -142,22 +143,59 @@ def test_a_judged_answer_leads_with_its_claims():
     page = Parsed(fragment(result))
     assert page.text().strip().startswith("1 of 4 claims is contradicted")
     assert page.text("ht-said") == result.answer.replace("\n", "")
-    assert page.text("ht-quiet").strip() == "Here is what I found:"
+    assert page.text("ht-quiet", "ht-said") == "Here is what I found:"
     assert page.text("ht-doubtful", "ht-badge") == "probably supportedpossibly unsupported"
-    assert page.text("ht-fault") == "oakAda Korvelvery wide"
+    assert page.text("ht-judged", "ht-fault") == page.text("ht-said", "ht-fault") == "oakAda Korvelvery wide"
     assert page.text("ht-statement", "ht-source", "blockquote") == '"lanes": 4'
     assert page.text("ht-statement", "ht-conflict", "blockquote") == samples.STEEL
-    assert page.text("ht-origin", "ht-answer", without="ht-marker") == result.answer
+    assert page.text("ht-origin", "ht-answer", without="ht-marker") == re.sub(
+        r"\n(\d.) ", r"\1", result.answer
+    )
     assert page.text("ht-judge") == "Judged by tiny-model, heads alone"
 
 
 def test_a_withheld_answer_shows_its_reason_and_its_drafts_claims():
     page = Parsed(fragment(samples.withheld(samples.reworded())))
-    assert page.text("ht-answer") == "The documents contradict the answer."
-    assert page.text("ht-fault") == "500 metres"
+    assert page.text("ht-answer", without="ht-judged") == "The documents contradict the answer."
+    assert page.text("ht-said", "ht-fault") == "500 metres"
     assert page.text("ht-text", "ht-disputes") == samples.DECK
 
 
 def test_a_judged_empty_answer_says_so():
     result = samples.judged(build(""), [], risk=0)
     assert "The answer is empty." in Parsed(fragment(result)).text() and "(empty answer)" in str(result)
+
+
+def test_a_table_is_a_table_with_the_verdicts_on_its_rows():
+    page = Parsed(fragment(samples.diagnosed()))
+    assert "|" not in page.text("ht-answer") + page.text("ht-said") and "*" not in page.text("ht-judged")
+    assert page.text("ht-judged", "td", "ht-contradicted") == "Deck500 metres"
+    assert page.text("ht-judged", "td", "ht-fault") == "500 metres90 metres"
+    assert page.text("ht-contradicted", "ht-said") == "Part: Deck; Size: 500 metres"
+    assert page.text("ht-origin", "td", "ht-phrase") == "Deck500"
+
+
+def test_the_diagnosis_wrong_markers_nearest_evidence_and_missed_sentences_are_shown():
+    page = Parsed(samples.diagnosed()._repr_html_())
+    assert page.text("ht-remark").startswith("The generator is at fault")
+    assert page.text("ht-judged", "ht-miscited") == "[1]"
+    assert "[1] cites soup.txt, which does not back this claim." in page.text("ht-wrong-marker")
+    assert page.text("ht-statement", "ht-nearest", "blockquote") == samples.STEEL
+    assert page.text("ht-missed", "blockquote") == samples.DECK
+    assert "second opinion from big-model" in page.text("ht-unsupported")
+    assert page.text("ht-number").startswith("[source 1]")  # ours must not pass for the answer's own [1]
+
+
+@pytest.mark.parametrize("stored", [samples.from_json, lambda result: result])
+def test_a_repair_is_a_before_and_an_after(stored):
+    page = Parsed(fragment(stored(samples.repaired())))
+    assert page.text("ht-before", "del") == "Deck500 metresTowers90 metres"
+    assert page.text("ht-change", "ins") == "Part: Deck; Size: 412 metres"
+    assert page.text("ht-change", "blockquote") == samples.DECK + samples.STEEL
+    assert page.text("ht-judged", "td") == "Deck412 metres" and not page.text("ht-draft")
+
+
+def test_what_a_failed_check_did_not_reach_says_so():
+    page = Parsed(fragment(samples.half_checked()))
+    assert page.text("ht-badge") == "supportednot checked"
+    assert page.text("ht-judged", "ht-unchecked") == "It is blue."

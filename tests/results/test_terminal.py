@@ -32,6 +32,8 @@ def squeeze(text):
 
 def test_one_span():
     assert str(samples.one_span()).splitlines() == [
+        "The claims were not checked. This result tells only where the words came from.",
+        "",
         "Question  When did the Velmor bridge open?",
         "Answer    It opened in 1987 [1].",
         "",
@@ -88,7 +90,7 @@ def test_a_long_answer_repeats_neither_sentences_nor_markers():
     assert (answer.count("[1]"), answer.count("[2]")) == (3, 2)
     assert text.count(samples.OPENED) == 1
     assert text.count("0.98") == 25
-    assert len(text.splitlines()) <= 25
+    assert len(text.splitlines()) <= 27
 
 
 def test_an_answers_own_citations_do_not_pass_for_ours():
@@ -225,3 +227,28 @@ def test_a_document_that_only_contradicts_the_answer_is_not_called_unused():
     result = samples.reworded()
     result.documents[1].used = False
     assert "  0.03  unused     soup.txt\n  0.96  disagrees  bridge.txt\n" in str(result)
+
+
+def test_the_diagnosis_wrong_markers_nearest_evidence_and_missed_sentences_are_shown():
+    text = " ".join(str(samples.from_json(samples.diagnosed())).replace("^", "").split())
+    for words in (
+        "The generator is at fault: the documents seem to hold an answer to the question (probability 0.93).",
+        "marker: [1] cites soup.txt, which does not back this claim. | Part | Size | CONTRADICTED 0.03 |",
+        f"| Towers | 90 metres | nearest: {samples.STEEL} (bridge.txt, characters 34-54) reviewer: big-model",
+        f"and were not used) {samples.DECK}",
+    ):
+        assert words in text
+    assert (text.count("marker:"), text.count("nearest:")) == (1, 1)
+
+
+def test_a_repair_is_a_before_and_an_after():
+    text = " ".join(str(samples.repaired()).split())
+    assert text.startswith("The answer was repaired in 2 places. Now all 3 claims are supported.")
+    assert (
+        "corrected before: | Deck | **500** metres | after: | Deck | 412 metres | conflict: Its deck" in text
+    )
+    assert "removed before: | Towers | 90 metres | nearest:" in text and "Unsteered" not in text
+
+
+def test_what_a_failed_check_did_not_reach_says_so():
+    assert "\n  NOT CHECKED       It is blue.\n" in str(samples.half_checked())

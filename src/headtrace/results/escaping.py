@@ -19,3 +19,8 @@ def printable(text: str) -> str:
     `Text(printable(text))`: it reads a bare string as markup.
     """
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def is_web_address(url: str) -> bool:
+    """Whether it may be a link. Any other kind of address could run a script, or open a local file."""
+    return bool(re.match(r"https?://[^\s/]", url, re.IGNORECASE | re.ASCII))

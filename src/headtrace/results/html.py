@@ -7,20 +7,20 @@ any number can share a page. One that has the `data-chosen` of an earlier fragme
 
 import base64
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from jinja2 import Environment, FunctionLoader, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from headtrace.results import support
-from headtrace.results.escaping import printable
-from headtrace.results.outline import MEANINGS, Outline, Phrase, Statement
+from headtrace.results.escaping import is_web_address, printable
+from headtrace.results.outline import MEANINGS, Outline, Phrase, Statement, nearest_of
 from headtrace.results.pieces import cut, cut_quote
+from headtrace.results.rendering import Rendering
 from headtrace.results.types import DocumentUse, Result, shown_documents
 
 
@@ -30,13 +30,25 @@ def fragment(result: Result, beneath: Sequence[Markup] = ()) -> Markup:
     `beneath` has further markup for the card of each span.
     """
     outline = Outline(result)
-    values = {"result": result, "outline": outline, "documents": _documents(outline), "beneath": beneath}
-    return _render("result.html", **values, meanings=MEANINGS, support=support)
+    values = {"documents": _documents(outline), "beneath": beneath, "meanings": MEANINGS}
+    claims = _claims(outline, Rendering(outline.explained))
+    return _render("result.html", result=result, outline=outline, claims=claims, **values)
 
 
-def page(result: Result) -> str:
+def brief(outline: Outline, rendering: Rendering) -> Markup:
+    """Return a fragment with the claims and their quotes, but without the phrases and the documents."""
+    return Markup('<div class="headtrace"><div class="ht-columns ht-brief"><div>{}</div></div></div>').format(
+        _claims(outline, rendering)
+    )
+
+
+def _claims(outline: Outline, rendering: Rendering) -> Markup:
+    return _render("claims.html", result=outline.result, outline=outline, rendering=rendering)
+
+
+def page(result: Result, beneath: Sequence[Markup] = (), style: str = "") -> str:
     """Return a whole page, whose policy allows nothing but its own style and script."""
-    return shell(result.question, fragment(result))
+    return shell(result.question.strip() or "A checked answer", fragment(result, beneath), style)
 
 
 def shell(title: str, body: Markup, style: str = "", script: str = "", may_fetch: bool = False) -> str:
@@ -55,7 +67,12 @@ def shell(title: str, body: Markup, style: str = "", script: str = "", may_fetch
 
 def filled(template: str, **values: object) -> Markup:
     """Another package's template, with users' text escaped as it is here."""
-    return Markup(_TEMPLATES.from_string(template).render(values))
+    return Markup(_compiled(template).render(values))
+
+
+@cache
+def _compiled(template: str) -> Template:
+    return _TEMPLATES.from_string(template)
 
 
 def notebook(result: Result) -> str:
@@ -79,13 +96,16 @@ class _Piece:
     opens: list[str]  # those of them that begin here
     words: list[int]  # cards whose exact words it lies in: those of phrases, and then those of claims
 
-    @property
-    def caption(self) -> str:
-        return " ".join(f"[{label}]" if label.isdigit() else f"({label}) disagrees:" for label in self.opens)
+    def caption(self, prefix: str) -> str:
+        labelled = [label for label in self.opens if ":" not in label]
+        captions = [
+            f"[{prefix}{label}]" if label.isdigit() else f"({label}) disagrees:" for label in labelled
+        ]
+        return " ".join(captions or dict.fromkeys(f"{label.partition(':')[0]}:" for label in self.opens))
 
     @property
     def disputes(self) -> bool:
-        return not all(label.isdigit() for label in self.sentences)
+        return any(label.isalpha() for label in self.sentences)
 
 
 @dataclass(frozen=True)
@@ -96,7 +116,7 @@ class _Document:
 
     @property
     def link(self) -> bool:
-        return bool(re.match(r"https?://[^\s/]", self.url or "", re.IGNORECASE | re.ASCII))
+        return is_web_address(self.url or "")
 
     @property
     def marked(self) -> bool:
@@ -106,12 +126,15 @@ class _Document:
 def _documents(outline: Outline) -> list[_Document]:
     # A range's tag is a sentence's label (str), or the index of the card whose exact words it holds (int).
     ranges: dict[int, list[tuple[int, int, str | int]]] = defaultdict(list)
-    cards: list[Phrase | Statement] = [*outline.phrases, *outline.statements]
+    cards: list[Phrase | Statement] = [*outline.phrases, *outline.cards]
     for index, card in enumerate(cards):
         for label, citation in (card.sources | card.conflicts).items():
             ranges[citation.document].append((citation.start, citation.end, label))
             if citation.words:
                 ranges[citation.document].append((citation.words.start, citation.words.end, index))
+    for others in (outline.missed, *(statement.nearest for statement in outline.statements)):
+        for label, citation in others.items():
+            ranges[citation.document].append((citation.start, citation.end, label))
     texts = dict(enumerate(shown_documents(outline.result)))
     return [
         _Document(use, document.url, _pieces(document.text, ranges[use.index]))
@@ -147,8 +170,10 @@ _TEMPLATES = Environment(
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
+    auto_reload=False,
 )
 _TEMPLATES.filters["cut_quote"] = cut_quote
+_TEMPLATES.globals |= {"support": support, "Rendering": Rendering, "nearest_of": nearest_of}
 
 
 def _render(template: str, **values: object) -> Markup:

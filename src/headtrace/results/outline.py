@@ -3,13 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from string import ascii_uppercase
 
 from headtrace.results.pieces import cut
 from headtrace.results.support import explained, has_support, judged_part
-from headtrace.results.types import Citation, Claim, DocumentUse, Result, Source, Span, shown_documents
+from headtrace.results.types import (
+    Citation,
+    Claim,
+    DocumentUse,
+    Repair,
+    Result,
+    Source,
+    Span,
+    shown_documents,
+)
 from headtrace.text.documents import Document
 
 MEANINGS: dict[Source, str] = {
@@ -41,9 +50,23 @@ class Statement:
     """A stretch of the answer, with its claim and that claim's sentences, labelled as for a phrase."""
 
     claim: Claim | None  # None for text that lies between claims
+    start: int
+    end: int
     pieces: list[tuple[str, bool]]  # its text, and whether each piece is at fault
-    sources: dict[str, Citation]
-    conflicts: dict[str, Citation]
+    sources: dict[str, Citation] = field(default_factory=dict)
+    conflicts: dict[str, Citation] = field(default_factory=dict)
+    nearest: dict[str, Citation] = field(default_factory=dict)
+    wrong_markers: list[str] = field(default_factory=list)  # a sentence on each
+
+
+@dataclass(frozen=True)
+class Change:
+    """A repair, with the flagged claims of the draft that called for it."""
+
+    repair: Repair
+    start: int  # of its new words, in the repaired answer
+    end: int
+    claims: list[Claim]
 
 
 class Outline:
@@ -58,11 +81,14 @@ class Outline:
         citing: list[Claim | Span] = [*claims, *result.spans]
         self._numbers = _places(citation for part in citing for citation in part.citations)
         self._letters = _places(citation for part in citing for citation in part.conflicts)
-        self.statements = list(self._statements(claims)) if self.has_support else []
-        self.phrases = [Phrase(span, *self._labelled(span)) for span in result.spans]
         self._names = _names(result)
+        self.statements = list(self._statements(claims)) if self.has_support else []
+        # Text between claims is worth a card only where the check stopped before it.
+        self.cards = [own for own in self.statements if own.claim or self.explained.error]
+        self.phrases = [Phrase(span, *self._labelled(span)) for span in result.spans]
+        self.missed = _labelled_as("missed", self.explained.missed)
         # Answers often cite with "[1]" themselves, and that must not pass for our finding.
-        self._prefix = "source " if re.search(r"\[\d[\d, ]*\]", self.final.answer) else ""
+        self.prefix = "source " if re.search(r"\[\d[\d, ]*\]", self.final.answer) else ""
 
     def _labelled(self, part: Claim | Span) -> tuple[dict[str, Citation], dict[str, Citation]]:
         return (
@@ -77,14 +103,37 @@ class Outline:
             before = answer[end : claim.start].lstrip()
             # A list's "1." goes with its item, but words must not pass for part of a judged claim.
             if any(map(str.isalpha, before)):
-                yield Statement(None, [(before.rstrip(), False)], {}, {})
+                yield Statement(None, claim.start - len(before), claim.start, [(before.rstrip(), False)])
                 before = ""
-            start, end = claim.start - len(before), claim.end
+            start, end = claim.start - len(before.rpartition("\n")[2]), claim.end
             faults = [(fault.start - start, fault.end - start, True) for fault in claim.faults]
             pieces = [(text, bool(tags)) for text, tags in cut(answer[start:end], faults)]
-            yield Statement(claim, pieces, *self._labelled(claim))
-        if rest := answer[end:].strip():
-            yield Statement(None, [(rest, False)], {}, {})
+            nearest, markers = _labelled_as("nearest", nearest_of(claim)), self._wrong_markers(claim)
+            yield Statement(claim, start, end, pieces, *self._labelled(claim), nearest, markers)
+        if rest := answer[end:].lstrip():
+            yield Statement(None, len(answer) - len(rest), len(answer), [(rest.rstrip(), False)])
+
+    def _wrong_markers(self, claim: Claim) -> list[str]:
+        lines = (
+            f"{self.explained.answer[own.start : own.end]} cites "
+            + (
+                "a document that was not given."
+                if own.document is None
+                else f"{self.name(own.document)}, which does not back this claim."
+            )
+            for own in claim.markers
+            if not own.is_right
+        )
+        return list(dict.fromkeys(lines))
+
+    def changes(self) -> Iterator[Change]:
+        """What a repair did, in the answer's order."""
+        flagged = [own for own in self.result.draft.claims() if own.is_flagged] if self.result.draft else []
+        shift = 0
+        for repair in self.result.repairs:
+            claims = [own for own in flagged if own.start < repair.end and repair.start < own.end]
+            yield Change(repair, repair.start + shift, repair.start + shift + len(repair.after), claims)
+            shift += len(repair.after) - len(repair.before)
 
     def name(self, document: int) -> str:
         """What a reader calls the document with this index. People count from 1."""
@@ -112,7 +161,8 @@ class Outline:
         """The answers that were replaced and are not in `statements`, latest first, each with its fate."""
         drafts, result = [], self.explained if self.has_support else self.result
         while result.draft:
-            drafts.append(("Withheld" if result.abstained else "Unsteered", result.draft.answer))
+            if not result.repairs:  # `changes` tells of that draft
+                drafts.append(("Withheld" if result.abstained else "Unsteered", result.draft.answer))
             result = result.draft
         return drafts
 
@@ -123,23 +173,32 @@ class Outline:
         if not numbers:
             marker = f"[{verdict}]"
         elif verdict == "context":
-            marker = f"[{self._prefix}{numbers}]"
+            marker = f"[{self.prefix}{numbers}]"
         else:
             marker = f"[{verdict}: {numbers}]"
         return f"{marker} {disagreement(phrase)}".rstrip()
 
-    def answer(self) -> list[tuple[str, int | None, str]]:
-        """Return the answer as (text, index of its phrase, marker). A run of like phrases is marked last."""
-        markers = [
+    def markers(self) -> list[str]:
+        """One for each phrase. In a run of like phrases, all but the last are empty."""
+        return [
             "" if following and following.finding == phrase.finding else self.marker(phrase)
             for phrase, following in zip_longest(self.phrases, self.phrases[1:])
         ]
-        shift = self.final.start
+
+    def answer(self) -> list[tuple[str, int | None, str]]:
+        """Return the answer as (text, index of its phrase, marker)."""
+        markers, shift = self.markers(), self.final.start
         ranges = [(span.start - shift, span.end - shift, at) for at, span in enumerate(self.result.spans)]
         return [
             (text, indices[0], markers[indices[0]]) if indices else (text, None, "")
             for text, indices in cut(self.final.answer, ranges)
         ]
+
+
+def nearest_of(claim: Claim) -> list[Citation]:
+    """A flagged claim's evidence. Beside a conflict, only the very nearest sentence can add anything."""
+    conflicts = set(map(_place, claim.conflicts))
+    return [own for own in claim.evidence[: 1 if conflicts else None] if _place(own) not in conflicts]
 
 
 def disagreement(phrase: Phrase) -> str:
@@ -151,6 +210,11 @@ def disagreement(phrase: Phrase) -> str:
 
 def _place(citation: Citation) -> _Place:
     return citation.document, citation.start, citation.end
+
+
+def _labelled_as(role: str, citations: Iterable[Citation]) -> dict[str, Citation]:
+    """These get no number or letter, since they neither back the answer nor contradict it."""
+    return {f"{role}:{own.document}:{own.start}:{own.end}": own for own in citations}
 
 
 def _places(citations: Iterable[Citation]) -> dict[_Place, int]:

@@ -7,9 +7,13 @@ from headtrace.results.escaping import printable
 from headtrace.results.types import Claim, Result, Span, Support
 from headtrace.text.reasoning import Split, final_answer
 
-# Between these values of `p_supported`, a verdict is worded as a doubt. Flags begin at about 0.7.
-_DOUBT = (0.5, 0.85)
-_WORST_FIRST = ("contradicted", "unsupported", "possibly contradicted", "possibly unsupported")
+# Doubt goes by `p_supported` and not by the threshold, so that moving that makes no verdict sound surer.
+_EVEN, _SURE = 0.5, 0.85
+_WORST_FIRST = ("contradicted", "unsupported", "possibly contradicted", "possibly unsupported", "doubtful")
+_DIAGNOSES = {
+    "retrieval": "Retrieval is at fault: the documents seem to hold no answer to the question",
+    "generation": "The generator is at fault: the documents seem to hold an answer to the question",
+}
 
 
 def has_support(result: Result) -> bool:
@@ -19,16 +23,23 @@ def has_support(result: Result) -> bool:
 
 def is_doubtful(claim: Claim) -> bool:
     """Return whether the claim's verdict could well be the other way."""
-    return claim.p_supported is not None and _DOUBT[0] <= claim.p_supported <= _DOUBT[1]
+    if claim.p_supported is None:
+        return False
+    return claim.p_supported >= _EVEN if claim.is_flagged else claim.p_supported <= _SURE
 
 
 def wording(claim: Claim) -> str:
-    """Return a verdict such as "supported" or "possibly unsupported", or "" where no claim is made."""
+    """Return a verdict such as "supported" or "possibly unsupported", or "" where no claim is made.
+
+    A claim that is likelier false than true, but that a low threshold lets pass, is "doubtful".
+    """
     if claim.support is None or claim.support == "no_claim":
         return ""
     if not is_doubtful(claim):
         return claim.support
-    return f"{'possibly' if claim.is_flagged else 'probably'} {claim.support}"
+    if claim.is_flagged:
+        return f"possibly {claim.support}"
+    return "doubtful" if (claim.p_supported or 0) < _EVEN else "probably supported"
 
 
 def tone(claims: Sequence[Claim]) -> Support:
@@ -36,7 +47,7 @@ def tone(claims: Sequence[Claim]) -> Support:
     verdicts = set(map(wording, claims))
     if "contradicted" in verdicts:
         return "contradicted"
-    if any(claim.is_flagged for claim in claims):
+    if verdicts.intersection(_WORST_FIRST):
         return "unsupported"
     return "supported" if any(verdicts) else "no_claim"
 
@@ -44,7 +55,7 @@ def tone(claims: Sequence[Claim]) -> Support:
 def overall_tone(result: Result) -> Support:
     """Return the same for a whole answer. One that was withheld or not checked never looks fine."""
     found = tone(explained(result).claims())
-    return "unsupported" if (result.error or result.abstained) and found != "contradicted" else found
+    return "unsupported" if result.outcome != "passed" and found != "contradicted" else found
 
 
 def explained(result: Result) -> Result:
@@ -64,8 +75,10 @@ def judged_part(result: Result) -> Split:
 
 
 def summary(result: Result) -> str:
-    """Return one line for a judged result, such as "1 of 4 claims is contradicted. Risk 0.97."."""
+    """Return one line, such as "1 of 4 claims is contradicted. Risk 0.97."."""
     shown = explained(result)
+    if not has_support(result):
+        return "The claims were not checked. This result tells only where the words came from."
     if shown.error:
         return f"The answer was {'withheld, because it was ' * result.abstained}not checked. {shown.error}"
     if shown.outcome == "not_checked" and shown.risk is not None:
@@ -76,8 +89,32 @@ def summary(result: Result) -> str:
         line = f"The answer was withheld. In its draft, {tally}."
     elif result.abstained:
         return "The answer was withheld."
+    elif result.repairs:
+        line = f"The answer was repaired in {counted(len(result.repairs), 'place')}. Now {tally}."
     # An answer that is still being written has no risk yet, and must not look cleared.
     return f"So far, {tally}." if shown.risk is None else f"{line} Risk {shown.risk:.2f}."
+
+
+def remarks(result: Result) -> list[str]:
+    """Return what a reader must know beside the summary: whose fault it is, and what else went wrong."""
+    shown = explained(result)
+    lines = []
+    if shown.diagnosis:
+        answerable = shown.p_answerable
+        chance = "" if answerable is None else f" (probability {max(answerable, 1 - answerable):.2f})"
+        lines.append(f"{_DIAGNOSES[shown.diagnosis]}{chance}.")
+    if wrong := sum(not marker.is_right for claim in shown.claims() for marker in claim.markers):
+        lines.append(f"The answer has {counted(wrong, 'wrong citation marker')}.")
+    if shown.review_error:
+        lines.append(f"Some claims got no second opinion. {shown.review_error}")
+    if shown.flag_below is not None:
+        lines.append(f"A claim is flagged where its probability of support is below {shown.flag_below:g}.")
+    return lines
+
+
+def counted(number: int, noun: str) -> str:
+    """Return "1 place" or "2 places"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def failure_report(result: Result) -> str:

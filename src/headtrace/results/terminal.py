@@ -10,10 +10,10 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from headtrace.results.escaping import printable
-from headtrace.results.outline import MEANINGS, Outline, Phrase, Statement, disagreement
+from headtrace.results.outline import MEANINGS, Outline, Phrase, Statement, disagreement, nearest_of
 from headtrace.results.pieces import cut_quote
-from headtrace.results.support import is_doubtful, judges, overall_tone, summary, tone, wording
-from headtrace.results.types import Citation, Result, Source, Span, Support
+from headtrace.results.support import is_doubtful, judges, overall_tone, remarks, summary, tone, wording
+from headtrace.results.types import Citation, Claim, Result, Source, Span, Support
 
 _COLOURS: dict[Source, str] = {"context": "green", "both": "cyan", "memory": "magenta", "unsure": "yellow"}
 _TONES: dict[Support, str] = {
@@ -61,7 +61,9 @@ def plain(result: Result) -> str:
 
 
 def _summary(outline: Outline) -> Iterator[_Row]:
-    yield Text(), Text(summary(outline.result), _TONES[overall_tone(outline.result)])
+    yield Text(), Text(printable(summary(outline.result)), _TONES[overall_tone(outline.result)])
+    for remark in remarks(outline.result):
+        yield Text(), Text(_one_line(remark))
 
 
 def _claims(outline: Outline) -> Iterator[_Row]:
@@ -75,29 +77,62 @@ def _claims(outline: Outline) -> Iterator[_Row]:
     if outline.statements and not (result.abstained and outline.explained is result):
         title = "Withheld  " if result.abstained else "Answer    "
         yield Text(title, "bold"), Text("(each claim with its probability of being supported)", "dim")
-        widest = max(len(wording(part.claim)) if part.claim else 0 for part in outline.statements)
-        for statement in outline.statements:
-            yield from _statement(outline, statement, widest)
+        verdicts = [_verdict(outline, statement.claim) for statement in outline.statements]
+        for statement, verdict in zip(outline.statements, verdicts, strict=True):
+            yield from _statement(outline, statement, verdict.ljust(max(map(len, verdicts))))
     yield from _drafts(outline)
 
 
-def _statement(outline: Outline, statement: Statement, widest: int) -> Iterator[_Row]:
-    claim, indent = statement.claim, Text(" " * (widest + len("   0.00  ")))
+def _verdict(outline: Outline, claim: Claim | None) -> str:
+    """Capitals make a sure fault stand out where there is no colour."""
+    if claim is None:
+        return "NOT CHECKED" if outline.explained.error else ""
+    return wording(claim).upper() if claim.is_flagged and not is_doubtful(claim) else wording(claim)
+
+
+def _statement(outline: Outline, statement: Statement, verdict: str) -> Iterator[_Row]:
+    claim = statement.claim
     pieces = ((printable(piece), _FAULT if at_fault else "") for piece, at_fault in statement.pieces)
-    text = Text.assemble(*pieces)
-    if claim is None or not (verdict := wording(claim)):
-        text.stylize("dim")
-        yield indent, text
-        return
-    # Capitals make a sure fault stand out where there is no colour.
-    verdict = verdict.upper() if claim.is_flagged and not is_doubtful(claim) else verdict
-    chance = "" if claim.p_supported is None else f"{claim.p_supported:.2f}"
-    lead = Text.assemble("  ", (verdict.ljust(widest), _TONES[tone([claim])]), (f" {chance:4}  ", "dim"))
-    yield lead, text
+    chance = f"{claim.p_supported:.2f}" if claim and wording(claim) and claim.p_supported is not None else ""
+    style = _TONES[tone([claim]) if claim else "unsupported"]
+    lead = Text.assemble("  ", (verdict, style), (f" {chance:4}  ", "dim"))
+    yield lead, Text.assemble(*pieces, style="" if verdict.strip() else "dim")
+    if claim:
+        yield from _grounds(outline, claim, len(lead))
+    for line in statement.wrong_markers:
+        yield _role("marker", "yellow", len(lead)), Text(_one_line(line))
+
+
+def _grounds(outline: Outline, claim: Claim, width: int) -> Iterator[_Row]:
     roles = ("source", "green", claim.citations), ("conflict", _CONFLICT, claim.conflicts)
-    for role, colour, citations in roles:
+    for role, colour, citations in (*roles, ("nearest", "yellow", nearest_of(claim))):
         for citation in citations:
-            yield Text(f"{role}:  ".rjust(len(indent)), colour), _evidence(outline, citation)
+            yield _role(role, colour, width), _evidence(outline, citation)
+    if claim.reviewed_by:
+        yield _role("reviewer", "dim", width), Text(_one_line(claim.reviewed_by), "dim")
+
+
+def _role(role: str, style: str, width: int) -> Text:
+    return Text(f"{role}:  ".rjust(width), style)
+
+
+def _changes(outline: Outline) -> Iterator[_Row]:
+    if outline.result.repairs:
+        yield _heading("Repairs")
+    for change in outline.changes():
+        repair, lead = change.repair, Text(f"  {change.repair.kind:9}  before:  ", "bold")
+        yield lead, Text(printable(repair.before.strip()), _CONFLICT)
+        if repair.after:
+            yield _role("after", "bold", len(lead)), Text(printable(repair.after), "green")
+        for claim in change.claims:
+            yield from _grounds(outline, claim, len(lead))
+
+
+def _missed(outline: Outline) -> Iterator[_Row]:
+    if outline.missed:
+        yield _heading("Missed", "sentences that seem to answer the question, and were not used")
+    for citation in outline.missed.values():
+        yield Text("  "), _evidence(outline, citation)
 
 
 def _evidence(outline: Outline, citation: Citation) -> Text:
@@ -136,7 +171,8 @@ def _overlap(first: Citation, second: Citation) -> bool:
 
 
 def _question_and_answer(outline: Outline) -> Iterator[_Row]:
-    yield Text("Question  ", "bold"), Text(printable(outline.result.question))
+    if outline.result.question.strip():
+        yield Text("Question  ", "bold"), Text(printable(outline.result.question))
     yield Text("Answer    ", "bold"), _marked_answer(outline)
     yield from _drafts(outline)
 
@@ -235,9 +271,9 @@ def _judge(outline: Outline) -> Iterator[_Row]:
     yield Text(), Text(f"Judged by {_one_line(judges(outline.result))}", "dim")
 
 
-_BY_SUPPORT = (_summary, _claims, _origin, _documents, _judge)
+_BY_SUPPORT = (_summary, _claims, _changes, _missed, _origin, _documents, _judge)
 # Older JSON has no support, so origin is all that it can show.
-_BY_ORIGIN = (_question_and_answer, _sources, _conflicts, _verdicts, _documents, _judge)
+_BY_ORIGIN = (_summary, _question_and_answer, _sources, _conflicts, _verdicts, _documents, _judge)
 
 
 def _heading(title: str, note: str = "") -> _Row:
