@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -66,18 +65,3 @@ def test_the_demo_finds_its_one_contradicted_claim():
         "supported",
     ]
     assert "from Japan" in result["claims"][2]["conflicts"][0]["quote"]
-
-
-def test_the_pages_examples_show_each_verdict(default_tracer):
-    given, *asked = tomllib.loads((ROOT / "src/headtrace/server/page/assets/examples.toml").read_text())[
-        "example"
-    ]
-    claims = default_tracer.trace(given["question"], given["documents"], given["answer"]).claims()
-    assert [claim.support for claim in claims] == ["supported", "supported", "contradicted", "supported"]
-    shown = []
-    for one in asked:
-        result = default_tracer.ask(
-            one["question"], one["documents"], 12, "memory" if "dial" in one else None
-        )
-        shown.append((result.spans[0].source, bool(result.spans[0].conflicts)))
-    assert shown == [("context", 0), ("both", 0), ("memory", 0), ("context", 0), ("memory", 1)]

@@ -6,11 +6,13 @@ import threading
 import httpx
 import pytest
 from playwright.sync_api import expect
+from scripted import by_cue, script_verdicts
 from serving import script, serving
 from tiny import BRIDGE, QUESTION, SOUP, pdf
 from upstream import stream, upstream_server
 
 from headtrace import Result, read_documents
+from headtrace.answering.repair.rewriting import LocalRewriter
 
 expect.set_options(timeout=30_000)
 OPENED = "The Velmor bridge opened in 1987."
@@ -96,6 +98,148 @@ def test_a_pasted_answer_is_checked_claim_by_claim_and_can_be_saved(page):
     assert Result.model_validate_json(saved(page, "Save as JSON")).claims()[1].support == "contradicted"
     export = saved(page, "Save as a page")
     assert "Its towers are" in export and "ht-text" in export and "src=" not in export
+
+
+def test_a_check_without_a_question_invents_none(page):
+    page.get_by_label("Document 1").fill(BRIDGE)
+    page.get_by_label("Question").fill("  ")
+    check(page, OPENED)
+    expect(page.locator(".ht-badge")).to_have_text(["supported"])
+    assert json.loads(saved(page, "Save as JSON"))["question"] == ""
+    assert "question" not in page.locator("#result").inner_text().lower()
+    page.get_by_label("Document 1").fill(SOUP)
+    expect(page.locator("#stale")).to_have_text("Out of date. You have changed the documents since.")
+
+
+def test_a_claim_that_confuses_two_things_is_flagged_alone(page, tiny_tracer, monkeypatch):
+    """test_examples.py asks the real checker for these verdicts."""
+    script_verdicts(monkeypatch, tiny_tracer, lambda claim: by_cue("1978" * claim.endswith("2004.")))
+    page.get_by_role("button", name="Two things confused").click()
+    expect(page.locator(".ht-claimed.ht-contradicted")).to_have_text("The Velmor bridge opened in 2004.")
+    expect(page.locator(".ht-badge")).to_have_text(["supported", "contradicted", "supported"])
+
+
+def test_every_example_runs_and_fits_a_phone(page, says):
+    says(OPENED)
+    page.set_viewport_size({"width": 320, "height": 640})
+    for button in page.locator("[data-example]").all():
+        button.click()
+        done(page)
+        example = json.loads(button.get_attribute("data-example"))
+        expect(page.locator(".ht-question")).to_have_text(
+            [example["question"]] if "question" in example else []
+        )
+        assert page.locator(".ht-badge").count() and fits(page)
+        assert page.locator(".ht-judged table").count() == (example["label"] == "A table")
+
+
+def test_a_saved_page_has_the_table_of_heads(page, tmp_path):
+    page.get_by_label("Document 1").fill(BRIDGE)
+    check(page, OPENED)
+    (path := tmp_path / "saved.html").write_text(saved(page, "Save as a page"), encoding="utf-8")
+    page.locator("[data-phrase]", has_text="1987").click()
+    shown = page.locator(".looks:visible").inner_text()
+    other = page.context.browser.new_page()
+    other.goto(path.as_uri())
+    other.locator("[data-phrase]", has_text="1987").click()
+    assert "Word it looked at most" in shown and other.locator(".looks:visible").inner_text() == shown
+    other.close()
+
+
+def test_choices_in_a_long_answer_show_their_cards(page):
+    page.get_by_label("Document 1").fill(BRIDGE)
+    check(page, "\n\n".join(["Its towers are granite.", *[OPENED] * 14]))
+    page.locator(".ht-claimed.ht-unsupported").click()
+    expect(page.locator(".ht-chosen .ht-nearest").first).to_be_in_viewport()
+    phrase = page.locator("[data-phrase]").first
+    phrase.evaluate("phrase => phrase.scrollIntoView({ block: 'end' })")
+    phrase.click()
+    expect(page.locator(".ht-card.ht-chosen .ht-claim")).to_be_in_viewport()
+    expect(phrase).to_be_in_viewport()
+
+
+def test_repair_shows_a_before_and_an_after_and_its_answer_can_be_taken(page, monkeypatch):
+    monkeypatch.setattr(LocalRewriter, "__call__", lambda *_: iter(["It opened in 1987."]))
+    repair = page.get_by_role("button", name="Repair", exact=True)
+    page.get_by_label("Document 1").fill(BRIDGE)
+    check(page, "It is a bridge. It opened in 1978. Zork built it.")
+    repair.click()
+    expect(page.locator(".ht-before del")).to_have_text(["It opened in 1978.", "Zork built it."])
+    expect(page.locator(".ht-change ins")).to_have_text("It opened in 1987.")
+    expect(page.locator(".ht-overall")).to_contain_text("repaired in 2 places. Now both claims are supported")
+    expect(repair).to_be_hidden()
+    expect(page.locator("#stale")).to_be_hidden()
+    page.keyboard.press("Enter")  # the focus has gone on to "Use the repaired answer"
+    expect(page.get_by_label("Answer to check")).to_have_value("It is a bridge. It opened in 1987.")
+    done(page)
+    check(page, "Zork built it.")
+    repair.click()
+    expect(page.locator("#notes")).to_contain_text("would have left nothing")
+    expect(repair).to_be_hidden()
+
+
+def test_a_moved_control_marks_the_result_out_of_date_until_the_next_one_comes(page, says):
+    says(OPENED)
+    ask(page, SOUP, BRIDGE)
+    done(page)
+    stale, held = page.locator("#stale"), []
+    page.route("**/page/answer", lambda route: held.append(route))
+    for move, back in (
+        (
+            lambda: page.get_by_label("Trust dial").fill("1"),
+            lambda: page.get_by_label("Trust dial").fill("0"),
+        ),
+        (page.get_by_label("Focus").check, page.get_by_label("Focus").uncheck),
+    ):
+        move()
+        expect(stale).to_have_text("Out of date. This result does not have the steering that is set now.")
+        page.get_by_role("button", name="Stop").click()
+        expect(stale).to_be_visible()
+        back()
+        expect(stale).to_be_hidden()
+    page.unroute("**/page/answer")
+    page.get_by_label("Focus").check()
+    expect(page.locator("#notes")).to_contain_text("Focus stressed")
+    expect(stale).to_be_hidden()
+
+
+def test_a_corrupt_pdf_and_a_long_answer_each_get_a_cause_and_a_remedy(page, tiny_tracer):
+    drop(page, half_pdf=pdf(BRIDGE)[:200], page_pdf=b"<h1>404</h1>")
+    remedy = "is damaged, or is no PDF. Download or export it again, or paste its text."
+    expect(page.locator("#file-notices span")).to_have_text([f"half.pdf {remedy}", f"page.pdf {remedy}"])
+    page.get_by_label("Document 1").fill(BRIDGE)
+    page.get_by_label("Answer to check").fill(answer := f"{OPENED} " * 1000)
+    page.get_by_role("button", name="Check", exact=True).click()
+    status = page.locator("#status")
+    expect(status).to_contain_text("It has 34,000 characters, and this server checks about")
+    expect(status).to_contain_text("Check it in parts, or start the server with a higher --max-new-tokens.")
+    check(page, answer[: int(status.inner_text().split("about ")[1].split()[0].replace(",", ""))])
+    with serving(tiny_tracer, max_prompt_tokens=300) as url:
+        page.goto(url)
+        page.get_by_label("Document 1").fill(BRIDGE)
+        page.get_by_label("Question").fill(f"{QUESTION} " * 100)
+        page.keyboard.press("Enter")
+        expect(status).to_contain_text("Shorten the question")
+
+
+def test_nothing_that_was_under_way_comes_after_clear_all(page):
+    held = []
+    page.get_by_label("Document 1").fill(BRIDGE)
+    page.get_by_label("Answer to check").fill(OPENED)
+    page.route("**/page/{answer,document*}", lambda route: held.append(route))
+    with page.expect_request("**/page/answer"):
+        page.get_by_role("button", name="Check", exact=True).click()
+    with page.expect_request("**/page/document*"):
+        drop(page, soup_txt=SOUP.encode())
+    page.get_by_role("button", name="Clear all").click()
+    for route in held:
+        route.fulfill(response=route.fetch())
+    page.evaluate("fetch('health')")  # whatever was sent before it has arrived
+    assert len(held) == 2
+    assert [box.input_value() for box in page.locator("textarea").all()] == ["", ""]
+    assert not any(
+        page.locator(name).inner_text().strip() for name in ("#result", "#status", "#file-notices")
+    )
 
 
 def test_a_choice_and_the_focus_stay_while_the_answer_grows_and_a_file_need_not_wait(page, says):
@@ -288,3 +432,14 @@ def test_behind_a_proxy_the_upstream_writes(page, tiny_tracer):
         page.get_by_label("Require context").check()
         expect(page.locator("#notes")).to_contain_text("Require context withheld the answer.")
         expect(page.locator(".ht-said").first).to_have_text(OPENED)
+
+
+def test_an_upstreams_answer_that_was_not_checked_is_shown_as_that(page, tiny_tracer, monkeypatch):
+    script_verdicts(monkeypatch, tiny_tracer, lambda claim: 1 / 0)
+    with upstream_server() as upstream, serving(tiny_tracer, upstream=upstream.url) as url:
+        upstream.reply = lambda asked: {"data": []} if asked.command == "GET" else stream(OPENED)
+        page.goto(url)
+        ask(page, BRIDGE)
+        expect(page.locator(".ht-overall")).to_contain_text("The answer was not checked. Judging failed")
+        expect(page.locator(".ht-badge")).to_have_text(["not checked"])
+        expect(page.get_by_role("button", name="Repair", exact=True)).to_be_hidden()

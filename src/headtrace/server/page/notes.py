@@ -1,13 +1,13 @@
-"""What the page says that each steering control did."""
+"""What the page says that each control did."""
 
 from headtrace.request import Request
 from headtrace.results import Result
 from headtrace.results.outline import Outline
 
 
-def on_steering(result: Result, request: Request, unsteered: str | None) -> list[str]:
+def on_controls(result: Result, request: Request, unsteered: str | None) -> list[str]:
     """A line for each control that is on. `unsteered` is the answer without the dial and focus."""
-    written = result.draft if result.abstained and result.draft else result
+    written = result.draft if (result.abstained or result.repairs) and result.draft else result
     notes = []
     if request.focus:
         notes.append(_on_focus(written.draft or written, Outline(result), unsteered))
@@ -21,6 +21,14 @@ def on_steering(result: Result, request: Request, unsteered: str | None) -> list
         notes.append(f"{did} what {side}.")
     if request.require_context:
         notes.append(on_requiring(result))
+    if request.repair and result.abstained:
+        notes.append(
+            "The repair would have left nothing that the documents support, so the answer is withheld."
+        )
+    elif request.repair and result.outcome == "passed" and not result.repairs:
+        notes.append(
+            "The repair changed nothing, because no claim was flagged when the answer was checked again."
+        )
     return notes
 
 

@@ -8,14 +8,17 @@ from typing import Any
 
 from markupsafe import Markup
 
+from headtrace.answering.pipeline import Response
 from headtrace.documents.reading import extract
-from headtrace.errors import InputError
+from headtrace.errors import InputError, PromptTooLongError
+from headtrace.request import Request
 from headtrace.results import Result, printable, support
-from headtrace.results.html import filled, fragment, shell
+from headtrace.results.html import filled, fragment, page, shell
 from headtrace.results.outline import Outline
+from headtrace.results.rendering import Rendering
 from headtrace.results.types import shown_documents, with_documents
 from headtrace.server.answering import Answerer
-from headtrace.server.page import notes
+from headtrace.server.page import errors, notes
 from headtrace.server.page.attention_map import most_attended
 from headtrace.server.wire import PageRequest, ViewRequest
 from headtrace.server.work import Channel
@@ -51,12 +54,16 @@ def home(answerer: Answerer) -> str:
         limit=settings.max_body_bytes,
         examples=[example for example in examples if has_dial or "dial" not in example],
     )
-    return shell("Check an answer", body, _asset("app.css"), may_fetch=True)
+    return shell("Check an answer", body, _asset("app.css") + _asset("heads.css"), may_fetch=True)
 
 
 def document(content: bytes, name: str, channel: Channel) -> None:
     """Send a dropped file as the command would read it."""
-    read, warnings = extract(content, name)
+    errors.check_pdf(content, name)
+    try:
+        read, warnings = extract(content, name)
+    except InputError as error:
+        raise errors.of_file(error, name) from None
     if not read.text.strip():
         raise InputError(f"{name} is empty.")
     channel.send({"text": read.text, "title": read.title, "pages": read.pages, "warnings": warnings})
@@ -84,16 +91,40 @@ class _Growing:
 
 def answer(answerer: Answerer, body: PageRequest, count: Callable[[Result], None], channel: Channel) -> None:
     """Send the model's answer as it grows, or none of a given one, and last the whole view."""
-    response = answerer.answer(body, 0, channel, _Growing(channel))
+    is_given = bool(body.answer.strip())
+    request = _to_check(body) if is_given else body.request()
+    try:
+        response = (
+            _checked(answerer, request, channel)
+            if is_given
+            else answerer.answer(body, 0, channel, _Growing(channel))
+        )
+    except PromptTooLongError:
+        raise errors.too_long() from None
     count(response.result)
-    result = answerer.policy_for(body.request()).shown(response.result)
+    result = answerer.policy_for(request).shown(response.result)
     summary, outline = answerer.tracer.pipeline.profile.summary, Outline(result)
     shift, tables = outline.final.start, []  # the observation holds no reasoning
+    rendering = Rendering(result, shows_faults=False)
     for span in result.spans:
         looks = most_attended(summary, response, span.start - shift, span.end - shift)
-        tables.append(filled(_asset("heads.html"), span=span, looks=looks, outline=outline))
-    said = notes.on_steering(result, body.request(), body.unsteered)
+        tables.append(filled(_asset("heads.html"), text=rendering.within(span), looks=looks, outline=outline))
+    said = notes.on_controls(result, request, body.unsteered)
     channel.send(_view(result, said, tables) | {"cut": response.is_cut_short})
+
+
+def _to_check(body: PageRequest) -> Request:
+    """Unlike a chat's request, this needs no question."""
+    return Request.checked(
+        **body.conversation.fields, answer=body.answer, top_k=body.top_k, repair=body.repair
+    )
+
+
+def _checked(answerer: Answerer, request: Request, channel: Channel) -> Response:
+    errors.check_length(answerer, request)
+    task = answerer.admit(request)
+    task.session.interrupt = channel.check
+    return task.run()
 
 
 def view(body: ViewRequest, channel: Channel) -> None:
@@ -105,8 +136,13 @@ def view(body: ViewRequest, channel: Channel) -> None:
 def _view(result: Result, notes: Sequence[str], beneath: Sequence[Markup] = ()) -> dict[str, Any]:
     """It holds the two files to save, so that saving works even when the server has gone."""
     return {
-        "files": {"html": result.to_html(), "json": result.model_dump_json(indent=2)},
+        "files": {
+            "html": page(result, beneath, _asset("heads.css")),
+            "json": result.model_dump_json(indent=2),
+        },
         "answer": result.answer,
+        "can_repair": result.outcome == "flagged" and not result.abstained,
+        "is_repaired": bool(result.repairs),
         "brief": {"answer": printable(result.answer), "summary": support.summary(result)},
         "notes": list(map(printable, notes)),
         "html": fragment(result, beneath),

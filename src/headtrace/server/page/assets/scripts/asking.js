@@ -1,11 +1,11 @@
-// One press of Ask or Check: which requests go out, and what the status line says meanwhile.
+// One press of Ask, Check or Repair: which requests go out, and what the status line says meanwhile.
 import { stream } from "./api.js";
 import { byId } from "./dom.js";
 import { draw } from "./drawing.js";
 import { filesRead } from "./files.js";
 import * as form from "./form.js";
 import * as result from "./result.js";
-import { hasUpstream, upstreamEvents } from "./upstream.js";
+import { hasUpstream, listModels, upstreamEvents } from "./upstream.js";
 
 let running = null;
 let baseline = null; // {key, view} of the last unsteered answer, so that turning a control need not repeat it
@@ -19,7 +19,10 @@ export function stop(message = "Stopped.") {
   end(message);
 }
 
-export async function ask() {
+export const ask = () => run(respond);
+export const repair = () => run(mend);
+
+async function run(work) {
   running?.abort();
   const { signal } = (running = new AbortController());
   byId("stop").hidden = false;
@@ -28,7 +31,7 @@ export async function ask() {
     say("Reading the files…");
     await filesRead();
     signal.throwIfAborted();
-    await respond(form.request(), form.steering(), signal);
+    await work(signal);
     end("Done.");
   } catch (error) {
     if (signal.aborted) return;
@@ -41,36 +44,44 @@ function end(message, failed) {
   if (document.activeElement === byId("stop")) byId("ask").focus();
   byId("stop").hidden = true;
   byId("result").ariaBusy = false;
-  result.markIfStale(form.request());
+  result.markIfStale();
   say(message, failed);
 }
 
-async function respond(request, controls, signal) {
+async function respond(signal) {
+  if (hasUpstream && !form.inputs().answer) await listModels(); // a late list must not pass for a change of model
+  signal.throwIfAborted();
+  const inputs = form.inputs();
+  const { controls, model, ...request } = inputs;
   const key = JSON.stringify(request);
   // Require context shows the draft that it withheld, so only the other controls need an answer to compare with.
   const compares = controls.trust || controls.focus;
   say(request.answer ? "Checking…" : "Answering…");
   if (!compares || baseline?.key !== key) {
     const own = compares ? {} : controls;
-    const view = await viewOf({ ...request, ...own }, signal, drawnFor(request));
-    result.finish(request, view);
+    const view = await viewOf({ ...request, ...own }, signal, drawnFor(inputs));
+    result.finish({ ...inputs, controls: own }, view);
     if (!own.require_context) baseline = { key, view };
   }
   if (!compares) return;
   say("Steering…");
   const { view } = baseline;
-  result.finish(request, await viewOf({ ...request, ...controls, unsteered: view.answer }, signal), view);
+  result.finish(inputs, await viewOf({ ...request, ...controls, unsteered: view.answer }, signal), view);
+}
+
+// It repairs the answer on show against that answer's own documents, whatever the form holds by now.
+async function mend(signal) {
+  const { inputs, answer } = result.onShow();
+  say("Repairing…");
+  result.finish(inputs, await viewOf({ messages: inputs.messages, documents: inputs.documents, answer, repair: true }, signal));
 }
 
 // The last result stays until there is something to put in its place.
-function drawnFor(request) {
+function drawnFor(inputs) {
   let hasBegun = false;
   return (event) => {
     if (!hasBegun && !(event.tail || event.thought || event.html)) return;
-    if (!hasBegun) {
-      result.begin(request);
-      result.markIfStale(form.request());
-    }
+    if (!hasBegun) result.begin(inputs);
     hasBegun = true;
     if (!event.files) draw(event);
   };

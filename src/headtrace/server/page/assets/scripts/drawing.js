@@ -24,7 +24,7 @@ function replace(html) {
   const folds = [...holder.querySelectorAll("summary")].map((summary) => [summary.dataset.key, summary.parentElement.open]);
 
   holder.innerHTML = html;
-  (holder.querySelector(".ht-statements") ?? holder).append(tail);
+  (holder.querySelector(".ht-judged") ?? holder.querySelector(".ht-statements") ?? holder).append(tail);
   if (chosen) holder.querySelector(".headtrace").dataset.chosen = chosen;
   document.dispatchEvent(new Event("headtrace:added"));
   if (!chosen && !focused) return;

@@ -2,7 +2,6 @@
 import { documentsToSend, getDocuments, setDocuments } from "./documents.js";
 import { byId } from "./dom.js";
 
-const ANY_QUESTION = "What do the documents say?";
 const SETTINGS = ["Memory wins, even on weak evidence.", "Memory wins.", "It is off.", "Documents win.", "Documents win, even on weak evidence."];
 const [question, given, dial, focus, requirement] = ["question", "given", "dial", "focus", "require"].map(byId);
 const isGiven = () => Boolean(given.value.trim());
@@ -23,13 +22,16 @@ export function setForm(values) {
 }
 
 // What is asked, apart from any steering.
-export function request() {
-  const content = question.value.trim() ? question.value : ANY_QUESTION;
-  return { messages: [{ role: "user", content }], documents: documentsToSend(), answer: isGiven() ? given.value : "" };
+function request() {
+  const messages = [{ role: "user", content: question.value.trim() && question.value }];
+  return { messages, documents: documentsToSend(), answer: isGiven() ? given.value : "" };
 }
 
+// All that a result depends on.
+export const inputs = () => ({ ...request(), controls: steering(), model: isGiven() ? "" : (byId("model")?.value ?? "") });
+
 // The fields of the controls that are on. A given answer cannot be steered.
-export function steering() {
+function steering() {
   if (isGiven()) return {};
   const turn = dial.valueAsNumber;
   return {

@@ -47,6 +47,11 @@ export function loadExample(values) {
   example = textOf(getForm());
 }
 
+export function replaceAnswer(answer) {
+  setAside.push(...ownWork());
+  setForm({ ...getForm(), answer });
+}
+
 export function clear() {
   setAside = [...setAside, ...ownWork()].map((form) => ({ ...form, isCleared: true }));
   setForm({});

@@ -1,17 +1,16 @@
 // Joins the page's controls to the modules that do the work.
-import { ask, stop } from "./asking.js";
+import { ask, repair, stop } from "./asking.js";
 import { app, byId } from "./dom.js";
-import { clearFileErrors } from "./files.js";
-import { request } from "./form.js";
-import { bringBack, clear, keep, loadExample, restore } from "./keeping.js";
-import { forget, hasResult, markIfStale } from "./result.js";
+import { forgetFiles } from "./files.js";
+import { bringBack, clear, keep, loadExample, replaceAnswer, restore } from "./keeping.js";
+import { forget, hasResult, markIfStale, onShow } from "./result.js";
 import { hasUpstream, listModels } from "./upstream.js";
 
 const form = app.querySelector("form");
 
 function changed() {
   keep();
-  markIfStale(request());
+  markIfStale();
 }
 
 function askInSight() {
@@ -26,6 +25,13 @@ form.addEventListener("submit", (event) => {
 });
 byId("steering").addEventListener("change", () => (hasResult() || !byId("stop").hidden) && form.reportValidity() && ask());
 byId("stop").addEventListener("click", () => stop());
+byId("repair").addEventListener("click", repair);
+byId("take").addEventListener("click", () => {
+  replaceAnswer(onShow().answer);
+  changed();
+  byId("given").focus();
+  ask();
+});
 for (const button of app.querySelectorAll("[data-example]")) {
   button.addEventListener("click", () => {
     loadExample(JSON.parse(button.dataset.example));
@@ -40,7 +46,7 @@ byId("bring-back").addEventListener("click", () => {
 });
 byId("clear").addEventListener("click", () => {
   clear();
-  clearFileErrors();
+  forgetFiles();
   forget();
   stop("");
   changed();

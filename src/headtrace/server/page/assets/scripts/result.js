@@ -1,22 +1,24 @@
 // The result on show: its notes, the unsteered answer beside it, saving it, and whether it is out of date.
 import { byId, element } from "./dom.js";
 import { draw, startAnew } from "./drawing.js";
+import * as form from "./form.js";
 
 const TYPES = { html: "text/html", json: "application/json" };
-let last = null; // the last whole result: {request, steered, unsteered?}, each answer a view from the server
-let shown = null; // the request behind what is drawn
+const NAMES = { documents: "the documents", messages: "the question", answer: "the answer to check", controls: "the steering", model: "the model" };
+let last = null; // the last whole result: {inputs, steered, unsteered?}, each answer a view from the server
+let shown = null; // the form's inputs behind what is drawn
 let chosen = null; // the view that is drawn, if it is whole
 
-// An answer to this request is about to be drawn, piece by piece.
-export function begin(request) {
-  [shown, chosen] = [request, null];
+// An answer to these inputs is about to be drawn, piece by piece.
+export function begin(inputs) {
+  [shown, chosen] = [inputs, null];
   startAnew();
   frame();
 }
 
 // `unsteered` stands beside `steered` only if they differ.
-export function finish(request, steered, unsteered) {
-  last = { request, steered, unsteered: unsteered?.answer === steered.answer ? undefined : unsteered };
+export function finish(inputs, steered, unsteered) {
+  last = { inputs, steered, unsteered: unsteered?.answer === steered.answer ? undefined : unsteered };
   choose(steered);
 }
 
@@ -33,20 +35,23 @@ export function forget() {
 }
 
 export const hasResult = () => Boolean(shown);
+export const onShow = () => ({ inputs: shown, answer: chosen.answer });
 
-export function markIfStale(request) {
-  const differs = (field) => JSON.stringify(shown[field]) !== JSON.stringify(request[field]);
-  const names = { documents: "the documents", messages: "the question", answer: "the answer to check" };
-  const changes = shown ? Object.keys(names).filter(differs).map((field) => names[field]) : [];
+export function markIfStale() {
+  const inputs = form.inputs();
+  const differs = (field) => JSON.stringify(shown[field]) !== JSON.stringify(inputs[field]);
+  const changes = shown ? Object.keys(NAMES).filter(differs).map((field) => NAMES[field]) : [];
   byId("stale").hidden = !changes.length;
   if (!changes.length) return;
   const list = new Intl.ListFormat("en").format(changes);
-  byId("stale").textContent = `Out of date. This result is for “${shown.messages[0].content}”, and you have changed ${list} since.`;
+  const question = shown.messages[0].content;
+  const edited = `${question ? `This result is for “${question}”, and you` : "You"} have changed ${list} since.`;
+  byId("stale").textContent = `Out of date. ${list === NAMES.controls ? "This result does not have the steering that is set now." : edited}`;
 }
 
 function choose(view) {
   if (chosen && chosen.answer !== view.answer) startAnew();
-  [shown, chosen] = [last.request, view];
+  [shown, chosen] = [last.inputs, view];
   draw(view);
   frame();
 }
@@ -55,7 +60,12 @@ function frame() {
   const notes = chosen ? last.steered.notes : [];
   const cut = chosen?.cut ? ["The answer stopped at the limit on its length."] : [];
   byId("notes").replaceChildren(...[...notes, ...cut].map((note) => element("li", "notice", note)));
-  byId("saving").hidden = !chosen;
+  const hadFocus = byId("actions").contains(document.activeElement);
+  byId("actions").hidden = !chosen;
+  byId("repair").hidden = !chosen?.can_repair;
+  byId("take").hidden = !chosen?.is_repaired;
+  if (hadFocus) byId("actions").querySelector(":not([hidden])").focus({ preventScroll: true });
+  markIfStale();
   byId("comparison").hidden = !(chosen && last.unsteered);
   for (const card of byId("comparison").hidden ? [] : byId("comparison").children) {
     card.ariaPressed = last[card.id] === chosen;
@@ -71,4 +81,4 @@ function save(kind) {
 }
 
 for (const card of byId("comparison").children) card.addEventListener("click", () => choose(last[card.id]));
-for (const button of byId("saving").children) button.addEventListener("click", () => save(button.dataset.save));
+for (const button of byId("actions").querySelectorAll("[data-save]")) button.addEventListener("click", () => save(button.dataset.save));

@@ -15,7 +15,6 @@ export async function listModels() {
 
 // The same events as those of page/answer: the text so far, and last the view.
 export async function* upstreamEvents({ messages, documents, require_context }, signal) {
-  await listModels();
   const model = models.value || undefined;
   const body = { model, messages, documents, require_context, citation_markers: false, stream: true };
   let [tail, cut, result] = ["", false, { claims: [], spans: [] }];
@@ -28,7 +27,6 @@ export async function* upstreamEvents({ messages, documents, require_context }, 
     tail += delta.content ?? "";
     yield { tail, thought: delta.reasoning_content };
   }
-  if (result.error) throw new Error(`The answer could not be checked. ${result.error}`);
   const view = await call("page/view", { result, documents, require_context }, signal);
   yield { ...view, cut, notes: [`${model ?? "The upstream server"} wrote this answer.`, ...view.notes] };
 }
