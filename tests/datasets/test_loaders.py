@@ -288,3 +288,17 @@ def test_the_published_files(shared_data, name, count, faulty):
         assert row.dataset.split()[0] == name.partition("/")[0] and row.question.strip()
         assert all(0 <= mark.start <= mark.end <= len(row.answer) for mark in row.labels)
         assert all(0 <= start <= end <= len(row.documents[at].text) for at, start, end in row.evidence)
+
+
+def test_own_labels_may_name_their_place_and_leave_the_rest_unlabelled(tmp_path):
+    (path := tmp_path / "own.csv").write_text(
+        "question,documents,answer,span,support,span_start,is_complete\n"
+        "Q?,Text.,No. No.,No.,supported,4,FALSE\n"
+        "Q?,Text.,Yes. Yes.,Yes.,unsupported,,\n"
+    )
+    partly, wholly = load_claim_rows([path])
+    assert (partly.support_of(0, 3), partly.support_of(4, 7)) == (None, "supported")
+    assert (wholly.support_of(0, 4), wholly.support_of(5, 9)) == ("unsupported", "supported")
+    path.write_text(path.read_text().replace(",4,", ",2,"))
+    with pytest.raises(InputError, match='at "span_start" 2'):
+        load_claim_rows([path])

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 
 from headtrace.datasets.rows import Label, LabelledRow
 from headtrace.errors import InputError
@@ -23,7 +23,14 @@ class _Label(BaseModel):
 
     support: Support = Field(validation_alias=AliasChoices(*_VERDICT_NAMES))
     span: str | None = Field(default=None, validation_alias=AliasChoices("span", "claim", "value"))
+    span_start: NonNegativeInt | None = None  # for words that the answer has more than once
     evidence: str | None = Field(default=None, validation_alias=AliasChoices("evidence", "cites"))
+    is_complete: bool | None = None  # whether what has no label is known to be faithful, as it is by default
+
+    @field_validator("span_start", "is_complete", mode="before")
+    @classmethod
+    def _empty_cell(cls, value: object) -> object:
+        return None if isinstance(value, str) and not value.strip() else value
 
     @field_validator("support", mode="before")
     @classmethod
@@ -39,20 +46,24 @@ def is_own(fields: Mapping[str, Any]) -> bool:
 def own_rows(raw: Sequence[RawRow], columns: Columns) -> Iterator[LabelledRow]:
     """Lines that label the same answer to the same question and documents become one row."""
     merged: dict[tuple[str, tuple[Document, ...], str], list[Label]] = defaultdict(list)
+    incomplete = set()
     dataset = raw[0].path.name.partition(".")[0]
     for line in (part for row in raw for part in _answers(row)):
         (label,) = parse_records(_Label, [line])
         try:
             logged = logged_row(line.fields, columns)
             documents, answer = as_documents(logged.documents), check_text(logged.answer or "", "The answer")
-            start, end = span_in(answer, label.span)
+            start, end = span_in(answer, label.span, label.span_start)
             evidence = tuple(evidence_in(documents, label.evidence))
         except InputError as error:
             raise InputError(f"{line.where}: {error}") from None
         merged[logged.question, documents, answer].append(Label(start, end, label.support, evidence))
+        if label.is_complete is False:
+            incomplete.add((logged.question, documents, answer))
     for (question, documents, answer), labels in merged.items():
+        is_complete = (question, documents, answer) not in incomplete
         group = "\n".join(document.text for document in documents)
-        yield LabelledRow(question, documents, answer, tuple(labels), dataset, group)
+        yield LabelledRow(question, documents, answer, tuple(labels), dataset, group, is_complete)
 
 
 def _listed(fields: Mapping[str, Any]) -> list[Mapping[str, Any]]:
@@ -67,12 +78,18 @@ def _answers(row: RawRow) -> list[RawRow]:
     return [row._replace(fields=shared | item) for item in items] or [row]
 
 
-def span_in(answer: str, span: str | None) -> tuple[int, int]:
-    """Where the answer first has the labelled words. Without any, it is all of the answer."""
+def span_in(answer: str, span: str | None, start: int | None = None) -> tuple[int, int]:
+    """Where the answer has the labelled words: at `start`, or else first. Without any, it is all of it."""
     if not answer.strip():
         raise InputError("The answer is empty. Fill it in, or remove the row.")
     if not span or not span.strip():
         return 0, len(answer)
+    if start is not None:
+        if not answer.startswith(span, start):
+            raise InputError(
+                f'The answer does not have {span!r} at "span_start" {start}. Correct or empty that.'
+            )
+        return start, start + len(span)
     if not (found := occurrences(answer, span)):
         raise InputError(f'"span" {span!r} is not part of the answer. Copy whole words from it.')
     return found[0]
