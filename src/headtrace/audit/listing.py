@@ -2,57 +2,30 @@
 
 import heapq
 import pickle
+import random
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import replace
+from itertools import chain, islice
 
 from headtrace.answering.grounding import is_from_memory
 from headtrace.audit.record import AuditRecord
-from headtrace.audit.support import verdict_of, worst_claim
-from headtrace.results import Claim, Result
-from headtrace.results.outline import Outline
-from headtrace.results.support import judged_part, wording
+from headtrace.results import Claim
+from headtrace.results.types import shown_documents, with_documents
 
-MOST_WHOLE = 2000  # answers whose whole result is kept, to be shown beside its documents
-# The page holds one letter for each row, by which it filters. That of an answer from memory is a capital.
-_LETTERS = {"contradicted": "c", "unsupported": "u", "supported": "s", "no_claim": "n", None: "x"}
-# The page opens on the first that has rows, so those that need a look come before the others.
-_FILTERS = {
-    "Flagged": "cuCU",
-    "Contradicted": "cC",
-    "Unsupported": "uU",
-    "Not judged": "x",
-    "Supported": "sS",
-    "No claim": "nN",
-    "From memory": "CUSN",
-    "All": "cusnxCUSN",
-}
+MOST_WHOLE = 2000  # answers whose whole record is kept, to be shown beside its documents and marked
+# A row has a bit for each filter that it is under. The page opens on the first that has rows.
+FILTERS = (
+    "Flagged", "Contradicted", "Unsupported", "Not judged", "Supported", "No claim", "From memory",
+    "Retrieval's fault", "Generator's fault", "Wrong marker", "Repaired", "Generated", "All",
+)  # fmt: skip
+_Heap = list[tuple[float, int]]  # a score, and minus the row's number, so that the earlier row wins a tie
 
 
-class ListedClaim(NamedTuple):
-    """A claim with its best evidence."""
-
-    support: str | None
-    verdict: str
-    text: str
-    evidence: list[tuple[str, str]]  # where a sentence is, and its text
-
-
-class Entry(NamedTuple):
-    """What the list shows of a row. A bad one has only its id, its line and its `error`."""
-
-    id: str | int
-    line: int
-    error: str | None = None
-    support: str | None = None
-    verdict: str = "not judged"
-    risk: float | None = None
-    is_from_memory: bool = False
-    question: str = ""
-    answer: str = ""
-    fault: str = ""  # the claim that gives it its verdict, if that is flagged
-    claims: tuple[ListedClaim, ...] = ()
+def hundredths(claim: Claim) -> int:
+    """Its `p_supported` for the slider. That is below a threshold in hundredths exactly when this is."""
+    return 100 if claim.p_supported is None else int(round(claim.p_supported * 100, 6))
 
 
 class Listing:
@@ -61,11 +34,16 @@ class Listing:
     def __init__(self) -> None:
         self._database = sqlite3.connect("")  # an unnamed one is deleted on closing
         self._database.executescript(
-            "CREATE TABLE entries (rank REAL, letter TEXT, entry BLOB, result BLOB);"
-            "CREATE INDEX by_rank ON entries (rank DESC);"
+            "CREATE TABLE entries (number INTEGER PRIMARY KEY, rank REAL, bits INT, lowest INT, record BLOB);"
+            "CREATE INDEX by_rank ON entries (rank DESC, number, bits, lowest);"
+            "CREATE TABLE whole (number INTEGER PRIMARY KEY, record BLOB);"
         )
-        self._letters = Counter[str]()
-        self._highest: list[tuple[float, int]] = []  # a heap
+        self.counts = Counter[str]()  # of the rows under each filter
+        self.claims = Counter[tuple[int, bool]]()  # by their hundredths, and whether they are flagged
+        self.flag_below: float | None = None
+        self._worst: _Heap = []
+        self._sampled: _Heap = []
+        self._chance = random.Random(0)
 
     def close(self) -> None:
         """Delete it."""
@@ -73,62 +51,76 @@ class Listing:
 
     def taking(self, records: Iterable[AuditRecord]) -> Iterator[AuditRecord]:
         """List each record on its way to another reader."""
-        for place, record in enumerate(records):
-            entry = _entry(record)
-            letter = _LETTERS[entry.support]
-            rank = {"c": 4, "u": 4, "x": 2}.get(letter, 0) + (entry.risk or 0.0)
-            letter = letter.upper() if entry.is_from_memory else letter
-            whole = pickle.dumps(record.result) if record.checked and self._is_high(rank, place) else None
-            self._database.execute(
-                "INSERT INTO entries VALUES (?, ?, ?, ?)", (rank, letter, pickle.dumps(entry), whole)
-            )
-            self._letters[letter] += 1
+        for number, record in enumerate(records):
+            filters, checked = filters_of(record), record.checked
+            claims = [own for own in checked.claims() if own.support != "no_claim"] if checked else []
+            rank = 2 if checked is None else 4 * ("Flagged" in filters) + (checked.risk or 0.0)
+            bits = sum(1 << FILTERS.index(name) for name in filters)
+            lowest = min(map(hundredths, claims), default=100)
+            entry = number, rank, bits, lowest, pickle.dumps(_without_documents(record))
+            self._database.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", entry)
+            self.counts.update(filters)
+            self.claims.update((hundredths(claim), claim.is_flagged) for claim in claims)
+            if checked:
+                self.flag_below = checked.flag_below
+                is_sampled = _is_high(self._sampled, self._chance.random(), number)
+                if _is_high(self._worst, rank, number) or is_sampled:
+                    self._database.execute("INSERT INTO whole VALUES (?, ?)", (number, pickle.dumps(record)))
             yield record
 
-    def _is_high(self, rank: float, place: int) -> bool:
-        if len(self._highest) < MOST_WHOLE:
-            heapq.heappush(self._highest, (rank, -place))
-            return True
-        return heapq.heappushpop(self._highest, (rank, -place)) != (rank, -place)
+    def columns(self) -> dict[str, list[int]]:
+        """For each row in order: the bits of its filters, and the hundredths of its weakest claim."""
+        return {name: [value for (value,) in self._sorted(name)] for name in ("bits", "lowest")}
 
-    def filters(self) -> list[tuple[str, str, int]]:
-        """The name, the letters and the number of rows of each filter that has any."""
-        counts = ((name, own, sum(self._letters[letter] for letter in own)) for name, own in _FILTERS.items())
-        return [counted for counted in counts if counted[2]]
+    def whole(self) -> Iterator[tuple[int, AuditRecord]]:
+        """Some records with their documents, each with its place in the list.
 
-    def letters(self) -> str:
-        """One for each row, in order."""
-        return "".join(letter for (letter,) in self._sorted("letter"))
+        The worst take turns with a random sample, since marks on the worst alone would show no missed error.
+        """
+        pairs = zip(sorted(self._worst, reverse=True), sorted(self._sampled, reverse=True), strict=True)
+        places = dict.fromkeys(islice(dict.fromkeys(-number for _, number in chain(*pairs)), MOST_WHOLE), 0)
+        places |= {number: at for at, (number,) in enumerate(self._sorted("number")) if number in places}
+        for number, place in places.items():
+            found = self._database.execute("SELECT record FROM whole WHERE number = ?", [number])
+            yield place, pickle.loads(found.fetchone()[0])
 
-    def __iter__(self) -> Iterator[tuple[Entry, Result | None]]:
-        kept = 0
-        for entry, whole in self._sorted("entry, result"):
-            kept += whole is not None
-            yield pickle.loads(entry), pickle.loads(whole) if whole and kept <= MOST_WHOLE else None
+    def __iter__(self) -> Iterator[AuditRecord]:
+        return (pickle.loads(record) for (record,) in self._sorted("record"))
 
-    def _sorted(self, columns: str) -> sqlite3.Cursor:
-        return self._database.execute(f"SELECT {columns} FROM entries ORDER BY rank DESC, rowid")
+    def _sorted(self, column: str) -> sqlite3.Cursor:
+        return self._database.execute(f"SELECT {column} FROM entries ORDER BY rank DESC, number")
 
 
-def _entry(record: AuditRecord) -> Entry:
-    if (result := record.checked) is None:
-        return Entry(record.id, record.line, record.error or "")
-    support, worst, outline = verdict_of(result), worst_claim(result), Outline(result)
-    return Entry(
-        record.id,
-        record.line,
-        support=support,
-        verdict=wording(worst) if worst else support.replace("_", " "),
-        risk=result.risk,
-        is_from_memory=is_from_memory(result),
-        question=result.question,
-        answer=judged_part(result).answer,
-        fault=worst.text if worst else "",
-        claims=tuple(_listed(claim, outline) for claim in result.claims()),
-    )
+def _is_high(heap: _Heap, score: float, number: int) -> bool:
+    if len(heap) < MOST_WHOLE:
+        heapq.heappush(heap, (score, -number))
+        return True
+    return heapq.heappushpop(heap, (score, -number)) != (score, -number)
 
 
-def _listed(claim: Claim, outline: Outline) -> ListedClaim:
-    best = (claim.conflicts if claim.is_flagged else claim.citations)[:1]
-    evidence = [(outline.name(citation.document), citation.quote) for citation in best]
-    return ListedClaim(claim.support, wording(claim), claim.text, evidence)
+def _without_documents(record: AuditRecord) -> AuditRecord:
+    """The documents keep their titles, by which quotes name them."""
+    if record.result is None:
+        return record
+    titles = [replace(document, text="", pages=()) for document in shown_documents(record.result)]
+    return replace(record, result=with_documents(record.result.model_copy(), titles))
+
+
+def filters_of(record: AuditRecord) -> list[str]:
+    """A row is under each verdict that one of its flagged claims has."""
+    holds = {"Generated": record.generated, "All": True, "Not judged": record.checked is None}
+    if (result := record.checked) and record.result:
+        supports = {claim.support for claim in result.claims()}
+        holds |= {
+            "Flagged": record.outcome == "flagged",
+            "Contradicted": "contradicted" in supports,
+            "Unsupported": "unsupported" in supports,
+            "Supported": record.outcome == "passed" and "supported" in supports,
+            "No claim": supports == {"no_claim"},
+            "From memory": is_from_memory(result),
+            "Retrieval's fault": result.diagnosis == "retrieval",
+            "Generator's fault": result.diagnosis == "generation",
+            "Wrong marker": any(not own.is_right for claim in result.claims() for own in claim.markers),
+            "Repaired": bool(record.result.repairs),
+        }
+    return [name for name, is_under in holds.items() if is_under]

@@ -2,27 +2,30 @@
 
 import base64
 import gzip
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from functools import cache
-from importlib.resources import files
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from markupsafe import Markup
 
 from headtrace.atomic_files import check_writable, real_path, replacing
-from headtrace.audit.listing import Entry, Listing
+from headtrace.audit.listing import FILTERS, Listing
 from headtrace.audit.record import AuditRecord
+from headtrace.audit.report_index import WordIndex
+from headtrace.audit.report_rows import Row, asset, markable_of, row_of, whole_of
 from headtrace.audit.summary import Summary, summarise
 from headtrace.errors import InputError
-from headtrace.results.html import filled, fragment, shell
+from headtrace.results.html import filled, shell
+from headtrace.text.documents import well_formed
 
-_PACK_ROWS = 500
+_FIRST_ROWS, _INDEX_ROWS = 500, 5000
+_PACK_ROWS = 100  # few, since each row that a search finds may be in a pack of its own
 _WHOLE_BYTES = 16 * 2**20  # of packed results with their documents
-_PACKS_GO_HERE = "<!--packs-->"  # users' text cannot pass for it, since that is escaped
+_SCRIPTS = ("packs.js", "marks.js", "threshold.js", "list.js", "keys.js")  # each uses those before it
 _OWN_PAGE = re.compile(
     rb'<!doctype html>.{,1000}<title>Audit of [^<]* - headtrace</title>.*<div class="audit"', re.S
 )
@@ -59,37 +62,72 @@ def write_report(records: Iterable[AuditRecord], summary: Summary, name: str, pa
     """Add the records to the summary, and write the page for the log called `name`."""
     with closing(Listing()) as listing:
         summarise(listing.taking(records), summary)
-        packs = _packs(listing)
-        values = {"filters": listing.filters(), "letters": listing.letters(), "pack_rows": _PACK_ROWS}
-        body = filled(_asset("report.html"), name=name, summary=summary, first_pack=next(packs), **values)
-        page = shell(f"Audit of {name}", body, _asset("report.css"), _asset("report.js"))
-        before, _, after = page.partition(_PACKS_GO_HERE)
+        (wholes, markable), rows = _wholes(listing), map(row_of, listing)
+        first = list(islice(rows, _FIRST_ROWS))
+        values = {
+            "filters": FILTERS,
+            "counts": listing.counts,
+            "markable": len(markable),
+            "first_rows": _FIRST_ROWS,
+        }
+        values |= {"table": _table(listing, markable), "first_pack": _pack(first)}
+        body = filled(asset("report.html"), name=name, summary=summary, **values)
+        script = "(async () => {\n" + "".join(map(asset, _SCRIPTS)) + "})();"
+        # The packs follow the script, so that the first rows can show while they load.
+        before, end, after = shell(f"Audit of {name}", body, asset("report.css"), script).rpartition(
+            "</body>"
+        )
         # The path is checked again, since the audit may have taken hours.
         with replacing(check_report_path(path)) as scratch, scratch.open("wb") as file:
-            file.write(before.encode())
-            for pack in packs:
-                file.write(f'<script type="text/plain" class="pack">{_packed(pack)}</script>\n'.encode())
-            file.write(after.encode())
+            for part in chain([before], wholes, _packs(first, rows), [end, after]):
+                file.write(part.encode())
 
 
-def _packs(listing: Listing) -> Iterator[Markup]:
-    rows = _with_documents(listing)
-    while pack := list(islice(rows, _PACK_ROWS)):
-        yield filled(_asset("rows.html"), rows=pack)
+def _wholes(listing: Listing) -> tuple[list[Markup], dict[int, object]]:
+    """The rows that come with their documents, as far as there is room, and their claims by their places."""
+    packed, markable, room = [], dict[int, object](), _WHOLE_BYTES
+    for place, record in listing.whole():
+        assert record.result is not None
+        packed.append(
+            _packed(f"whole-{place}", json.dumps(whole_of(record.id, record.result), ensure_ascii=False))
+        )
+        markable[place] = markable_of(record.result)
+        if (room := room - len(packed[-1])) <= 0:
+            break
+    return packed, markable
 
 
-def _with_documents(listing: Listing) -> Iterator[tuple[Entry, str]]:
-    room = _WHOLE_BYTES
-    for entry, result in listing:
-        whole = _packed(fragment(result)) if result and room > 0 else ""
-        room -= len(whole)
-        yield entry, whole
+def _table(listing: Listing, markable: dict[int, object]) -> Markup:
+    """All that the filters, the slider and the marks need before any pack has loaded."""
+    claims = [[*kind, number] for kind, number in listing.claims.items()]
+    table = {
+        **listing.columns(),
+        "packRows": _PACK_ROWS,
+        "markable": markable,
+        "claims": claims,
+        "flagBelow": listing.flag_below,
+    }
+    return _packed("table", json.dumps(table, separators=(",", ":")))
 
 
-def _packed(markup: str) -> str:
-    return base64.b64encode(gzip.compress(markup.encode(), compresslevel=6, mtime=0)).decode()
+def _packs(first: list[Row], rows: Iterator[Row]) -> Iterator[Markup]:
+    """The markup of the rows that follow the first ones, and an index of words for every few thousand."""
+    index, pack = WordIndex(), first
+    while pack:
+        index.add(row.words for row in pack)
+        if pack := list(islice(rows, _PACK_ROWS)):
+            yield _packed("pack", _pack(pack))
+        if index.rows >= _INDEX_ROWS or not pack:
+            yield _packed("words", index.words())
+            yield Markup(f'<p hidden class="packed-steps" data-rows="{index.rows}">{index.steps()}</p>\n')
+            index = WordIndex()
 
 
-@cache
-def _asset(name: str) -> str:
-    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+def _pack(rows: Iterable[Row]) -> Markup:
+    return Markup("<!--row-->").join(row.markup for row in rows)  # users' text is escaped, so it has none
+
+
+def _packed(kind: str, text: str) -> Markup:
+    """A browser reads the text of an element more quickly than that of a script."""
+    packed = gzip.compress(well_formed(text).encode(), compresslevel=6, mtime=0)
+    return Markup(f'<p hidden class="packed-{kind}">{base64.b64encode(packed).decode()}</p>\n')
