@@ -23,6 +23,7 @@ nav:
       - Steering: steering.md
       - Focus and reranking: focus.md
       - Audits: audit.md
+      - Reviewing an audit: review.md
       - Reading logs: logs.md
       - The page: page.md
       - The server: server.md
