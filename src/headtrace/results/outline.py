@@ -88,7 +88,7 @@ class Outline:
         self.phrases = [Phrase(span, *self._labelled(span)) for span in result.spans]
         self.missed = _labelled_as("missed", self.explained.missed)
         # Answers often cite with "[1]" themselves, and that must not pass for our finding.
-        self.prefix = "source " if re.search(r"\[\d[\d, ]*\]", self.final.answer) else ""
+        self.prefix = "source " if re.search(r"\[\d[\d, ]*\]", judged_part(self.explained).answer) else ""
 
     def _labelled(self, part: Claim | Span) -> tuple[dict[str, Citation], dict[str, Citation]]:
         return (
