@@ -24,6 +24,7 @@ nav:
       - Focus and reranking: focus.md
       - Gate a test suite: testing.md
       - Audits: audit.md
+      - Reviewing an audit: review.md
       - Reading logs: logs.md
       - The page: page.md
       - The server: server.md
