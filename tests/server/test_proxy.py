@@ -142,6 +142,7 @@ def test_documents_are_rendered_and_top_k_is_ours_only_beside_them(proxy, upstre
         ("/", CHAT),
         ("/v1", CHAT),
         ("/v1/", CHAT),
+        ("/openai/v1/responses?api-version=preview", "/openai/v1/chat/completions?api-version=preview"),
         ("/v1beta/openai?x=1", "/v1beta/openai/chat/completions?x=1"),
     ],
 )

@@ -43,12 +43,10 @@ class Guard:
             return Refusal(400, message, "bad_host")
         if (origin := headers.get("origin")) and origin.lower().partition("://")[2] != host:
             return Refusal(403, "Pages of other sites may not call this server.", "bad_origin")
-        if key and not _OPEN.fullmatch(scope["path"].removeprefix(scope.get("root_path", ""))):
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            token = given.strip().encode("latin-1")
-            if scheme.lower() != "bearer" or not secrets.compare_digest(token, key.encode()):
-                message = "The API key is missing or wrong. Send it as: Authorization: Bearer KEY"
-                return Refusal(401, message, "invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
+        is_open = not key or _OPEN.fullmatch(scope["path"].removeprefix(scope.get("root_path", "")))
+        if not (is_open or _has_key(headers, key or "")):
+            message = "The API key is missing or wrong. Send it as: Authorization: Bearer KEY"
+            return Refusal(401, message, "invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
         return None
 
     def _knows(self, host: str) -> bool:
@@ -59,8 +57,15 @@ class Guard:
 
 def identify_caller(request: Request, fields: Mapping[str, Any]) -> None:
     """From here on, this request shares caches only with those of the same key, `user` and `cache_salt`."""
-    names = [request.headers.get("authorization"), *(fields.get(name) for name in _CALLER_FIELDS)]
+    names = [*map(request.headers.get, ("authorization", "api-key")), *map(fields.get, _CALLER_FIELDS)]
     caller.set(sha256(json.dumps(names).encode()).hexdigest())
+
+
+def _has_key(headers: Headers, key: str) -> bool:
+    """Azure's clients send it in a header of its own."""
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    given = token if scheme.lower() == "bearer" else "", headers.get("api-key", "")
+    return any(secrets.compare_digest(own.strip().encode("latin-1"), key.encode()) for own in given)
 
 
 def _without_port(host: str) -> str:

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
+from headtrace.answering.pipeline import Pipeline
 from headtrace.answering.policy import Policy
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.chat.conversation import Conversation, read_conversation
 from headtrace.errors import InputError
+from headtrace.judge.judging import Judge
+from headtrace.profiles.profile import Profile
 from headtrace.request import Request
 from headtrace.server.api.responses import is_hosted, items_of, messages_in, unseen_by
 from headtrace.server.api.text_completions import as_messages
@@ -33,6 +36,7 @@ class OwnFields(BaseModel):
     check: bool = True
     citation_markers: bool | None = None
     repair: bool = False
+    flag_below: float | None = Field(default=None, ge=0, le=1, strict=True)
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,19 @@ class Forwarded:
         check = self.own.check or self.policy.is_enforced
         options = {"answer": "", "top_k": self.top_k, "verify": self.own.verify, "check": check}
         return replace(Request.checked(**conversation.fields, **options), answer=None)
+
+    def judge(
+        self, pipeline: Pipeline, request: Request, generator: tuple[str, Profile] | None = None
+    ) -> Judge:
+        """Under an enforced policy, a threshold counts only if it is above every one of the server's."""
+        asked, own = self.own.flag_below, pipeline.judge_for(request, generator).claim_judge
+        floors = (
+            [1 - each.flag_from for each in own.combiners.values()]
+            if own.flag_below is None
+            else [own.flag_below]
+        )
+        loosens = self.policy.is_enforced and (asked or 0) < max(floors)
+        return pipeline.judge_for(replace(request, flag_below=None if loosens else asked), generator)
 
     def echo(self, choice: int) -> str:
         """The prompt as it went upstream, where the reply is to begin with it."""

@@ -13,14 +13,13 @@ from headtrace.answering.narrowing import WithinLimits
 from headtrace.answering.policy import Policy
 from headtrace.answering.repair.rewriting import ChatRewriter
 from headtrace.answering.repair.rounds import repaired
-from headtrace.chat.client import ChatClient
 from headtrace.results import Result
 from headtrace.results.types import with_found_texts
 from headtrace.server.answering import Answerer
 from headtrace.server.deltas import Delta, Deltas
 from headtrace.server.proxy.forwarding import Forwarded
 from headtrace.server.proxy.own_heads import OwnHeads
-from headtrace.server.proxy.upstream import base_url
+from headtrace.server.proxy.upstream import Upstream
 from headtrace.server.refusals import cause_of, is_queue_full
 from headtrace.server.reports import Report
 from headtrace.server.work import Channel, WorkQueue
@@ -43,6 +42,7 @@ class Exchange:
     http: Request
     forwarded: Forwarded
     report: Report
+    upstream: Upstream
     own_heads: OwnHeads
 
     @property
@@ -173,10 +173,7 @@ class RelayedAnswer:
     async def _repaired(self, draft: Result) -> Result:
         """The upstream rewrites its contradicted claims."""
         exchange = self._exchange
-        settings, model = exchange.answerer.settings, exchange.forwarded.fields.get("model")
-        client = ChatClient(
-            base_url(settings), model if isinstance(model, str) else None, settings.upstream_key
-        )
+        client = exchange.upstream.client(exchange.forwarded.fields.get("model"))
 
         def work(channel: Channel) -> None:
             def check(answer: str) -> Result:
@@ -227,7 +224,7 @@ class RelayedAnswer:
         observing = WithinLimits(pipeline.backend, request, limits.max_prompt_tokens, limits.max_new_tokens)
         if forwarded.unseen:
             observing.narrowed.add("history")
-        return Judging(pipeline.judge_for(request), request, observing), observing
+        return Judging(forwarded.judge(pipeline, request), request, observing), observing
 
     def _writer(self) -> Deltas:
         exchange = self._exchange

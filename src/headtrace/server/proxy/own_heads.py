@@ -64,7 +64,7 @@ class OwnHeads:
                         await self._fetched(wire.PROFILE_ROUTE)
                     )
             model = self._models[self._profile]
-            judge = self._pipeline.judge_for(request, (model.name, model.profile))
+            judge = self._forwarded.judge(self._pipeline, request, (model.name, model.profile))
             observation = await asyncio.to_thread(wire.unpack_observation, content)
             return Judging(judge, request, OnePass(passages, lambda _: observation))
         except Exception as error:  # other errors' texts could quote the answer

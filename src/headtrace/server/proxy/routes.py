@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import Any, get_args
 
 import httpx
@@ -21,6 +22,7 @@ from headtrace.server.proxy.chat_relay import ChunkRelay, add_to_completion
 from headtrace.server.proxy.forwarding import Forwarded, Route
 from headtrace.server.proxy.judged_answer import Exchange
 from headtrace.server.proxy.own_heads import OwnHeads
+from headtrace.server.proxy.passing import PASSED, check_may_pass, fields_of, passed
 from headtrace.server.proxy.response_relay import ResponseRelay, add_to_response
 from headtrace.server.proxy.upstream import Upstream, bad_gateway, headers_for_client
 from headtrace.server.refusals import GONE, Refusal, as_object, json_response, refusal_of
@@ -32,6 +34,8 @@ from headtrace.vllm_plugin.wire import ServedModel
 
 _MOST_LIVE = 8  # streams that are judged as they grow; any further one is judged when a place is free
 _PING_SECONDS = 15  # a comment keeps the connection open while the text is held back
+# What comes before a route: in OpenAI's API, and in the three forms of Azure's.
+_PREFIXES = ("/v1", "/openai/v1", "/openai", "/openai/deployments/{deployment:path}")
 _DONE, _DRAIN_SECONDS = "[DONE]", 0.05
 
 
@@ -61,6 +65,10 @@ class _Outbox:
             yield event
 
 
+_Read = Callable[[Request], Awaitable[bytes]]
+_Relay = Callable[[bytes, Request, _Outbox], Awaitable[int]]  # gives the status, for the metrics
+
+
 class Proxy:
     """Stands in front of `settings.upstream`."""
 
@@ -70,12 +78,15 @@ class Proxy:
         self._generators: dict[str, ServedModel] = {}  # whose own heads the upstream has offered
         self._running: set[asyncio.Task[Any]] = set()  # the loop itself would let them be collected
 
-    def add_routes(self, app: FastAPI, read: Callable[[Request], Awaitable[bytes]]) -> None:
+    def add_routes(self, app: FastAPI, read: _Read) -> None:
         """Call it first, since the first route that matches a path is used. `read` gives a request's body."""
-        for route in get_args(Route):
-            app.add_route(f"/v1/{route}", partial(self._post, route, read), ["POST"])
-        for path in ("/v1/models", "/v1/models/{name:path}"):
-            app.add_route(path, self._models, ["GET"])
+        relays = {route: partial(self._judge, route) for route in get_args(Route)}
+        for route, relay in (relays | {route: partial(self._pass, route) for route in PASSED}).items():
+            paths = [route] if route.startswith("/") else [f"{prefix}/{route}" for prefix in _PREFIXES]
+            for path in paths:
+                app.add_route(path, partial(self._post, paths[0], read, relay), ["POST"])
+        for prefix, path in product(_PREFIXES[:-1], ("models", "models/{name:path}")):
+            app.add_route(f"{prefix}/{path}", self._models, ["GET"])
 
     async def _models(self, request: Request) -> Response:
         """One model is looked up in the list, since vLLM and llama.cpp have no route for it."""
@@ -95,29 +106,21 @@ class Proxy:
         message = f"The upstream server lists no model {name!r}. See /v1/models."
         return Refusal(404, message, "model_not_found", "model").response()
 
-    async def _post(
-        self, route: Route, read: Callable[[Request], Awaitable[bytes]], request: Request
-    ) -> Response:
+    async def _post(self, label: str, read: _Read, relay: _Relay, request: Request) -> Response:
         outbox = _Outbox()
-        self._start(self._exchange(route, read, request, outbox))
+        self._start(self._exchange(label, read, relay, request, outbox))
         return await asyncio.shield(outbox.response)
 
     async def _exchange(
-        self, route: Route, read: Callable[[Request], Awaitable[bytes]], request: Request, outbox: _Outbox
+        self, label: str, read: _Read, relay: _Relay, request: Request, outbox: _Outbox
     ) -> None:
         """All of one request, as a task that the client's leaving cancels."""
         begun, status, watcher = time.monotonic(), GONE, None
         try:
-            report, fields = self._reports.of(request), as_object(await read(request))
-            if fields is None:
-                raise Refusal(400, "The body is not a JSON object. Send one, in UTF-8.", "invalid_value")
-            identify_caller(request, fields)
-            forwarded = Forwarded.parsed(route, fields, POLICIES[self._answerer.settings.on_unsupported])
+            content = await read(request)
             if task := asyncio.current_task():
                 watcher = self._start(on_disconnect(request, task.cancel))
-            heads = OwnHeads(self.upstream, self._generators, forwarded, self._answerer.tracer.pipeline)
-            exchange = Exchange(self._answerer, self._queue, self._live, request, forwarded, report, heads)
-            status = await self._forward(exchange, outbox)
+            status = await relay(content, request, outbox)
         except ClientDisconnect:
             pass
         except Exception as error:
@@ -129,21 +132,39 @@ class Proxy:
         finally:
             if watcher:
                 watcher.cancel()
-            self._reports.metrics.requests.labels(f"/v1/{route}", status).inc()
-            self._reports.metrics.seconds.labels(f"/v1/{route}").observe(time.monotonic() - begun)
+            self._reports.metrics.requests.labels(label, status).inc()
+            self._reports.metrics.seconds.labels(label).observe(time.monotonic() - begun)
             outbox.end()
 
+    async def _pass(self, route: str, content: bytes, request: Request, outbox: _Outbox) -> int:
+        check_may_pass(route, policy := POLICIES[self._answerer.settings.on_unsupported]())
+        body, model, headers = passed(content, request.headers, request.path_params.get("deployment"))
+        async with self.upstream.reply(route, request.headers, body, model, **headers) as reply:
+            await reply.aread()
+        outbox.response.set_result(self._as_it_came(reply, policy.seals))
+        return reply.status_code
+
+    async def _judge(self, route: Route, content: bytes, request: Request, outbox: _Outbox) -> int:
+        report, fields = self._reports.of(request), fields_of(content, request.path_params.get("deployment"))
+        identify_caller(request, fields)
+        forwarded = Forwarded.parsed(route, fields, POLICIES[self._answerer.settings.on_unsupported])
+        heads = OwnHeads(self.upstream, self._generators, forwarded, self._answerer.tracer.pipeline)
+        exchange = Exchange(
+            self._answerer, self._queue, self._live, request, forwarded, report, self.upstream, heads
+        )
+        return await self._forward(exchange, outbox)
+
     async def _forward(self, exchange: Exchange, outbox: _Outbox) -> int:
-        """Gives the status, for the metrics."""
         forwarded, is_response = exchange.forwarded, exchange.forwarded.route == "responses"
         if forwarded.policy.holds:
             await asyncio.to_thread(forwarded.check_can_be_judged)
         seals = forwarded.policy.seals
         body = forwarded.body() if forwarded.top_k is None else await asyncio.to_thread(forwarded.body)
         relay = (ResponseRelay if is_response else ChunkRelay)(exchange, outbox.send)
-        asking = exchange.own_heads.asking
+        model, asking = forwarded.fields.get("model"), exchange.own_heads.asking
+        replying = self.upstream.reply(forwarded.route, exchange.http.headers, body, model, **asking)
         try:
-            async with self.upstream.reply(forwarded.route, exchange.http.headers, body, **asking) as reply:
+            async with replying as reply:
                 exchange.own_heads.note(reply.headers)
                 if streams := reply.is_success and "text/event-stream" in reply.headers.get(
                     "content-type", ""
@@ -196,8 +217,13 @@ class Proxy:
     def _as_it_came(self, reply: httpx.Response, seals: bool = False) -> Response:
         # An error page of the upstream's must not run as one of ours.
         headers = headers_for_client(reply) | {"Content-Security-Policy": "sandbox"}
-        content = self.upstream.redacted(reply.content)
-        if seals and (failure := as_object(content)) and sealed_error(failure) != failure:
+        content = reply.content if reply.is_success else self.upstream.redacted(reply.content)
+        if (
+            seals
+            and not reply.is_success
+            and (failure := as_object(content))
+            and sealed_error(failure) != failure
+        ):
             content = json.dumps(sealed_error(failure)).encode()
         return Response(content, reply.status_code, headers, reply.headers.get("content-type"))
 

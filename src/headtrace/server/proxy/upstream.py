@@ -1,56 +1,52 @@
 """The other server. Nothing that leaves this module holds its address or its key."""
 
 import re
-from base64 import b64encode
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from urllib.request import getproxies, proxy_bypass
+from dataclasses import replace
 
 import httpx
 
-from headtrace.chat.client import api_url
+from headtrace.chat.client import ChatClient, api_url
 from headtrace.errors import InputError
 from headtrace.server.refusals import Refusal
-from headtrace.server.settings import Settings, is_loopback
+from headtrace.server.settings import Settings
 
-_CONNECT_SECONDS = 10
 _SENT_ON = ("traceparent", "tracestate")  # of the client's headers
-_SENT_BACK = ("retry-after", "x-should-retry", "x-ratelimit-", "x-request-id")  # how their names begin
+# How their names begin. The last is Azure's.
+_SENT_BACK = ("retry-after", "x-should-retry", "x-ratelimit-", "x-request-id", "apim-request-id")
 
 
 class Upstream:
-    """It uses a bare transport, since a client would log the address and share cookies among users."""
+    """Relays requests to it, without waiting in a thread."""
 
     def __init__(self, settings: Settings) -> None:
-        self._url, self._seconds = url, seconds = base_url(settings), settings.upstream_timeout
-        self._timeout = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)).as_dict()
-        self._headers = {"Content-Type": "application/json", "User-Agent": "headtrace"}
-        key = settings.upstream_key
-        basic = b64encode(f"{url.username}:{url.password}".encode()).decode() if url.userinfo else None
-        if key or basic:
-            self._headers["Authorization"] = f"Bearer {key}" if key else f"Basic {basic}"
-        secrets = filter(None, (key, basic, url.password, url.query.decode(), url.netloc.decode()))
+        url = base_url(settings)
+        self._client = client = ChatClient(url, None, settings.upstream_key, settings.upstream_timeout)
+        tokens = (value.split()[-1] for value in client.credentials.values())
+        # An error may well name Azure's api-version, which is no secret.
+        query = url.query.decode() if set(url.params) != {"api-version"} else None
+        secrets = filter(None, (*tokens, url.password, query, url.netloc.decode()))
         self._secret = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, secrets))})(?!\w)".encode())
-        proxies = {} if is_loopback(url.host) or proxy_bypass(url.host) else getproxies()
-        proxy = proxies.get(url.scheme)
-        self._transport = httpx.AsyncHTTPTransport(
-            proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=4),  # servers close idle ones at 5 s
-        )
+        self._transport = client.async_transport()
+
+    def client(self, model: object) -> ChatClient:
+        """For the `model` of a client's request, which may be anything."""
+        return replace(self._client, model=model if isinstance(model, str) else None)
 
     @asynccontextmanager
     async def reply(
-        self, route: str, headers: Mapping[str, str], body: bytes | None = None, **own_headers: str
+        self,
+        route: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        model: object = None,
+        **own_headers: str,
     ) -> AsyncIterator[httpx.Response]:
         """A reply whose body is still to be read. Leaving early closes the connection, which cancels it."""
-        request = httpx.Request(
-            "GET" if body is None else "POST",
-            self._url.copy_with(userinfo=b"", path=f"{self._url.path}/{route}"),
-            headers=self._headers
-            | own_headers
-            | {name: value for name in _SENT_ON if (value := _ascii(headers, name))},
-            content=body,
-            extensions={"timeout": self._timeout},
+        request = self.client(model).request(route, body)
+        request.headers.update(
+            own_headers | {name: value for name in _SENT_ON if (value := _ascii(headers, name))}
         )
         with self._failing_as_a_gateway():
             reply = await self._transport.handle_async_request(request)
@@ -77,7 +73,7 @@ class Upstream:
             raise Refusal(504, message, "upstream_timeout") from None
         except httpx.TimeoutException:
             message = (
-                f"The upstream server was silent for {self._seconds:g} s. "
+                f"The upstream server was silent for {self._client.seconds:g} s. "
                 "Try again, or start headtrace with a higher --upstream-timeout."
             )
             raise Refusal(504, message, "upstream_timeout") from None
