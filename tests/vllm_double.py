@@ -101,10 +101,10 @@ class Engine:
         return found
 
 
-def observer_of(tracer, heads=None, **options):
+def observer_of(tracer, heads=None, origins=True, **options):
     profile = tracer.pipeline.profile
     engine = Engine(tracer.model.module, heads or profile.summary.observed_heads, **options)
-    return Observer(engine, tracer.model.tokenizer, ServedModel("big", profile))
+    return Observer(engine, tracer.model.tokenizer, ServedModel("big", profile), origins)
 
 
 @contextmanager

@@ -21,8 +21,8 @@ SUPPORTS = ["supported", "contradicted", "unsupported"]
 
 
 @pytest.fixture
-def observer(tiny_tracer):
-    return observer_of(tiny_tracer)
+def observer(tiny_tracer, request):
+    return observer_of(tiny_tracer, origins=getattr(request, "param", True))
 
 
 @pytest.fixture
@@ -62,6 +62,43 @@ def test_the_generator_judges_as_transformers_would_and_the_local_model_reads_no
     assert "".join(delta.get("content", "") for delta in deltas).startswith("It is 412 m long. [2] It")
     assert '"model": "big"' in json.dumps([delta.get("provenance") for delta in deltas])
     assert not observer.engine.held
+
+
+@pytest.mark.parametrize(
+    ("observer", "fields"), [(False, {}), (True, {"origins": False})], indirect=["observer"]
+)
+def test_claims_are_the_same_without_origins_and_cost_no_further_pass(
+    proxying, observer, fields, monkeypatch
+):
+    def summed_up(result):
+        claims = [(own.start, own.support, [at.quote for at in own.citations]) for own in result.claims()]
+        scores = [at.score for own in result.claims() for at in own.citations + own.evidence]
+        relevance = [own.relevance for own in result.documents]
+        return claims, [result.risk, result.p_answerable, *relevance, *scores]
+
+    with proxying(f"It crosses the river, and is 412 m long. {ANSWER}") as ask:
+        whole = result_of(ask(origins=True))
+        monkeypatch.setattr(observer.engine, "run", None)
+        brief = result_of(ask(**fields))
+    (claims, figures), (expected_claims, expected) = summed_up(brief), summed_up(whole)
+    assert (brief.model, claims, figures) == ("big", expected_claims, pytest.approx(expected, abs=2e-3))
+    assert whole.spans and not any(part.spans for part in (brief, *brief.claims()))
+    assert not observer.engine.held
+
+
+@pytest.mark.parametrize(("answer", "fields"), [("In 1987.", {}), (ANSWER, {"check": False})])
+def test_origins_come_unasked_where_the_claims_read_them(proxying, tiny_tracer, answer, fields):
+    with proxying(answer) as ask:
+        result = result_of(ask(origins=False, **fields))
+    expected = tiny_tracer.trace(QUESTION, [SOUP, BRIDGE], answer, **fields)
+    assert (result.model, summary(result)) == ("big", summary(expected)) and result.spans
+
+
+def test_an_answer_whose_needed_origins_are_missing_is_not_checked(proxying, monkeypatch):
+    monkeypatch.setattr(wire, "has_origins", lambda _: False)
+    with proxying("In 1987.") as ask:
+        result = result_of(ask())
+    assert (result.outcome, "without its origins" in result.error) == ("not_checked", True)
 
 
 def test_documents_in_the_messages_chosen_passages_and_leading_space_keep_their_offsets(proxying):

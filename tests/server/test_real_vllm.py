@@ -12,11 +12,13 @@ from serving import serving
 from tiny import BRIDGE, QUESTION, SOUP
 from vllm_double import ARRAYS
 
-from headtrace import Document, Tracer
+from headtrace import Document, ModelError, Tracer
 from headtrace.prompts.prompt_format import CHAT_SYSTEM
 from headtrace.text.sample import Sample
 from headtrace.vllm_plugin import wire
+from headtrace.vllm_plugin.configuration import refuse_unsupported
 from headtrace.vllm_plugin.launching import launched
+from headtrace.vllm_plugin.mixing import claim_mixes
 
 MODEL, HOLD_SECONDS = "HuggingFaceTB/SmolLM2-135M-Instruct", 10
 DOCUMENTS = (Document(SOUP), Document(BRIDGE))
@@ -53,7 +55,7 @@ def client(vllm):
 
 @pytest.fixture(scope="module")
 def tracer():
-    return Tracer.from_pretrained(MODEL, device="cpu")
+    return Tracer.from_pretrained(MODEL, device="cpu", dtype="float32")
 
 
 def chat(question, **more):
@@ -105,6 +107,36 @@ def test_other_ways_to_write_and_end(client, tracer, settings):
     assert_as_transformers(tracer, QUESTION, client.post(route, json=asked))
 
 
+def test_claims_alone_cost_no_further_request(vllm, client, tracer):
+    before = metric(vllm, "request_prompt_tokens_count")
+    route, asked, _ = generated(client, QUESTION)
+    found = wire.unpack_observation(client.post(route, json=asked | {"origins": False}).content)
+    assert metric(vllm, "request_prompt_tokens_count") == before + 1
+    (expected,) = tracer.pipeline.backend.observe([Sample(QUESTION, DOCUMENTS, found.answer.text)])
+    mixed = np.tensordot(claim_mixes(tracer.pipeline.profile), expected.attention, 1)
+    for ours, theirs in ((found.attention, mixed), (found.shares, expected.shares)):
+        np.testing.assert_allclose(ours, theirs, 2e-3, 2e-3)
+
+
+def test_a_compressed_tensors_checkpoint_with_an_fp8_cache_is_refused(tmp_path):
+    from transformers import AutoConfig
+    from vllm.config import KVTransferConfig
+    from vllm.engine.arg_utils import EngineArgs
+
+    def configured(cache_dtype):
+        transfer = KVTransferConfig(**json.loads(wire.FLAGS[-1]))
+        ours = {"worker_cls": wire.WORKER, "kv_transfer_config": transfer, "kv_cache_dtype": cache_dtype}
+        return EngineArgs(str(tmp_path), skip_tokenizer_init=True, **ours).create_engine_config()
+
+    scheme = {"num_bits": 8, "type": "float", "strategy": "tensor", "dynamic": False, "symmetric": True}
+    config = AutoConfig.from_pretrained(MODEL)
+    config.quantization_config = {"quant_method": "compressed-tensors", "kv_cache_scheme": scheme}
+    config.save_pretrained(tmp_path)
+    with pytest.raises(ModelError, match="checkpoint's FP8 KV cache"):
+        refuse_unsupported(configured("auto"))
+    refuse_unsupported(configured("bfloat16"))
+
+
 def test_preempted_requests_are_read_rightly(vllm, client, tracer):
     def observed(salt):  # so that they share no blocks
         route, asked, _ = generated(client, QUESTIONS[2], cache_salt=salt, logit_bias={"2": -100})
@@ -145,7 +177,9 @@ def test_the_proxy_judges_by_the_generator_on_every_route(vllm, tracer):
         whole = proxy.post("chat/completions", json=chat(QUESTION) | own).json()["choices"][0]["message"]
         streamed = proxy.post("chat/completions", json=chat(QUESTION, stream=True) | own).text
         response = proxy.post("responses", json={"input": QUESTION, "max_output_tokens": 16} | own).json()
+        counted = proxy.post(f"{url}/tokenize", json={"model": "big", "prompt": QUESTION}).json()
         text = proxy.post("completions", json={"prompt": f"Question: {QUESTION}\nAnswer:"} | own).json()
+    assert counted["tokens"] == tracer.model.tokenizer.encode(QUESTION)
     events = [json.loads(line[6:]) for line in streamed.splitlines() if line.startswith("data: {")]
     first, *_, last = (event["choices"][0]["delta"] for event in events if "provenance" in json.dumps(event))
     last["provenance"]["claims"] = first["provenance"]["claims"]  # what was sent does not come again

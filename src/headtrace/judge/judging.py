@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from headtrace.errors import HeadtraceError
 from headtrace.judge.checker import CheckerSource
 from headtrace.judge.diagnosis import Relevance, candidates_of
 from headtrace.judge.findings import Findings
@@ -30,20 +31,30 @@ class Judge:
     dtype: str | None = None  # its precision, for results
     diagnoses: bool = False
     relevance: Relevance | None = None  # for the diagnosis
+    tells_origins: bool = True  # False gives no spans, and so reads no pass without the documents
+
+    def needs_origins(self, sample: Sample) -> bool:
+        """Whether the claims' verdicts depend on them."""
+        return self.checkers is None or sample.opens_with_value
 
     def findings(self, sample: Sample, observation: Observation) -> Findings:
         """The spans and claims that are due in the sample."""
+        if not self.tells_origins and self.needs_origins(sample):
+            raise HeadtraceError("This answer cannot be checked without its origins.")
         inputs = ClaimInputs.of(sample, observation, self.origin_probes.mixes)
-        return self.with_claims(OriginFeatures(sample, pool_attention(sample, observation)), inputs)
+        phrased = sample if self.tells_origins else replace(sample, end=0)  # in which no phrase is due
+        return self.with_claims(OriginFeatures(phrased, pool_attention(phrased, observation)), inputs, sample)
 
     def origins(self, features: OriginFeatures) -> Findings:
         """Findings without claims, which need no entailment model."""
         return judge_origins(features, self.origin_probes)
 
-    def with_claims(self, features: OriginFeatures, inputs: ClaimInputs) -> Findings:
+    def with_claims(
+        self, features: OriginFeatures, inputs: ClaimInputs, sample: Sample | None = None
+    ) -> Findings:
         """The same as `findings`, from the parts of an observation that can be kept on disk."""
         inputs = replace(inputs, remembered=self.origin_probes.remembered(features))
-        verdicts = self.claim_judge.judge(features.sample, inputs, self.checkers)
+        verdicts = self.claim_judge.judge(sample or features.sample, inputs, self.checkers)
         candidates = candidates_of(features, self.origin_probes) if self.diagnoses else []
         return replace(_joined(self.origins(features), verdicts), candidates=candidates)
 

@@ -12,6 +12,7 @@ from headtrace.profiles.profile import Profile
 from headtrace.vllm_plugin.store import Layout
 from headtrace.vllm_plugin.wire import CONNECTOR, FLAGS, NAME, WORKER
 
+RELEASE = "0.32"  # the one that was tested. Later ones change the interfaces that the plug-in uses.
 # Their layers return what they add beside the residual stream, and have no norm or scale after attention.
 _ARCHITECTURES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
 
@@ -24,6 +25,7 @@ class Options(BaseModel):
     profile: Path | None = None
     answer_tokens: PositiveInt = 4096
     hold_seconds: PositiveFloat = 30
+    origins: bool = True
 
     @classmethod
     def of(cls, config: Any) -> "Options":
@@ -38,6 +40,15 @@ def layout_of(config: Any, profile: Profile) -> Layout:
     return Layout(*sizes, model.get_head_size(), text.hidden_size, *read)
 
 
+def refuse_untested(version: str) -> None:
+    """Raise a `ModelError` for another release of vLLM."""
+    if not version.startswith(f"{RELEASE}."):
+        raise ModelError(
+            f"The headtrace plug-in supports vLLM {RELEASE}, and this is {version}. Install that release, or "
+            "start vLLM without the plug-in: headtrace serve --upstream then judges with a model of its own."
+        )
+
+
 def refuse_unsupported(config: Any) -> None:
     """Raise a `ModelError` that names every such part of a `VllmConfig`."""
     model, parallel, cache = config.model_config, config.parallel_config, config.cache_config
@@ -46,6 +57,8 @@ def refuse_unsupported(config: Any) -> None:
             "The headtrace plug-in needs its own worker and KV connector, with no KV offloading. "
             f"Start vLLM with: {shlex.join(FLAGS)}"
         )
+    # A compressed-tensors checkpoint turns "auto" into FP8 only later, while its layers are built.
+    has_scheme = getattr(config.quant_config, "kv_cache_scheme", None) is not None
     kinds = ("tensor", "pipeline", "data", "prefill_context", "decode_context")
     found = {
         f"{kind.replace('_', ' ')} parallelism": getattr(parallel, f"{kind}_parallel_size") > 1
@@ -60,6 +73,8 @@ def refuse_unsupported(config: Any) -> None:
         "a sliding window": model.get_sliding_window(),
         f"a KV cache and queries in {cache.cache_dtype}": cache.cache_dtype
         not in ("auto", "bfloat16", "float16"),
+        "the checkpoint's FP8 KV cache (--kv-cache-dtype bfloat16 overrides it)": has_scheme
+        and cache.cache_dtype == "auto",
         "--prefix-match-unit": cache.prefix_match_unit,  # a block that is copied would leave our part behind
         "speculative decoding": config.speculative_config,
         "LoRA adapters": config.lora_config,

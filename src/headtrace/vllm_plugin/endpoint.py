@@ -8,7 +8,7 @@ from vllm import SamplingParams
 from vllm.inputs import tokens_input
 
 from headtrace.engine.tokenizing import load_tokenizer
-from headtrace.vllm_plugin.configuration import refuse_unsupported
+from headtrace.vllm_plugin.configuration import Options, refuse_unsupported
 from headtrace.vllm_plugin.matching import check_signature
 from headtrace.vllm_plugin.observing import Observer
 from headtrace.vllm_plugin.routes import add_routes
@@ -28,7 +28,8 @@ class Endpoint:
         config = engine_client.model_config
         (packed,) = await engine_client.collective_rpc("headtrace_model")
         tokenizer = load_tokenizer(config.tokenizer, config.tokenizer_revision)
-        state.headtrace = observer = Observer(_Engine(engine_client), tokenizer, ServedModel.unpacked(packed))
+        served, origins = ServedModel.unpacked(packed), Options.of(engine_client.vllm_config).origins
+        state.headtrace = observer = Observer(_Engine(engine_client), tokenizer, served, origins)
         check_signature(config.model, observer.model.profile, await observer.signature())
 
 

@@ -15,6 +15,7 @@ from headtrace.prompts.prompt import Prompt
 from headtrace.prompts.prompt_format import PromptFormat, document_tokens, idle_rows
 from headtrace.vllm_plugin.holds import Finished
 from headtrace.vllm_plugin.locating import located_answer, located_prompt
+from headtrace.vllm_plugin.mixing import claim_mixes
 from headtrace.vllm_plugin.reading import Wanted
 from headtrace.vllm_plugin.wire import Answered, ServedModel, UnobservedError
 
@@ -35,14 +36,17 @@ class Engine(Protocol):
 
 @dataclass(frozen=True)
 class Observer:
-    """It asks for one short pass without the documents, and for none with them."""
+    """It asks for no pass with the documents. Origins need a short one without them."""
 
     engine: Engine
     tokenizer: Any
     model: ServedModel
+    origins: bool = True  # for requests that do not say
 
     async def observe(self, key: str, answered: Answered) -> Observation:
         """This uses the request up, whether it succeeds or not."""
+        origins = self.origins if answered.origins is None else answered.origins
+        mixes = [] if origins else claim_mixes(self.model.profile)
         try:
             finished = Finished(*await self._when_finished("tokens", key))
             prompt, answer, closed = await asyncio.to_thread(self._located, finished, answered)
@@ -50,7 +54,10 @@ class Observer:
             # Idle heads rest on the prompt's first token, so it never counts as a document's.
             documents = (max(spans[0].start, 1), max(span.stop for span in spans)) if spans else ()
             start, end = idle_rows(prompt).start, length + len(answer.ids)
-            if len(self.model.profile.summary.observed_heads) * (end - start) * length > _MOST_VALUES:
+            if (
+                len(mixes or self.model.profile.summary.observed_heads) * (end - start) * length
+                > _MOST_VALUES
+            ):
                 raise UnobservedError("The prompt and the answer are too long to send their attention.")
         except BaseException:
             await asyncio.shield(self.engine.call("release", key))
@@ -58,9 +65,11 @@ class Observer:
         read = min(end, finished.computed)
 
         async def with_documents() -> Arrays:
-            found = await self._read(key, Wanted(length, (start, read), answer.ids, documents))
+            found = await self._read(
+                key, Wanted(length, (start, read), answer.ids * origins, documents, mixes)
+            )
             if read < end:  # at the limit on tokens, the model never read its last one
-                last = Wanted(length, (read, end), (), documents)
+                last = Wanted(length, (read, end), (), documents, mixes)
                 more = await self._run(finished.ids[:end], last, finished.cache_salt)
                 found |= {
                     name: np.concatenate([found[name], array], 1 if name == "attention" else 0)
@@ -68,6 +77,8 @@ class Observer:
                 }
             return found
 
+        if not origins:
+            return _for_claims(prompt, answer, await with_documents())
         passes = [with_documents()]
         if spans:
             wanted = Wanted(len(closed.ids), (0, 0), answer.ids)
@@ -117,3 +128,11 @@ class Observer:
         if isinstance(found, str):
             raise UnobservedError(found)
         return found
+
+
+def _for_claims(prompt: Prompt, answer: Prompt, seen: Arrays) -> Observation:
+    """What only origins read has its shape, but holds no number."""
+    count, mixes = len(answer.ids), len(seen["attention"])
+    logit_shares, log_probs = np.full((mixes, count), np.nan), np.full((2, count, 2), np.nan)
+    probed = seen.get("shares"), seen.get("states")
+    return Observation(prompt, answer, seen["attention"], logit_shares, log_probs, np.zeros(0, int), *probed)

@@ -21,6 +21,7 @@ class Wanted(NamedTuple):
     rows: Sequence[int]  # the start and end of those whose attention is read; none if they are equal
     tokens: Sequence[int] = ()  # the answer's, if they are scored. With `rows`, they were generated.
     documents: Sequence[int] = ()  # the start and end of their tokens, if the claim probe is to be fed
+    mixes: Sequence[Sequence[float]] = ()  # weights of the observed heads, if the attention is to be mixed
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Reading:
         slots = (starts[:, None] + store.indices(range(block_size))).flatten()
         self._slots = slots[: hold.finished.computed]
         layout = store.layout
-        by_layer = sorted(layout.observed, key=lambda head: head.layer)
+        self._by_layer = by_layer = sorted(layout.observed, key=lambda head: head.layer)
         self._order = store.indices(list(map(by_layer.index, layout.observed)))
 
     @torch.inference_mode()
@@ -57,7 +58,7 @@ class Reading:
         wanted, found = self._wanted, dict[str, Tensor]()
         rows, first = range(*wanted.rows), wanted.prompt_length - 1
         if rows:
-            found["attention"] = self._attention(rows)
+            found["attention"] = self._mixed(rows) if wanted.mixes else self._attention(rows)
         if rows and wanted.documents and self._store.states:
             found |= self._probed(range(max(rows.start, first), rows.stop))
         if wanted.tokens:
@@ -72,17 +73,30 @@ class Reading:
 
     def _attention(self, rows: range) -> Tensor:
         """In float16, since it is most of what is sent."""
-        layout, found = self._store.layout, []
-        for layer, own in enumerate(self._store.layers):
-            if heads := layout.observed_in(layer):
-                kept = [layout.keys_in(layer).index(layout.key_head_of(head)) for head in heads]
-                keys = own.keys.index_select(0, self._slots[: rows.stop])[:, kept]
-                queries = own.queries.index_select(0, self._slots[rows.start : rows.stop])
-                blocks = self._patterns(layer, queries, keys)
-                found.append(
-                    torch.cat([block[..., : self._wanted.prompt_length].half() for block in blocks], 1)
-                )
+        layers = [self._of_heads(layer, rows) for layer in sorted({head.layer for head in self._by_layer})]
+        found = [torch.cat([block.half() for block in blocks], 1) for blocks in layers]
         return torch.cat(found).index_select(0, self._order)
+
+    def _mixed(self, rows: range) -> Tensor:
+        """[mixes, rows, prompt tokens]. Heads that no mix has are not computed."""
+        layout, length = self._store.layout, self._wanted.prompt_length
+        mixes = torch.tensor(self._wanted.mixes)
+        total = torch.zeros(len(mixes), len(rows), length, device=self._slots.device)
+        for layer in range(layout.layers):
+            weights = mixes[:, [head.layer == layer for head in layout.observed]]
+            if used := weights.any(0).nonzero().flatten().tolist():
+                weights, blocks = weights[:, used].to(total.device), self._of_heads(layer, rows, used)
+                for part, block in zip(total.split(_BLOCK_ROWS, 1), blocks, strict=True):
+                    part.flatten(1).addmm_(weights, block.flatten(1))
+        return total.half()
+
+    def _of_heads(self, layer: int, rows: range, among: list[int] | slice = slice(None)) -> Iterator[Tensor]:
+        """The attention of some of a layer's observed heads on the prompt, for each block of rows."""
+        layout, own = self._store.layout, self._store.layers[layer]
+        kept = [layout.keys_in(layer).index(layout.key_head_of(head)) for head in layout.observed_in(layer)]
+        keys = own.keys[self._slots[: rows.stop, None], self._store.indices(kept)[among]]
+        queries = own.queries.index_select(0, self._slots[rows.start : rows.stop])[:, among]
+        return (block[..., : self._wanted.prompt_length] for block in self._patterns(layer, queries, keys))
 
     def _probed(self, rows: range) -> dict[str, Tensor]:
         lent, documents, shares = self._lent(rows), slice(*self._wanted.documents), []

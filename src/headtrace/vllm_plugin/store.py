@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from headtrace.errors import ModelError
 from headtrace.heads import Head
 
 
@@ -52,7 +53,12 @@ class Layout:
     def cache_share(self, budget: int, rows: int, value_bytes: int) -> int:
         """The bytes that the KV cache may take of a budget that it shares with the store."""
         cached = 2 * self.layers * self.key_heads * self.width
-        return (budget - rows * self.row_values * value_bytes) * cached // (cached + self.slot_values)
+        if budget <= (for_rows := rows * self.row_values * value_bytes):
+            raise ModelError(
+                f"The headtrace plug-in needs {for_rows >> 20:,} MiB for its answer_tokens, and vLLM has "
+                f"only {budget >> 20:,} MiB left. Lower that option, or raise --gpu-memory-utilization."
+            )
+        return (budget - for_rows) * cached // (cached + self.slot_values)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from headtrace.profiles.profile import Profile, Summary
 from headtrace.prompts.prompt import Prompt
 from headtrace.text.documents import Document
 
-NAME, PROTOCOL = "headtrace", "1"
+NAME, PROTOCOL = "headtrace", "2"
 # A request asks to be observed with the first header, and its reply then has the other two.
 ASKING_HEADER, KEY_HEADER, PROFILE_HEADER = "headtrace-protocol", "headtrace-observation", "headtrace-profile"
 PROFILE_ROUTE, OBSERVATION_ROUTE = "headtrace/profile", "headtrace/observations"  # under /v1
@@ -43,6 +43,7 @@ class Answered(BaseModel):
     answer: str
     system: str | None = None
     history: tuple[tuple[str, str], ...] = ()
+    origins: bool | None = None  # None leaves it to the plug-in's option
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ class ServedModel:
     def unpacked(cls, content: bytes) -> "ServedModel":
         arrays, (name, summary) = _unpacked(content)
         return cls(name, Profile(Summary.model_validate(summary), arrays))
+
+
+def has_origins(observation: Observation) -> bool:
+    """If not, its attention is that of `claim_mixes`, and its tokens' scores are not numbers."""
+    return bool(len(observation.closed_book_choices))
 
 
 def pack_observation(observation: Observation) -> bytes:

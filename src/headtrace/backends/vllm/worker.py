@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import torch
+import vllm
 from torch import Tensor
 from vllm.distributed.kv_transfer import get_kv_transfer_group
 from vllm.forward_context import get_forward_context
@@ -11,7 +12,7 @@ from vllm.logger import init_logger
 from vllm.platforms import current_platform
 
 from headtrace.errors import ModelError
-from headtrace.vllm_plugin.configuration import Options, layout_of, refuse_unsupported
+from headtrace.vllm_plugin.configuration import Options, layout_of, refuse_unsupported, refuse_untested
 from headtrace.vllm_plugin.holds import Holds
 from headtrace.vllm_plugin.keeper import Keeper
 from headtrace.vllm_plugin.matching import profile_for
@@ -33,6 +34,7 @@ class Worker(PlatformWorker):
     store: ClassVar[Store | None] = None
 
     def load_model(self, **options: Any) -> None:
+        refuse_untested(vllm.__version__)
         refuse_unsupported(config := self.vllm_config)
         self._options, text = Options.of(config), config.model_config.hf_text_config
         heads = text.num_hidden_layers, text.num_attention_heads
@@ -55,8 +57,10 @@ class Worker(PlatformWorker):
         self._weights = self._read_weights()
 
     def determine_available_memory(self) -> int:
+        # Read first: a stored startup plan sets it too, but to the whole budget.
+        is_fixed = bool(self.cache_config.kv_cache_memory_bytes)
         budget = super().determine_available_memory()
-        if self.cache_config.kv_cache_memory_bytes:
+        if is_fixed:
             return budget
         return self._layout.cache_share(budget, self._options.answer_tokens, self.model_config.dtype.itemsize)
 

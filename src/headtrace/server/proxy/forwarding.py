@@ -36,6 +36,7 @@ class OwnFields(BaseModel):
     check: bool = True
     citation_markers: bool | None = None
     repair: bool = False
+    origins: bool | None = None  # only the plug-in for vLLM saves by leaving them out
     flag_below: float | None = Field(default=None, ge=0, le=1, strict=True)
 
 

@@ -10,12 +10,15 @@ from headtrace.answering.observing import OnePass
 from headtrace.answering.pipeline import Pipeline
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.errors import HeadtraceError, first_line
+from headtrace.judge.judging import Judge
 from headtrace.request import Request
 from headtrace.server.proxy.forwarding import Forwarded
 from headtrace.server.proxy.upstream import Upstream
 from headtrace.server.refusals import Refusal
 from headtrace.text.reasoning import Split
+from headtrace.text.sample import Sample
 from headtrace.vllm_plugin import wire
+from headtrace.vllm_plugin.mixing import judging_mixes
 
 
 class OwnHeads:
@@ -57,15 +60,17 @@ class OwnHeads:
             async with asyncio.timeout(seconds):
                 request = await asyncio.to_thread(self._forwarded.request, choice)
                 passages = await asyncio.to_thread(ChosenPassages.of, request)
-                content = await self._fetched(self._route, _answered(passages.request, split.answer))
-                self._route = None
                 if self._profile not in self._models:
                     self._models[self._profile] = wire.ServedModel.unpacked(
                         await self._fetched(wire.PROFILE_ROUTE)
                     )
-            model = self._models[self._profile]
-            judge = self._forwarded.judge(self._pipeline, request, (model.name, model.profile))
+                model = self._models[self._profile]
+                judge = self._forwarded.judge(self._pipeline, request, (model.name, model.profile))
+                asked = await asyncio.to_thread(self._answered, judge, passages.request, split.answer)
+                content = await self._fetched(self._route, asked)
+                self._route = None
             observation = await asyncio.to_thread(wire.unpack_observation, content)
+            judge = judge if wire.has_origins(observation) else judging_mixes(judge)
             return Judging(judge, request, OnePass(passages, lambda _: observation))
         except Exception as error:  # other errors' texts could quote the answer
             cause = first_line(error) if isinstance(error, HeadtraceError | Refusal) else type(error).__name__
@@ -89,7 +94,10 @@ class OwnHeads:
             raise wire.UnobservedError(f"The plug-in answered with status {reply.status_code}.")
         return content
 
-
-def _answered(request: Request, answer: str) -> bytes:
-    asked = {name: getattr(request, name) for name in ("question", "documents", "system", "history")}
-    return wire.Answered(answer=answer, **asked).model_dump_json().encode()
+    def _answered(self, judge: Judge, request: Request, answer: str) -> bytes:
+        """Origins are asked for wherever the claims depend on them, whatever the client has said."""
+        origins = self._forwarded.own.origins
+        if not origins and judge.needs_origins(Sample(request.question, request.documents, answer)):
+            origins = True
+        asked = {name: getattr(request, name) for name in ("question", "documents", "system", "history")}
+        return wire.Answered(answer=answer, origins=origins, **asked).model_dump_json().encode()
