@@ -104,11 +104,13 @@ def speed(given: argparse.Namespace) -> None:
             sides = warmed({"ask": partial(asked, ours), "plain llama.cpp": partial(plain, llm, ours)})
             compare(sides, [("ask", "plain llama.cpp")], kind, requests)
     if given.only != "ask":
-        room = {"cache_tokens": 2**11 * given.rounds}  # reading the documents is not timed, so they stay read
+        cached = {
+            "cache_tokens": 2**11 * given.rounds
+        }  # reading the documents is not timed, so they stay read
         tracers = {
-            "transformers": Tracer.from_pretrained(given.checkpoint, device="cpu", check=False, **room),
-            "llama.cpp": on_llama(**room),
-            "llama.cpp with drafting": on_llama(drafting=True, **room),
+            "transformers": Tracer.from_pretrained(given.checkpoint, device="cpu", check=False, **cached),
+            "llama.cpp": on_llama(**cached),
+            "llama.cpp with drafting": on_llama(drafting=True, **cached),
         }
         sides = warmed({name: partial(decoded, tracer) for name, tracer in tracers.items()})
         for kind, requests in kinds.items():

@@ -86,7 +86,7 @@ class Benchmarks:
 
     def forgetting(self, call: Callable, *arguments, **options):
         """Call it with no documents read before. Only the system prompt stays read, as it would in use."""
-        kept = self.tracer.pipeline.backend.prefixes._kept
+        kept = self.tracer.pipeline.backend.prefixes._cache._kept
         for key in [key for key in kept if len(key[1]) > 100]:
             del kept[key]
         return call(*arguments, **options)

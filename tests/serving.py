@@ -36,4 +36,4 @@ def script(monkeypatch, tracer, text, before_token=lambda _: None):
 
         return choose
 
-    monkeypatch.setattr("headtrace.backends.local.generation.token_chooser", chooser)
+    monkeypatch.setattr("headtrace.backends.local.backend.token_chooser", chooser)

@@ -29,12 +29,6 @@ def check_sampling(temperature: float, top_p: float) -> None:
         raise InputError(f"top_p is {top_p}. Give a number above 0 and at most 1.")
 
 
-def check_cache_tokens(tokens: int) -> None:
-    """Refuse a size for the store of documents that is no count."""
-    if isinstance(tokens, bool) or not isinstance(tokens, int) or tokens < 0:
-        raise InputError(f"cache_tokens is {tokens!r}. Give a whole number, or 0 to keep nothing.")
-
-
 def check_context_length(model: _Windowed, prompt: int, max_new_tokens: int) -> None:
     """Refuse a limit on new tokens that is no count, or that the window cannot hold."""
     if isinstance(max_new_tokens, bool) or not isinstance(max_new_tokens, int) or max_new_tokens < 1:

@@ -102,7 +102,7 @@ def test_a_generated_batch_sets_reasoning_aside(tracer, monkeypatch, style):
     tracer = reasoner(tracer, style)
     replies = iter([*tracer.model.tokenizer.encode(text), 2] for text in (STYLES[style][1], "It opened."))
     monkeypatch.setattr(
-        "headtrace.backends.local.generation.token_chooser",
+        "headtrace.backends.local.backend.token_chooser",
         lambda *_: partial(next, iter(next(replies))),
     )
     first, second = (

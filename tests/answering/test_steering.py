@@ -10,7 +10,7 @@ from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 
 from headtrace import ProfileError, PromptTooLongError, Result, Tracer, calibrate
 from headtrace.answering.policy import NO_ANSWER
-from headtrace.backends.local.session import LocalSession
+from headtrace.backends.local.backend import LocalSession
 from headtrace.backends.recall import recall
 from headtrace.cli.main import app
 from headtrace.request import Request

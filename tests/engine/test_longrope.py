@@ -9,8 +9,6 @@ from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 from torch.testing import assert_close
 
 from headtrace.backends.local.backend import LocalBackend
-from headtrace.backends.local.generation import LocalObserver
-from headtrace.backends.local.session import LocalSession
 from headtrace.engine import Ablate, Job, Model, Record, head_logits
 from headtrace.engine.branches import run_branches
 from headtrace.engine.open_run import OpenRun
@@ -127,7 +125,7 @@ def test_a_streamed_or_batched_observation_equals_the_one_alone(room):
     sample = Sample(QUESTION, request.documents, answer)
     (alone,) = LocalBackend(model, prompt_format, model.heads).observe([sample])
     backend = LocalBackend(model, prompt_format, model.heads, prefixes=PrefixStore(model, 1000))
-    observer = LocalObserver(LocalSession(backend, request))
+    observer = backend.session(request).observer()
     observer.observe("It opened")
     batched, _ = backend.observe([sample, Sample("How long?", request.documents, "412 m.")])
     for found in (observer.observe(answer), batched, *backend.observe([sample])):

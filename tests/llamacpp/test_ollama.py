@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from headtrace import ModelError
-from headtrace.backends.llamacpp.model import GgufModel
+from headtrace.backends.llamacpp.loading import load_gguf
 from headtrace.backends.llamacpp.ollama import find_in_ollama
 
 OWN = "registry.ollama.ai"
@@ -110,7 +110,7 @@ def test_a_stored_model_loads_unless_only_ollama_has_its_chat_template(add, tiny
     add(f"{OWN}/library/smol/chat", model=chat, template=b"<user>{{ .Prompt }}")
     add(f"{OWN}/library/smol/base", model=plain, template=b"{{ .Prompt }}")
     add(f"{OWN}/library/smol/lost", model=plain, template=b"<user>{{ .Prompt }}")
-    assert GgufModel("ollama:smol:chat").tokenizer.chat_template
-    assert GgufModel("ollama:smol:base").name == "ollama:smol:base"
+    assert load_gguf("ollama:smol:chat").tokenizer.chat_template
+    assert load_gguf("ollama:smol:base").name == "ollama:smol:base"
     with pytest.raises(ModelError, match="chat template only in Ollama"):
-        GgufModel("ollama:smol:lost")
+        load_gguf("ollama:smol:lost")

@@ -13,8 +13,9 @@ from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 from headtrace import ModelError, PromptTooLongError
 from headtrace.backends.engines import backend_for, fingerprint_of, load_parts
 from headtrace.backends.llamacpp import context, library
-from headtrace.backends.llamacpp.model import ARCHITECTURES, GgufModel
-from headtrace.backends.llamacpp.run import Run, Watch
+from headtrace.backends.llamacpp.loading import load_gguf
+from headtrace.backends.llamacpp.model import ARCHITECTURES
+from headtrace.backends.llamacpp.run import Record, Run
 from headtrace.engine import Model
 from headtrace.prompts.guessing import CopyGuesser
 from headtrace.prompts.prompt import Named, Prompt
@@ -51,13 +52,13 @@ def assert_alike(ours, theirs, tolerance=0.02):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_each_architecture_is_observed_as_transformers_observes_it(tiny_file, architecture):
-    ours = GgufModel(tiny_file(**FAMILIES[architecture]))
+    ours = load_gguf(tiny_file(**FAMILIES[architecture]))
     theirs = Model(tiny_module(**FAMILIES[architecture]), tiny_tokenizer(bos=True))
     assert_alike(*(next(observing(model).observe([SAMPLE])) for model in (ours, theirs)))
 
 
 def test_an_answer_that_outgrows_its_cache_piece_by_piece_is_observed_as_if_whole(tiny_file):
-    backend, answer = observing(GgufModel(tiny_file())), " ".join([SOUP] * 12)
+    backend, answer = observing(load_gguf(tiny_file())), " ".join([SOUP] * 12)
     observer = backend.session(Request(QUESTION, SAMPLE.documents)).observer()
     for end in (len(SOUP), len(SOUP), 2 * len(SOUP) + 1, len(answer)):
         grown = observer.observe(answer[:end])
@@ -66,7 +67,7 @@ def test_an_answer_that_outgrows_its_cache_piece_by_piece_is_observed_as_if_whol
 
 
 def test_what_is_observed_while_decoding_is_what_reading_the_tokens_gives(tiny_file):
-    session = observing(GgufModel(tiny_file())).session(
+    session = observing(load_gguf(tiny_file())).session(
         Request(QUESTION, SAMPLE.documents, max_new_tokens=12)
     )
     *_, whole = (generation := session.generation()).write()
@@ -77,7 +78,7 @@ def test_what_is_observed_while_decoding_is_what_reading_the_tokens_gives(tiny_f
 
 @pytest.mark.parametrize("observed_after", [(), (2, 6)])
 def test_guesses_save_passes_and_wrong_ones_leave_no_trace(tiny_file, monkeypatch, observed_after):
-    plain, request = observing(GgufModel(tiny_file())), Request(QUESTION, SAMPLE.documents, max_new_tokens=12)
+    plain, request = observing(load_gguf(tiny_file())), Request(QUESTION, SAMPLE.documents, max_new_tokens=12)
     drafting, fed, feed = (
         replace(plain, copying_heads=plain.heads[:2], drafting=True),
         [],
@@ -101,16 +102,16 @@ def test_guesses_save_passes_and_wrong_ones_leave_no_trace(tiny_file, monkeypatc
 
 
 def test_quotations_are_guessed_from_the_attention_that_is_observed(tiny_file):
-    model = GgufModel(tiny_file())
+    model = load_gguf(tiny_file())
     ids, heads = model.tokenizer.encode(BRIDGE), (model.heads[1], model.heads[-1])
-    run, places = Run(model, ids, watch=Watch(heads, len(ids) - 1)), [0, 3, 5]
+    run, places = Run(model, ids, record=Record(heads, len(ids) - 1)), [0, 3, 5]
     assert run._attention_on(heads, places) == pytest.approx(
         run.take().attention[:, -1, places].mean(0), 1e-4
     )
 
 
 def test_kept_documents_are_not_read_again_and_change_nothing(tiny_file, monkeypatch):
-    backend, fed, feed = observing(GgufModel(tiny_file())).keeping(1000), [], context.Context.feed
+    backend, fed, feed = observing(load_gguf(tiny_file())).with_prefix_cache(1000), [], context.Context.feed
     monkeypatch.setattr(context.Context, "feed", lambda *args: fed.append(len(args[1])) or feed(*args))
     first, at_first = next(backend.observe([SAMPLE])), sum(fed)
     assert_alike(next(backend.observe([SAMPLE])), first, tolerance=0)
@@ -120,7 +121,7 @@ def test_kept_documents_are_not_read_again_and_change_nothing(tiny_file, monkeyp
 @pytest.mark.parametrize("text", ["", " two  spaces\n\n", "桥 é 🌉", "a<|im_end|>\n<|im_start|>b"])
 def test_tokens_and_offsets_are_those_of_transformers_and_users_text_stays_text(tiny_file, text):
     parts = "<|im_start|>user\n", Named("text", text), "<|im_end|>"
-    ours = Prompt.build(GgufModel(tiny_file()).tokenizer, *parts, add_bos=False)
+    ours = Prompt.build(load_gguf(tiny_file()).tokenizer, *parts, add_bos=False)
     assert ours == Prompt.build(tiny_tokenizer(), *parts, add_bos=False)
     assert (ours.ids.count(1), ours.ids.count(2)) == (1, 1)
 
@@ -144,7 +145,7 @@ def test_a_sentencepiece_vocabulary_has_offsets_despite_the_space_that_it_adds(t
         "merges": None,
     }
     changes = {f"tokenizer.ggml.{key}": value for key, value in settings.items()}
-    prompt = Prompt.build(GgufModel(tiny_file(changes, vocab_size=262)).tokenizer, "a aé<|im_end|>a")
+    prompt = Prompt.build(load_gguf(tiny_file(changes, vocab_size=262)).tokenizer, "a aé<|im_end|>a")
     assert [prompt.text[start:end] for start, end in prompt.offsets] == [
         "a",
         " a",
@@ -156,13 +157,13 @@ def test_a_sentencepiece_vocabulary_has_offsets_despite_the_space_that_it_adds(t
 
 
 def test_what_passes_the_window_is_refused(tiny_file):
-    backend = observing(GgufModel(tiny_file(max_position_embeddings=64)))
+    backend = observing(load_gguf(tiny_file(max_position_embeddings=64)))
     with pytest.raises(PromptTooLongError, match="holds 64"):
         next(backend.observe([SAMPLE]))
 
 
 def test_other_weights_have_another_fingerprint(tiny_file):
-    first, same, other = (fingerprint_of(GgufModel(tiny_file(seed=seed))) for seed in (0, 0, 1))
+    first, same, other = (fingerprint_of(load_gguf(tiny_file(seed=seed))) for seed in (0, 0, 1))
     assert first.matches(same) and not first.matches(other)
 
 
@@ -170,7 +171,7 @@ def test_ctrl_c_during_a_pass_is_not_lost(tiny_file, monkeypatch, request):
     # A shell's background jobs start with Ctrl-C ignored.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
-    backend, copy, once = observing(GgufModel(tiny_file())), context.copy_of, threading.Lock()
+    backend, copy, once = observing(load_gguf(tiny_file())), context.copy_of, threading.Lock()
 
     def interrupted(address):
         if once.acquire(blocking=False):
@@ -196,14 +197,14 @@ def test_ctrl_c_during_a_pass_is_not_lost(tiny_file, monkeypatch, request):
 )
 def test_a_file_that_would_be_misread_is_refused(tiny_file, changes, message):
     with pytest.raises(ModelError, match=message):
-        GgufModel(tiny_file(changes))
+        load_gguf(tiny_file(changes))
 
 
 def test_queries_that_do_not_explain_a_layers_output_are_refused(tiny_file, monkeypatch):
     attended = context.Attended
     monkeypatch.setattr(context, "Attended", lambda keys, values, scale: attended(keys, values, scale / 2))
     with pytest.raises(ModelError, match="attention of layer 0 is not what"):
-        GgufModel(tiny_file())
+        load_gguf(tiny_file())
 
 
 def test_another_release_or_layout_of_the_library_is_refused(engine, monkeypatch):
@@ -223,7 +224,7 @@ def test_a_damaged_file_is_refused(tiny_file, kept):
     path = tiny_file()
     os.truncate(path, kept % os.stat(path).st_size)  # noqa: PTH116
     with pytest.raises(ModelError, match="Download it again"):
-        GgufModel(path)
+        load_gguf(path)
 
 
 @pytest.mark.parametrize("option", [{"device": "cuda"}, {"dtype": "float16"}, {"quantize": "4bit"}])

@@ -7,7 +7,7 @@ import torch
 from scipy.special import expit
 
 from headtrace.answering.ranking import Ranker
-from headtrace.backends.local.session import LocalSession
+from headtrace.backends.local.backend import LocalSession
 from headtrace.backends.session import Session
 from headtrace.engine import Edit, Prompt, ShiftQuery
 from headtrace.engine.edits import Stress

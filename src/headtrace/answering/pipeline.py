@@ -16,11 +16,10 @@ from headtrace.answering.repair.rounds import repaired
 from headtrace.answering.retrieval import ChosenPassages
 from headtrace.backends.backend import Backend
 from headtrace.backends.protocols import Generator, Observer, Scorer, Written
-from headtrace.backends.token_limits import refuse_far_too_long
 from headtrace.decoding import check_context_length
 from headtrace.encoders.cross_encoder import CrossEncoder
 from headtrace.errors import InputError
-from headtrace.jobs.scheduler import Scheduler, reserve
+from headtrace.jobs.scheduler import Scheduler
 from headtrace.judge.checker import CheckerSource
 from headtrace.judge.judging import Judge
 from headtrace.judge.observation import Observation
@@ -129,8 +128,7 @@ class Task:
         Only the response comes if the answer is given, or if the dial, a repair or the policy may replace it.
         """
         session, request = self.session, self.session.request
-        refuse_far_too_long(session.backend, session.sample(request.answer or ""))
-        reserve(len(session.prompt.ids) + request.max_new_tokens, session.interrupt)
+        session.reserve(request.max_new_tokens)
         if request.answer is not None:
             observation = session.observe_whole(request.answer)
             result = self._judging(lambda _: observation).finish(self._request.answer or "", self._split)

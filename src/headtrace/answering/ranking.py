@@ -9,11 +9,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from headtrace.backends.session import Session
-from headtrace.backends.token_limits import refuse_far_too_long
 from headtrace.encoders.cross_encoder import CrossEncoder, is_understood
 from headtrace.errors import PromptTooLongError
 from headtrace.heads import as_heads
-from headtrace.jobs.scheduler import member_count, reserve
 from headtrace.judge.chooser import EMPTY_QUESTION, sentence_attention
 from headtrace.judge.observation import Observation
 from headtrace.judge.origin.features import OriginFeatures
@@ -140,9 +138,7 @@ class Ranker:
         """Documents that together pass the window are read in groups that fit."""
         request = session.request
         try:
-            refuse_far_too_long(session.backend, session.sample(""))
-            if member_count():
-                reserve(len(session.prompt.ids), session.interrupt)
+            session.reserve()
             with session.held():
                 (reading,) = self.readings(session, [request.question])
         except PromptTooLongError:

@@ -86,7 +86,9 @@ class Tracer:
             PromptFormat(tokenizer, system, template),
         )
         self.model: Any = as_model(model, tokenizer)
-        backend = replace(backend_for(self.model, prompt_format).keeping(cache_tokens), drafting=drafting)
+        backend = replace(
+            backend_for(self.model, prompt_format).with_prefix_cache(cache_tokens), drafting=drafting
+        )
         if not isinstance(checker, str | os.PathLike | None):
             raise InputError(f"checker is {checker!r}. Give a model's name or folder, or use check=False.")
         checkers = checkers_for(self.model, os.fspath(checker or DEFAULT_CHECKER)) if check else None

@@ -48,7 +48,7 @@ class Backend(ABC):
         """A fingerprint of the weights of one of this engine's models."""
 
     @abstractmethod
-    def keeping(self, tokens: int) -> Self:
+    def with_prefix_cache(self, tokens: int) -> Self:
         """The same, but this many tokens of recent documents stay read."""
 
     @abstractmethod
@@ -72,25 +72,27 @@ class Backend(ABC):
         system = self.prompt_format.system if system is None else system
         return replace(self, prompt_format=replace(self.prompt_format, system=system, history=history))
 
-    def apart(self, tokens: Sequence[int], is_unfinished: bool) -> Written | None:
+    def split_reasoning(self, tokens: Sequence[int], is_unfinished: bool) -> Written | None:
         """Generated tokens as reasoning and answer, or None if they are an answer to the plain prompt."""
         split = self.prompt_format.split(tokens, is_growing=is_unfinished)
         if split.start or self.prompt_format.invites_reasoning:
             return Written(split.answer, is_unfinished, split.reasoning, len(tokens))
         return None
 
-    def fits(self, question: str, documents: Sequence[Document], answer: str) -> bool:
-        """Whether the model's window holds all of these."""
+    def fits(
+        self, question: str, documents: Sequence[Document], answer: str, limit: int | None = None
+    ) -> bool:
+        """Whether all of these have at most `limit` tokens, which by default is the model's window."""
         prompt = self.prompt_format.prompt(question, documents)
         length = len(prompt.ids) + len(self.prompt_format.answer(prompt, answer).ids)
-        return self.model.window is None or length <= self.model.window
+        return (most := self.model.window if limit is None else limit) is None or length <= most
 
     def stop_rule(self, said: Sequence[int] = ()) -> Callable[[Sequence[int]], bool] | None:
         """For tokens that follow `said`. A chat model needs none, since it ends its own turn."""
 
         def has_moved_on(tokens: Sequence[int]) -> bool:
             text = decode(self.model.tokenizer, ids := [*said, *tokens])
-            if self.prompt_format.own_turn(text) != text and (written := self.apart(ids, True)):
+            if self.prompt_format.own_turn(text) != text and (written := self.split_reasoning(ids, True)):
                 text = written.text + text[len(text.rstrip()) :]  # reasoning has blank lines of its own
             return self.prompt_format.own_turn(text) != text
 

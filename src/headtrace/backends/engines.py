@@ -6,6 +6,7 @@ from typing import Any
 from headtrace.backends.backend import Backend
 from headtrace.backends.fingerprint import Fingerprint
 from headtrace.backends.llamacpp.backend import LlamaBackend
+from headtrace.backends.llamacpp.loading import load_gguf
 from headtrace.backends.llamacpp.model import GgufModel, is_gguf
 from headtrace.backends.protocols import LanguageModel
 from headtrace.heads import Head
@@ -18,7 +19,7 @@ def load_parts(
 ) -> tuple[Any, Any]:
     """The model and the tokenizer that a name stands for, as `as_model` takes them."""
     if is_gguf(name):
-        model = GgufModel.from_pretrained(os.fspath(name), device, dtype, device_map, quantize)
+        model = load_gguf(os.fspath(name), device, dtype, device_map, quantize)
         return model, model.tokenizer
     from headtrace.backends.local.precision import load_fastest
 

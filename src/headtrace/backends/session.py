@@ -10,8 +10,10 @@ import numpy as np
 
 from headtrace.backends.backend import Backend
 from headtrace.backends.protocols import Continuation, Generation, Observer
+from headtrace.backends.token_limits import refuse_far_too_long
 from headtrace.decoding import Chosen
 from headtrace.heads import Head
+from headtrace.jobs.scheduler import reserve
 from headtrace.judge.observation import Observation
 from headtrace.prompts.prompt import Prompt
 from headtrace.request import Request
@@ -49,9 +51,15 @@ class Session(ABC):
     def from_memory(self, said: tuple[int, ...], budget: int, stop: StopRule) -> Continuation:
         """How an answer goes on greedily without the documents."""
 
+    def reserve(self, new_tokens: int = 0) -> None:
+        """Wait until the scheduler, if there is one, has capacity for the prompt and this many tokens."""
+        refuse_far_too_long(self.backend, self.sample(self.request.answer or ""))
+        reserve(len(self.prompt.ids) + new_tokens, self.interrupt)
+
     def observe_whole(self, answer: str) -> Observation:
         """Observe an answer that is over, which is quicker than following it."""
-        (observation,) = self.backend.observe([self.sample(answer)])
+        refuse_far_too_long(self.backend, sample := self.sample(answer))
+        (observation,) = self.backend.observe([sample])
         return observation
 
     def observe_questions(self, questions: Sequence[str], heads: tuple[Head, ...]) -> Iterator[Observation]:

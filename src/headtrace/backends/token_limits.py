@@ -20,11 +20,8 @@ def count_tokens(backend: Backend, text: str) -> int:
 def fits(backend: Backend, request: Request, answer: str, limit: int) -> bool:
     """Whether the request's prompt and this answer have at most `limit` tokens."""
     backend = backend.in_chat(request.system, request.history)
-    if _is_far_over(backend, _texts(backend, Sample(request.question, request.documents, answer)), limit):
-        return False
-    prompt_format = backend.prompt_format
-    prompt = prompt_format.prompt(request.question, request.documents)
-    return len(prompt.ids) + len(prompt_format.answer(prompt, answer).ids) <= limit
+    parts = request.question, request.documents, answer
+    return not _is_far_over(backend, _texts(backend, Sample(*parts)), limit) and backend.fits(*parts, limit)
 
 
 def refuse_far_too_long(backend: Backend, sample: Sample) -> None:

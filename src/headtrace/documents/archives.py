@@ -30,16 +30,16 @@ def damage_named(name: object) -> Iterator[None]:
 
 def checked_archive(content: bytes, name: object) -> zipfile.ZipFile:
     """Open it, unless it is locked or unpacks to too much. The sizes that it states are not believed."""
-    archive, room = zipfile.ZipFile(io.BytesIO(content)), len(content) + MAX_GROWTH_BYTES
+    archive, budget = zipfile.ZipFile(io.BytesIO(content)), len(content) + MAX_GROWTH_BYTES
     for entry in map(copy, archive.infolist()):
         if entry.flag_bits & 1:
             raise InputError(f"{name} has a password. Save a copy without one.")
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise zipfile.BadZipFile("its compression is not one that the format allows")
-        entry.file_size = room + 2 * _CHUNK
+        entry.file_size = budget + 2 * _CHUNK
         with archive.open(entry) as part:
             while chunk := part.read(_CHUNK):
-                if (room := room - len(chunk)) < 0:
+                if (budget := budget - len(chunk)) < 0:
                     raise InputError(
                         f"{name} grows by more than {MAX_GROWTH_BYTES // 2**20} MiB when unpacked. Split it."
                     )

@@ -61,7 +61,7 @@ class Anatomy:
     linears: tuple[nn.Module, ...]
     packed_windows: dict[int, int] | None = None  # by sliding layer; None if sequences cannot share a pass
 
-    def keeping(self, rows: int) -> dict[str, slice]:
+    def logits_argument(self, rows: int) -> dict[str, slice]:
         """The argument that has forward compute only the last rows of logits.
 
         Given a count, Gemma 4 drops the other rows before its last layers. An index tensor would have to be

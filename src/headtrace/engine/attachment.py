@@ -1,4 +1,4 @@
-"""Borrow a model for the length of a run, and hand it back as it was."""
+"""Patch a model for the length of a run, and restore it afterwards."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -13,13 +13,13 @@ from headtrace.engine.attention import NAME, attention, register
 
 
 @dataclass
-class _Loan:
+class _Attachment:
     undo: ExitStack
     runs: int = 0
 
 
 _changed = threading.Condition()
-_loans: dict[nn.Module, _Loan] = {}
+_attachments: dict[nn.Module, _Attachment] = {}
 
 
 @contextmanager
@@ -53,13 +53,13 @@ def without_dropout(module: nn.Module) -> Iterator[None]:
 @contextmanager
 def forward_set_to(parts: Iterable[nn.Module], forward: Callable[..., Any]) -> Iterator[None]:
     """Have each part call `forward(part, ...)`. One with its own is offloaded or wrapped, and keeps it."""
-    lent = {part for part in parts if "forward" not in vars(part)}
-    for part in lent:
+    patched = {part for part in parts if "forward" not in vars(part)}
+    for part in patched:
         vars(part)["forward"] = partial(forward, part)
     try:
         yield
     finally:
-        for part in lent:
+        for part in patched:
             del vars(part)["forward"]
 
 
@@ -67,7 +67,7 @@ def forward_set_to(parts: Iterable[nn.Module], forward: Callable[..., Any]) -> I
 def exclusively(module: nn.Module) -> Iterator[None]:
     """Wait until no run is using the model, and let none start."""
     with _changed:
-        _changed.wait_for(lambda: module not in _loans)
+        _changed.wait_for(lambda: module not in _attachments)
         yield
 
 
@@ -75,17 +75,17 @@ def exclusively(module: nn.Module) -> Iterator[None]:
 def attached(module: nn.Module, hooks: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
     """Keep our attention function and hooks on the model while any thread has a run on it."""
     with _changed:
-        if module not in _loans:
+        if module not in _attachments:
             with ExitStack() as undo:
                 undo.enter_context(attention_set_to(module, NAME))
                 undo.enter_context(hooks())
-                _loans[module] = _Loan(undo.pop_all())
-        _loans[module].runs += 1
+                _attachments[module] = _Attachment(undo.pop_all())
+        _attachments[module].runs += 1
     try:
         yield
     finally:
         with _changed:
-            _loans[module].runs -= 1
-            if not _loans[module].runs:
-                _loans.pop(module).undo.close()
+            _attachments[module].runs -= 1
+            if not _attachments[module].runs:
+                _attachments.pop(module).undo.close()
                 _changed.notify_all()

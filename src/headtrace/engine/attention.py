@@ -13,7 +13,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from headtrace.engine.call import CURRENT, CacheFilled, Call, Packed
-from headtrace.engine.placement import index_on, taken
+from headtrace.engine.placement import index_on, index_select
 from headtrace.engine.recorder import Deferred, Recorder
 from headtrace.engine.rows import overlap, within
 
@@ -70,7 +70,7 @@ class Inputs:
     def shared(self, tensor: Tensor, heads: Sequence[int]) -> Tensor:
         """The key or value of each of these query heads, in float32."""
         group = self.query.shape[0] // tensor.shape[0]
-        return taken(tensor, [head // group for head in heads]).float()
+        return index_select(tensor, [head // group for head in heads]).float()
 
 
 def attention(
@@ -175,7 +175,7 @@ def _attend(
             own = query[0].transpose(0, 1)
             recorder.deferred[layer].add(own.clone() if call.packed else own, key)
         elif rows:
-            recorder.catch_up([layer])
+            recorder.flush([layer])
             is_causal = call.packed and layer not in call.packed.windows
             _record(recorder, replace(inputs(item), mask=None) if is_causal else inputs(item), call, rows)
     return z
@@ -213,7 +213,7 @@ def _record(recorder: Recorder, inputs: Inputs, call: Call, wanted: range) -> No
     pooled = []
     for rows, weights in explicit_weights(inputs, needed, wanted, call):
         if kept:
-            own = weights if needed == kept else taken(weights, [needed.index(head) for head in kept])
+            own = weights if needed == kept else index_select(weights, [needed.index(head) for head in kept])
             recorder.add_pattern(layer, rows, inputs.columns, own)
         if record.regions:
             pooled.append(recorder.pooled(inputs.columns, weights))
@@ -261,14 +261,14 @@ def explicit_weights(
     step = max(1, _BLOCK_SCORES // (len(heads) * len(columns)))
     for start in range(rows.start, rows.stop, step):
         block = range(start, min(start + step, rows.stop))
-        query = taken(inputs.query[:, within(block, inputs.rows)], picked).float() * inputs.scaling
+        query = index_select(inputs.query[:, within(block, inputs.rows)], picked).float() * inputs.scaling
         scores = (query.reshape(len(key), -1, key.shape[1]) @ key).view(len(picked), len(block), -1)
         if inputs.softcap is not None:
             scores = torch.tanh(scores / inputs.softcap) * inputs.softcap
         scores = call.apply(inputs.layer, "scores", scores, heads, block, columns)
         scores = _masked(scores, inputs, picked, block)
         if inputs.sinks is not None:
-            sinks = taken(inputs.sinks, picked)[:, None, None].float().expand(-1, len(block), 1)
+            sinks = index_select(inputs.sinks, picked)[:, None, None].float().expand(-1, len(block), 1)
             scores = torch.cat([scores, sinks], dim=-1)
         weights = scores.softmax(-1)[..., : len(columns)]
         yield block, call.apply(inputs.layer, "weights", weights, heads, block, columns)
@@ -284,7 +284,7 @@ def _masked(scores: Tensor, inputs: Inputs, heads: list[int], block: range) -> T
         later.masked_fill_(is_future, torch.finfo(scores.dtype).min)
         return scores
     mask = inputs.mask[:, within(block, inputs.rows)].to(scores.device)
-    mask = mask if len(mask) == 1 else taken(mask, heads)
+    mask = mask if len(mask) == 1 else index_select(mask, heads)
     if mask.dtype != torch.bool:
         return scores + mask
     # As masked_fill, which is many times slower on a CPU.

@@ -29,7 +29,7 @@ def run_branches(model: Model, jobs: Sequence[Job], prefix: Prefix | None) -> li
     return [runs[at] for at in range(len(jobs))]
 
 
-def run_together(
+def run_packed(
     model: Model, jobs: Sequence[Job], prefixes: Sequence[Prefix | None], meanwhile: Callable[[], object]
 ) -> list[Run]:
     """`model.run` for each job after its own prefix, in one pass where the model allows.

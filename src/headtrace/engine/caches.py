@@ -11,12 +11,12 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 _SPARE_TOKENS = 64
 
 
-class _RoomyLayer(DynamicLayer):
-    """Writes new tokens into spare room, where transformers would copy the whole cache at each step."""
+class _PreallocatedLayer(DynamicLayer):
+    """Writes new tokens into larger buffers, where transformers would copy the whole cache at each step."""
 
     keys: Tensor
     values: Tensor
-    room: tuple[Tensor, ...] = ()  # `keys` and `values` are the beginnings of these
+    buffers: tuple[Tensor, ...] = ()  # `keys` and `values` are the beginnings of these
     is_ending = False  # whether no pass follows this one, so that nothing need be kept
 
     def update(self, keys: Tensor, values: Tensor, *more: Any, **named: Any) -> Any:
@@ -25,30 +25,34 @@ class _RoomyLayer(DynamicLayer):
         if self.is_ending:
             return torch.cat([self.keys, keys], 2), torch.cat([self.values, values], 2)
         length = held + keys.shape[2]
-        if not self.room or self.room[0].data_ptr() != self.keys.data_ptr() or self.room[0].shape[2] < length:
-            self.room = tuple(
-                _widened(old, length + _SPARE_TOKENS, keys.dtype) for old in (self.keys, self.values)
+        if (
+            not self.buffers
+            or self.buffers[0].data_ptr() != self.keys.data_ptr()
+            or self.buffers[0].shape[2] < length
+        ):
+            self.buffers = tuple(
+                _grown(old, length + _SPARE_TOKENS, keys.dtype) for old in (self.keys, self.values)
             )
-        for room, new in zip(self.room, (keys, values), strict=True):
-            room[:, :, held:length] = new
-        self.keys, self.values = (room[:, :, :length] for room in self.room)
+        for buffer, new in zip(self.buffers, (keys, values), strict=True):
+            buffer[:, :, held:length] = new
+        self.keys, self.values = (buffer[:, :, :length] for buffer in self.buffers)
         return self.keys, self.values
 
     def reorder_cache(self, slots: Tensor) -> None:
         super().reorder_cache(slots)
-        self.room = ()
+        self.buffers = ()
 
 
-def _widened(old: Tensor, length: int, dtype: torch.dtype) -> Tensor:
-    room = old.new_empty(*old.shape[:2], length, old.shape[3], dtype=dtype)
-    room[:, :, : old.shape[2]] = old
-    return room
+def _grown(old: Tensor, length: int, dtype: torch.dtype) -> Tensor:
+    buffer = old.new_empty(*old.shape[:2], length, old.shape[3], dtype=dtype)
+    buffer[:, :, : old.shape[2]] = old
+    return buffer
 
 
 def new_cache(config: Any) -> Any:
     """An empty cache whose full-attention layers grow in place."""
     cache = DynamicCache(config=config)
-    cache.layers = [_RoomyLayer() if type(layer) is DynamicLayer else layer for layer in cache.layers]
+    cache.layers = [_PreallocatedLayer() if type(layer) is DynamicLayer else layer for layer in cache.layers]
     return cache
 
 
@@ -60,26 +64,28 @@ def sliding_windows(config: Any) -> dict[int, int]:
 
 def holds_only_keys(cache: Any) -> bool:
     """Whether no layer has a recurrent state."""
-    return all(type(layer) in (_RoomyLayer, DynamicSlidingWindowLayer) for layer in cache.layers)
+    return all(type(layer) in (_PreallocatedLayer, DynamicSlidingWindowLayer) for layer in cache.layers)
 
 
 def forked(cache: Any) -> Any:
     """A cache to go on from, which leaves this one as it is."""
     fork = copy.copy(cache)
-    fork.layers = [copy.copy(old) if type(old) is _RoomyLayer else copy.deepcopy(old) for old in cache.layers]
+    fork.layers = [
+        copy.copy(old) if type(old) is _PreallocatedLayer else copy.deepcopy(old) for old in cache.layers
+    ]
     for layer in fork.layers:
-        if type(layer) is _RoomyLayer:
-            layer.room = ()
+        if type(layer) is _PreallocatedLayer:
+            layer.buffers = ()
     return fork
 
 
-def halve(cache: Any) -> None:
-    """Keep it in float16. A fork widens it again as it goes on."""
+def store_in_float16(cache: Any) -> None:
+    """A fork converts it back as it goes on."""
     most = torch.finfo(torch.float16).max
     for layer in cache.layers:
-        if type(layer) is _RoomyLayer and layer.get_seq_length():
+        if type(layer) is _PreallocatedLayer and layer.get_seq_length():
             layer.keys, layer.values = (own.clamp(-most, most).half() for own in (layer.keys, layer.values))
-            layer.room = ()
+            layer.buffers = ()
 
 
 def end_with_next_pass(cache: Any) -> None:
@@ -90,7 +96,7 @@ def end_with_next_pass(cache: Any) -> None:
 
 def can_rewind(cache: Any) -> bool:
     """Sliding layers have dropped their oldest keys, and recurrent ones keep no history."""
-    return all(type(layer) is _RoomyLayer for layer in cache.layers)
+    return all(type(layer) is _PreallocatedLayer for layer in cache.layers)
 
 
 def rewind(cache: Any, length: int) -> None:

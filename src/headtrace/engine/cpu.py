@@ -1,4 +1,4 @@
-"""A faster float32 matrix product for CPUs, lent to a model's linear layers during a run."""
+"""A faster float32 matrix product for CPUs, patched into a model's linear layers during a run."""
 
 import platform
 from collections.abc import Sequence

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor
 
-from headtrace.engine.placement import sent, taken
+from headtrace.engine.placement import index_select, to_device
 from headtrace.engine.rows import Rows, check_span
 from headtrace.errors import InputError
 from headtrace.heads import Head, HeadsLike, as_heads
@@ -90,8 +90,8 @@ class _VectorEdit(Edit):
                 f"{type(self).__name__}'s vectors have shape {tuple(self.vectors.shape)}. "
                 f"Give one per head: {wanted}."
             )
-        own = taken(self.vectors, [heads.index(head) for head in site.heads])
-        return self.scale * sent(own, like.device).to(like.dtype)[:, None]
+        own = index_select(self.vectors, [heads.index(head) for head in site.heads])
+        return self.scale * to_device(own, like.device).to(like.dtype)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +179,9 @@ class Stress(Edit):
     tau: float
 
     def weights(self, weights: Tensor, site: Site) -> Tensor:
-        inside = sent(self.shares[site.columns.start : site.columns.stop], weights.device).to(weights.dtype)
+        inside = to_device(self.shares[site.columns.start : site.columns.stop], weights.device).to(
+            weights.dtype
+        )
         inside = torch.nn.functional.pad(inside, (0, len(site.columns) - len(inside)))
         return _split(weights, inside, self.tau)
 

@@ -1,6 +1,6 @@
 """Feed a batch of sequences through a model. They are padded on the left, so that all end together."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -17,10 +17,10 @@ from headtrace.engine.graphs import StaticSteps, wants_static_cache
 from headtrace.engine.hooks import hooks_on
 from headtrace.engine.jobs import Prefix
 from headtrace.engine.packing import Packer, Pass
-from headtrace.engine.placement import sent, working_device
+from headtrace.engine.placement import to_device, working_device
 from headtrace.engine.sharing import shared_stages
 from headtrace.errors import InputError
-from headtrace.jobs.scheduler import batched, member_count
+from headtrace.jobs.scheduler import batched, in_turn, member_count
 
 _CHUNK, _SHARED_CHUNK, INT8_CHUNK = 1024, 128, 256
 
@@ -117,10 +117,10 @@ class Feeder:
         self._calls[0].row_by_row = as_steps and self._anatomy.is_int8
         if self._static and len(tokens) == 1:
             position = self._advance(np.array([tokens]), keep=1)
-            return batched(_each, partial(self._static.feed, tokens[0], position))
+            return in_turn(partial(self._static.feed, tokens[0], position))
         return self._forward(np.array([tokens]), keep=len(tokens))[0]
 
-    def go_static(self, longest: int) -> bool:
+    def use_static_cache(self, longest: int) -> bool:
         """Take single steps in a static cache of this length, where the model's owner wants one."""
         (call,), anatomy = self._calls, self._anatomy
         can_be = call.defers and anatomy.packed_windows == {} and member_count() < 2
@@ -128,10 +128,10 @@ class Feeder:
             self._static = StaticSteps(self._module, anatomy, self.cache, call.recorder, longest)
         return self._static is not None
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Call this before the recorder is read."""
         if self._static:
-            self._static.settle(self._fed)
+            self._static.flush(self._fed)
 
     def whole_pass(self, sequence: tuple[int, ...], keep: int) -> Pass:
         """In place of `start`: all that is left of the only sequence, for the caller to pack with others."""
@@ -177,10 +177,10 @@ class Feeder:
         self._calls, self._pads = calls, pads
 
     def _select(self, slots: Sequence[int]) -> None:
-        self.cache.reorder_cache(sent(slots, self._device))
+        self.cache.reorder_cache(to_device(slots, self._device))
 
     def _forward(self, ids: np.ndarray, keep: int) -> Tensor:
-        self.settle()
+        self.flush()
         start = self._advance(ids, keep)
         if (
             member_count()
@@ -190,7 +190,7 @@ class Feeder:
         ):
             own = Pass(ids[0], self._calls[0], self.cache, keep)
             return batched(Packer(self._module, self._anatomy), own)[None]
-        return batched(_each, partial(self._padded_pass, ids, start, keep))
+        return in_turn(partial(self._padded_pass, ids, start, keep))
 
     def _advance(self, ids: np.ndarray, keep: int) -> int:
         """Move each call on to these tokens, and return the first one's column."""
@@ -212,17 +212,14 @@ class Feeder:
         arguments = {self._anatomy.cache_argument: self.cache, "use_cache": self.cache is not None}
         positions = torch.arange(start, self._fed, device=self._device).expand(len(ids), -1)
         if any(self._pads):
-            every = torch.arange(self._fed, device=self._device) - sent(self._pads, self._device)[:, None]
+            every = (
+                torch.arange(self._fed, device=self._device) - to_device(self._pads, self._device)[:, None]
+            )
             positions, arguments["attention_mask"] = every[:, start:].clamp(min=0), (every >= 0).long()
         # Left to itself, Qwen-VL would shift them by the size of the last image that its owner showed it.
         arguments["position_ids"] = positions
-        arguments |= self._anatomy.keeping(max(keep, 1))
+        arguments |= self._anatomy.logits_argument(max(keep, 1))
         with calling(self._calls), suppress(CacheFilled):
-            logits = self._module(input_ids=sent(ids, self._device), **arguments).logits
+            logits = self._module(input_ids=to_device(ids, self._device), **arguments).logits
             return logits[:, logits.shape[1] - keep :].to(torch.float32, copy=True)
         return torch.zeros(len(ids), 0, len(self._module.get_input_embeddings().weight))
-
-
-def _each(passes: Sequence[Callable[[], Tensor]]) -> list[Tensor]:
-    """Passes that cannot be packed still take their turns."""
-    return [own() for own in passes]

@@ -60,11 +60,11 @@ class StaticStep:
     def load(self, cache: Any) -> None:
         """Copy a cache in, and have it go on in these buffers."""
         for ours, own in zip(self.layers, cache.layers, strict=True):
-            held, own.room = own.get_seq_length(), (ours.keys, ours.values)
-            for room, old in zip(own.room, (own.keys, own.values), strict=True):
-                room[:, :, :held] = old
-                room[:, :, held:] = 0  # a masked NaN from an earlier run would still spread
-            own.keys, own.values = (room[:, :, :held] for room in own.room)
+            held, own.buffers = own.get_seq_length(), (ours.keys, ours.values)
+            for buffer, old in zip(own.buffers, (own.keys, own.values), strict=True):
+                buffer[:, :, :held] = old
+                buffer[:, :, held:] = 0  # a masked NaN from an earlier run would still spread
+            own.keys, own.values = (buffer[:, :, :held] for buffer in own.buffers)
 
     def __call__(self, module: Any, anatomy: Anatomy, like: Recorder, token: int, position: int) -> Tensor:
         """The vector of one step."""
@@ -126,16 +126,16 @@ class StaticSteps:
         return vector[None, : self._step.shapes[None].numel()]
 
     @torch.inference_mode()
-    def settle(self, length: int) -> None:
+    def flush(self, length: int) -> None:
         """Bring the cache and the recorder up to date with the steps so far, which leave `length` tokens."""
         if not self._vectors:
             return
         vectors, self._vectors, shapes = torch.stack(self._vectors), [], self._step.shapes
         for layer in self._cache.layers:
-            layer.keys, layer.values = (room[:, :, :length] for room in layer.room)
+            layer.keys, layer.values = (buffer[:, :, :length] for buffer in layer.buffers)
         columns = vectors.split([shape.numel() for shape in shapes.values()], 1)
         recorder = self._recorder
-        recorder.catch_up()
+        recorder.flush()
         for (name, shape), column in zip(shapes.items(), columns, strict=True):
             if name is None:
                 continue

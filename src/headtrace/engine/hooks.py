@@ -19,7 +19,7 @@ from headtrace.engine.blockwise import blockwise_mlps
 from headtrace.engine.call import CURRENT
 from headtrace.engine.cpu import fast_products
 from headtrace.engine.norms import norm_scale
-from headtrace.engine.placement import taken
+from headtrace.engine.placement import index_select
 from headtrace.engine.recorder import Recorder
 from headtrace.engine.rows import within
 
@@ -83,7 +83,9 @@ def _before_projection(
             z = _own_rows(hidden, item).unflatten(1, (heads, -1)).transpose(0, 1)  # [heads, rows, width]
             z.copy_(call.apply(layer, "output", z, range(heads), call.positions, range(0)))
     for recorder, rows in _recorded(hidden, lambda own: own.record.outputs and layer in own.indices):
-        recorder.add("outputs", layer, taken(rows.unflatten(1, (heads, -1)), recorder.indices[layer], 1))
+        recorder.add(
+            "outputs", layer, index_select(rows.unflatten(1, (heads, -1)), recorder.indices[layer], 1)
+        )
     return (hidden, *inputs[1:]) if edited else None
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from headtrace.engine.edits import Edit
-from headtrace.engine.placement import sent
+from headtrace.engine.placement import to_device
 from headtrace.engine.recording import Record, Recording
 from headtrace.errors import InputError
 from headtrace.prompts.prompt import Prompt
@@ -57,11 +57,8 @@ class Run:
 
     def log_probs(self) -> Tensor:
         """[len(answer)]: the log-probability of each answer token."""
-        logits = self.logits[:-1]
-        chosen = logits.gather(1, sent(torch.tensor(self.answer, dtype=torch.long), logits.device)[:, None])[
-            :, 0
-        ]
-        return chosen - logits.logsumexp(-1)
+        logits, answer = self.logits[:-1], torch.tensor(self.answer, dtype=torch.long)
+        return logits.gather(1, to_device(answer, logits.device)[:, None])[:, 0] - logits.logsumexp(-1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from headtrace.engine.hooks import hooks_on
 from headtrace.engine.linears import matrix_of, pushed_through
 from headtrace.engine.model import Model
 from headtrace.engine.norms import frozen_norm
-from headtrace.engine.placement import sent, taken
+from headtrace.engine.placement import index_select, to_device
 from headtrace.engine.recording import Recording, Stream
 from headtrace.engine.rows import within
 from headtrace.errors import InputError
@@ -47,7 +47,9 @@ def head_logits(
         return _unembedded(model, writes, ids, centred=False)
     if ids is None:
         return (writes @ unembedding.float().T).cpu()
-    return torch.einsum("hrd,r...d->hr...", writes, unembedding[sent(ids, unembedding.device)].float()).cpu()
+    return torch.einsum(
+        "hrd,r...d->hr...", writes, unembedding[to_device(ids, unembedding.device)].float()
+    ).cpu()
 
 
 @torch.inference_mode()
@@ -74,7 +76,7 @@ def _ids(tokens: Sequence[int] | Tensor, rows: range) -> Tensor:
 
 def _written(model: Model, recording: Recording, number: int, slots: list[int], at: slice) -> Tensor:
     """What these recorded heads of one layer leave in the residual stream: [heads, rows, hidden]."""
-    layer, z = model.anatomy.layers[number], taken(recording.outputs[:, at], slots)
+    layer, z = model.anatomy.layers[number], index_select(recording.outputs[:, at], slots)
     indices, z = [recording.heads[slot].index for slot in slots], z[..., : layer.head_width]
     if (weight := matrix_of(layer.projection)) is not None:
         weight = weight.T.unflatten(0, (layer.heads, -1))

@@ -67,10 +67,10 @@ class LongropeFeeder:
     def extend(self, tokens: Sequence[int], as_steps: bool = False) -> Tensor:
         return torch.cat(self._extended(0, tokens))
 
-    def go_static(self, longest: int) -> bool:
+    def use_static_cache(self, longest: int) -> bool:
         return False
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Nothing is ever put off."""
 
     def rewind(self, count: int) -> None:
@@ -78,14 +78,14 @@ class LongropeFeeder:
 
     def _extended(self, at: int, tokens: Sequence[int]) -> list[Tensor]:
         """The logits after each of these tokens, in pieces of [tokens, vocabulary]."""
-        room = self._limit - len(self._tokens[at])
+        remaining = self._limit - len(self._tokens[at])
         self._tokens[at] += tuple(tokens)
-        if not 0 <= room < len(tokens):
+        if not 0 <= remaining < len(tokens):
             return [self._feeders[at].extend(tokens)] if tokens else []
-        before = [self._feeders[at].extend(tokens[:room])] if room else []
+        before = [self._feeders[at].extend(tokens[:remaining])] if remaining else []
         self._calls[at].recorded_from = self._limit
         self._feeders[at] = self._fresh([self._calls[at]])
-        return [*before, self._feeders[at].start([self._tokens[at]], keep=len(tokens) - room)[0]]
+        return [*before, self._feeders[at].start([self._tokens[at]], keep=len(tokens) - remaining)[0]]
 
     def _fresh(self, calls: list[Call]) -> Feeder:
         return Feeder(self._module, self._anatomy, calls, cached=True)

@@ -3,44 +3,30 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from headtrace.engine.adapters import unwrapped
-from headtrace.engine.anatomy import examine
-from headtrace.engine.caches import halve
+from headtrace.decoding import check_context_length, check_fit
+from headtrace.engine.caches import store_in_float16
 from headtrace.engine.call import Call
-from headtrace.engine.checking import checked
 from headtrace.engine.edits import Edit
 from headtrace.engine.feeding import Feeder
-from headtrace.engine.int8 import is_int8
 from headtrace.engine.jobs import Job, Prefix, Run, Tokens, token_ids
 from headtrace.engine.loading import DeviceMap, load
 from headtrace.engine.longrope import feeder_for
 from headtrace.engine.open_run import OpenRun
-from headtrace.engine.planning import check_budget, check_fit, finished, plan
+from headtrace.engine.planning import ModelParts, finished, plan
 from headtrace.engine.quantising import Quantize
 from headtrace.engine.recording import Record
 from headtrace.engine.sampling import token_chooser
 from headtrace.errors import InputError, ModelError
-from headtrace.heads import Head, HeadsLike
+from headtrace.heads import HeadsLike
 
 
-class Model:
+class Model(ModelParts):
     """A causal model whose heads can be read and edited. Between runs, `module` is left untouched."""
-
-    def __init__(self, module: Any, tokenizer: Any = None) -> None:
-        self.module = module = unwrapped(module)
-        self.tokenizer = tokenizer
-        self.anatomy, probe = examine(module)
-        self.anatomy = checked(module, self.anatomy, probe)
-        self.name: str = getattr(module, "name_or_path", "") or type(module).__name__
-        self.window = self.anatomy.window
-        self.layers = tuple(sorted(self.anatomy.layers))  # those with attention
-        layers = self.anatomy.layers
-        self.heads = tuple(Head(layer, at) for layer in self.layers for at in range(layers[layer].heads))
 
     @classmethod
     def from_pretrained(
@@ -95,7 +81,7 @@ class Model:
         copy from is read ahead, which saves passes on quotations. They must be recorded to the last row.
         """
         choose, said = token_chooser(temperature, top_p, seed), len(answer)
-        check_budget(self, (*token_ids(prompt), *answer), max_new_tokens)
+        check_context_length(self, len(token_ids(prompt)) + said, max_new_tokens)
         run = OpenRun(self, Job(prompt, answer, edits=edits, record=record), said + max_new_tokens, prefix)
         for _ in run.decode(choose, stop and (lambda tokens: stop(tokens[said:])), guess_from):
             pass
@@ -111,7 +97,7 @@ class Model:
         with feeder.running():
             feeder.start(sequences, keep=0)
             if self.anatomy.is_int8:  # its products have rounded far more than this does
-                halve(feeder.cache)
+                store_in_float16(feeder.cache)
         return Prefix(sequences, feeder.cache, self.module)
 
     def run_batch(self, jobs: Sequence[Job], *, prefix: Prefix | None = None) -> list[Run]:
@@ -144,7 +130,7 @@ class Model:
         It returns their next tokens. Runs keep the model's own logits, whatever it does with them.
         """
         for job in jobs:
-            check_budget(self, job.prompt, max_new_tokens)
+            check_context_length(self, len(token_ids(job.prompt)), max_new_tokens)
         if any(len(job.answer) for job in jobs):
             raise InputError("A job to generate from has an answer. Add it to the prompt, or use run_batch.")
         if not jobs:
@@ -178,16 +164,3 @@ class Model:
                 # Even the last token is fed, so that the recording equals that of `run` on this answer.
                 logits = feeder.step(going, [tokens[slot] for slot in going])
         return list(map(partial(finished, self), jobs, map(tuple, answers), map(torch.stack, seen), calls))
-
-    @property
-    def precision(self) -> str:
-        """The name of the weights' dtype, such as "float32"."""
-        return "int8" if is_int8(self.module) else str(self.module.dtype).removeprefix("torch.")
-
-    @property
-    def end_tokens(self) -> set[int]:
-        """The checkpoint's end tokens, as transformers' `generate` uses them."""
-        for holder in (getattr(self.module, "generation_config", None), self.tokenizer):
-            if (ends := getattr(holder, "eos_token_id", None)) is not None:
-                return {ends} if isinstance(ends, int) else set(ends)
-        return set()

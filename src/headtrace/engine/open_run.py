@@ -2,23 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from headtrace.decoding import check_fit
 from headtrace.engine.jobs import Job, Prefix, Run, token_ids
 from headtrace.engine.longrope import feeder_for
-from headtrace.engine.placement import sent
-from headtrace.engine.planning import check_fit, known_heads, plan, result_device
+from headtrace.engine.placement import to_device
+from headtrace.engine.planning import ModelParts, known_heads, plan, result_device
 from headtrace.engine.rows import overlap
 from headtrace.errors import InputError
 from headtrace.heads import HeadsLike
 from headtrace.jobs.scheduler import member_count
 from headtrace.prompts.guessing import CopyGuesser, ReadAhead
-
-if TYPE_CHECKING:
-    from headtrace.engine.model import Model
 
 _MOST_GUESSING = 2  # requests; in a larger batch, wrong guesses cost more than right ones save
 
@@ -26,7 +23,7 @@ _MOST_GUESSING = 2  # requests; in a larger batch, wrong guesses cost more than 
 class OpenRun:
     """Extend the answer with `read` or `decode`, and `take` what has been found since the last time."""
 
-    def __init__(self, model: "Model", job: Job, longest: int, prefix: Prefix | None = None) -> None:
+    def __init__(self, model: ModelParts, job: Job, longest: int, prefix: Prefix | None = None) -> None:
         """Read the job's prompt and answer. The answer may grow to `longest` tokens."""
         self._model, self._prompt, self._longest = model, token_ids(job.prompt), longest
         self._call = plan(model, job, longest)
@@ -69,25 +66,24 @@ class OpenRun:
 
         Guesses are read ahead only where that changes no token, unless `may_round`.
         """
-        answer, feeder, end_tokens = self.answer, self._feeder, self._model.end_tokens
+        feeder, end_tokens = self._feeder, self._model.end_tokens
         guess = None if guess_from is None else self._guesser(guess_from, may_round)
-        if self._steps_are_recorded and feeder.go_static(len(self._prompt) + self._longest):
+        if self._steps_are_recorded and feeder.use_static_cache(len(self._prompt) + self._longest):
             guess = None  # a graph has one shape
         ahead = ReadAhead[Tensor](partial(self._fed, as_steps=feeder.can_rewind), feeder.rewind)
-        while len(answer) < self._longest:
-            token = choose(self._logits[-1])
-            if token in end_tokens or (stop and stop([*answer, token])):
-                break
-            answer.append(token)
-            # Even the last token is fed, so that the recording equals that of `run` on this answer.
-            guessing = guess if member_count() <= _MOST_GUESSING else None
-            self._logits.append(ahead.logits_after(answer, guessing, self._longest))
-            yield token
-        ahead.drop()
+        for logits in ahead.decode(
+            self.answer,
+            self._longest,
+            choose=lambda: choose(self._logits[-1]),
+            rejects=lambda answer: answer[-1] in end_tokens or bool(stop and stop(answer)),
+            guess=lambda answer: guess(answer) if guess and member_count() <= _MOST_GUESSING else (),
+        ):
+            self._logits.append(logits)
+            yield self.answer[-1]
 
     def take(self) -> Run:
         """The run over the tokens that no earlier take had. Its first row is the last of the take before."""
-        self._feeder.settle()
+        self._feeder.flush()
         recorder, new = self._call.recorder, tuple(self.answer[self._taken :])
         logits, self._logits, self._taken = torch.stack(self._logits), self._logits[-1:], len(self.answer)
         recording = recorder.take(len(self._prompt) + len(self.answer)) if recorder else None
@@ -111,6 +107,6 @@ class OpenRun:
 
         def attention_on(places: list[int]) -> list[float]:
             newest = recorder.newest_attention(heads)
-            return newest[sent(places, newest.device)].tolist()
+            return newest[to_device(places, newest.device)].tolist()
 
         return CopyGuesser(self._prompt, attention_on) if can_guess else None

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from headtrace.engine.anatomy import Anatomy
 from headtrace.engine.call import CacheFilled, Call, Packed, calling
-from headtrace.engine.placement import sent, working_device
+from headtrace.engine.placement import to_device, working_device
 
 
 class Pass(NamedTuple):
@@ -43,13 +43,15 @@ class Packer:
         if any(call.last_layer is None for call in calls):
             calls[0].last_layer = None
         kept = [row for own, end in zip(passes, ends, strict=True) for row in range(end - own.keep, end)]
-        ids = sent(np.concatenate([own.ids for own in passes]), device)
-        positions = sent(
+        ids = to_device(np.concatenate([own.ids for own in passes]), device)
+        positions = to_device(
             np.concatenate([np.arange(own.positions.start, own.positions.stop) for own in calls]), device
         )
         try:
             with torch.inference_mode(), calling(calls):
-                logits = packed_forward(self.module, self.anatomy, ids, positions, sent(kept or [0], device))
+                logits = packed_forward(
+                    self.module, self.anatomy, ids, positions, to_device(kept or [0], device)
+                )
         except CacheFilled:
             logits = torch.zeros(0, len(self.module.get_input_embeddings().weight))
         finally:

@@ -19,12 +19,12 @@ def parameter_of(part: Any, name: str = "weight") -> Tensor:
     return part._hf_hook.weights_map[name] if parameter.is_meta else parameter
 
 
-def sent(values: Any, device: torch.device) -> Tensor:
+def to_device(values: Any, device: torch.device) -> Tensor:
     """A tensor of these values on the device. A plain copy to CUDA would wait for all its queued work."""
     return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
 
 
-def taken(tensor: Tensor, indices: Sequence[int], axis: int = 0) -> Tensor:
+def index_select(tensor: Tensor, indices: Sequence[int], axis: int = 0) -> Tensor:
     """As indexing by a list, which sends the list to the device each time and waits for it."""
     return tensor.index_select(axis, index_on(tuple(indices), tensor.device))
 
@@ -33,4 +33,4 @@ def taken(tensor: Tensor, indices: Sequence[int], axis: int = 0) -> Tensor:
 def index_on(indices: tuple[int, ...], device: torch.device) -> Tensor:
     """These few indices as a tensor that stays on the device."""
     with torch.inference_mode(False):  # gradients may pass through it too
-        return sent(torch.tensor(indices, dtype=torch.long), device)
+        return to_device(torch.tensor(indices, dtype=torch.long), device)

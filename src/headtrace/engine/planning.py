@@ -1,25 +1,54 @@
-"""Check a job against a model before any of it is read, and turn it into a call."""
+"""Examine a model, and check a job against it before any of the job is read."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from headtrace.decoding import check_context_length, check_fit
+from headtrace.decoding import check_fit
+from headtrace.engine.adapters import unwrapped
+from headtrace.engine.anatomy import examine
 from headtrace.engine.call import Call
+from headtrace.engine.checking import checked
 from headtrace.engine.edits import STAGES, stages_of
-from headtrace.engine.jobs import Job, Run, Tokens, token_ids
+from headtrace.engine.int8 import is_int8
+from headtrace.engine.jobs import Job, Run, token_ids
 from headtrace.engine.placement import working_device
 from headtrace.engine.recorder import Recorder
 from headtrace.engine.rows import resolve_rows
 from headtrace.errors import InputError
 from headtrace.heads import Head, HeadsLike, as_heads
 
-if TYPE_CHECKING:
-    from headtrace.engine.model import Model
+
+class ModelParts:
+    """What is known of a model before any run. `Model` adds the ways to run it."""
+
+    def __init__(self, module: Any, tokenizer: Any = None) -> None:
+        self.module = module = unwrapped(module)
+        self.tokenizer = tokenizer
+        self.anatomy, probe = examine(module)
+        self.anatomy = checked(module, self.anatomy, probe)
+        self.name: str = getattr(module, "name_or_path", "") or type(module).__name__
+        self.window = self.anatomy.window
+        self.layers = tuple(sorted(self.anatomy.layers))  # those with attention
+        layers = self.anatomy.layers
+        self.heads = tuple(Head(layer, at) for layer in self.layers for at in range(layers[layer].heads))
+
+    @property
+    def precision(self) -> str:
+        """The name of the weights' dtype, such as "float32"."""
+        return "int8" if is_int8(self.module) else str(self.module.dtype).removeprefix("torch.")
+
+    @property
+    def end_tokens(self) -> set[int]:
+        """The checkpoint's end tokens, as transformers' `generate` uses them."""
+        for holder in (getattr(self.module, "generation_config", None), self.tokenizer):
+            if (ends := getattr(holder, "eos_token_id", None)) is not None:
+                return {ends} if isinstance(ends, int) else set(ends)
+        return set()
 
 
-def plan(model: "Model", job: Job, answer_length: int) -> Call:
+def plan(model: ModelParts, job: Job, answer_length: int) -> Call:
     """The call for a job whose answer takes at most this many tokens."""
     prompt_length = len(token_ids(job.prompt))
     check_fit(model, prompt_length, answer_length)
@@ -40,18 +69,18 @@ def plan(model: "Model", job: Job, answer_length: int) -> Call:
     return call
 
 
-def finished(model: "Model", job: Job, answer: tuple[int, ...], logits: Tensor, call: Call) -> Run:
+def finished(model: ModelParts, job: Job, answer: tuple[int, ...], logits: Tensor, call: Call) -> Run:
     """The run of a job whose call has been fed to its end."""
     recording = call.recorder.take(call.positions.stop) if call.recorder else None
     return Run(answer, logits.to(result_device(model, job)), recording)
 
 
-def result_device(model: "Model", job: Job) -> torch.device:
+def result_device(model: ModelParts, job: Job) -> torch.device:
     """Where the job's run is to lie."""
     return working_device(model.module.get_input_embeddings()) if job.on_device else torch.device("cpu")
 
 
-def known_heads(model: "Model", names: HeadsLike) -> tuple[Head, ...]:
+def known_heads(model: ModelParts, names: HeadsLike) -> tuple[Head, ...]:
     """The named heads, all of which the model has."""
     heads, layers = as_heads(names), model.anatomy.layers
     if not heads:
@@ -63,8 +92,3 @@ def known_heads(model: "Model", names: HeadsLike) -> tuple[Head, ...]:
                 f"{model.heads[-1]}; Model.heads lists them."
             )
     return heads
-
-
-def check_budget(model: "Model", prompt: Tokens, max_new_tokens: int) -> None:
-    """Refuse a limit on new tokens that is no count, or that the window cannot hold."""
-    check_context_length(model, len(token_ids(prompt)), max_new_tokens)

@@ -50,7 +50,7 @@ class Recorder:
         self._pieces: dict[str, dict[Any, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
         self.deferred: dict[int, Deferred] = {}  # by layer
 
-    def catch_up(self, layers: Iterable[int] | None = None) -> None:
+    def flush(self, layers: Iterable[int] | None = None) -> None:
         """Work out what has been deferred, in these layers or in all."""
         for layer in list(self.deferred if layers is None else layers):
             if layer in self.deferred:
@@ -88,7 +88,7 @@ class Recorder:
     def newest_attention(self, heads: Sequence[Head]) -> Tensor:
         """[tokens]: the mean attention of these heads from the last row so far. No layer may slide."""
         wanted, by_layer = {head.layer for head in heads}, dict[int, Tensor]()
-        self.catch_up(wanted)
+        self.flush(wanted)
         for layer, _, _, weights in takewhile(lambda _: wanted - by_layer.keys(), reversed(self._patterns)):
             by_layer.setdefault(layer, weights)
         rows = [by_layer[head.layer][self.indices[head.layer].index(head.index), -1] for head in heads]
@@ -96,7 +96,7 @@ class Recorder:
 
     def rewind(self, length: int, dropped: int) -> None:
         """Forget the last `dropped` rows of the last pass, which leaves `length` tokens."""
-        self.catch_up()
+        self.flush()
         patterns, self._patterns = self._patterns, []
         for layer, rows, columns, weights in patterns:
             if columns.stop <= length:
@@ -113,7 +113,7 @@ class Recorder:
 
     def take(self, length: int) -> Recording:
         """Hand over the rows among the first `length` tokens. The last of them also opens the next take."""
-        self.catch_up()
+        self.flush()
         rows = range(self.rows.start, min(self.rows.stop, length))
         if not rows:
             raise InputError(f"Nothing to record: the run ended at {length} tokens, before row {rows.start}.")

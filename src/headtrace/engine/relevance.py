@@ -77,7 +77,7 @@ def explain(model: Model, prompt: Tokens, token: int, *, rule: Rule = "attnlrp")
     check_fit(model, len(ids), 0)
     check_supported(model)
     register(_NAME, _attention)
-    state, only_last = _Pass(_DIVISORS[rule]), model.anatomy.keeping(1)
+    state, only_last = _Pass(_DIVISORS[rule]), model.anatomy.logits_argument(1)
     with (
         exclusively(module),
         attention_set_to(module, _NAME),

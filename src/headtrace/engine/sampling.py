@@ -34,7 +34,9 @@ def token_chooser(
     return penalised
 
 
-def noting(choose: Callable[[Tensor], int], count: int, chosen: list[Chosen]) -> Callable[[Tensor], int]:
+def with_log_probs(
+    choose: Callable[[Tensor], int], count: int, chosen: list[Chosen]
+) -> Callable[[Tensor], int]:
     """The same chooser, which also adds each token to `chosen`, with this many of the likeliest."""
 
     def noted(logits: Tensor) -> int:

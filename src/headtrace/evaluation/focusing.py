@@ -12,8 +12,7 @@ from headtrace.answering.focus import chosen_edits, direction_edits, stress_edit
 from headtrace.answering.pipeline import Pipeline
 from headtrace.answering.ranking import SHORTLIST, Ranker
 from headtrace.backends.engines import runner_for
-from headtrace.backends.local.backend import LocalBackend
-from headtrace.backends.local.session import LocalSession
+from headtrace.backends.local.backend import LocalBackend, LocalSession
 from headtrace.datasets.retrieval import Retrieval, fitting, has_answer, ndcg, wrong_questions
 from headtrace.datasets.rows import in_split
 from headtrace.encoders.cross_encoder import is_understood, titled

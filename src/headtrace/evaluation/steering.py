@@ -8,7 +8,7 @@ from typing import Any
 
 from headtrace.answering.pipeline import Pipeline
 from headtrace.answering.policy import is_ungrounded
-from headtrace.backends.local.session import LocalSession
+from headtrace.backends.local.backend import LocalSession
 from headtrace.datasets.steering import SteeringQuestion
 from headtrace.evaluation.report import Figure, Report, change_of, figure_of, report_of, settings_of
 from headtrace.evaluation.steering_baselines import BASELINES, no_documents, run_sessions

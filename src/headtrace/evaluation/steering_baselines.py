@@ -9,8 +9,7 @@ from torch import Tensor
 
 from headtrace.answering.pipeline import Pipeline
 from headtrace.backends.engines import runner_for
-from headtrace.backends.local.backend import LocalBackend
-from headtrace.backends.local.session import LocalSession
+from headtrace.backends.local.backend import LocalBackend, LocalSession
 from headtrace.engine import Job, Prefix, ScaleWeights, SplitSoftmax
 from headtrace.jobs.batching import like_lengths
 from headtrace.jobs.runner import Progress

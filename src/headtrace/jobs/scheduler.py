@@ -167,6 +167,11 @@ def batched(work: Callable[[list[Item]], Sequence[Value]], item: Item, lag: int 
     return member.scheduler.wait_for(member, _Step(work, item, lag)) if member else work([item])[0]
 
 
+def in_turn(work: Callable[[], Value]) -> Value:
+    """A step that cannot be batched still takes its turn."""
+    return batched(_each, work)
+
+
 def member_count() -> int:
     """How many members this thread's scheduler has, or 0 outside one."""
     return len(member.scheduler.members) if (member := _MEMBER.get()) else 0
@@ -193,6 +198,10 @@ def reserve(size: int, interrupt: Callable[[], None]) -> None:
         return member.is_admitted
 
     wait_until(is_admitted)
+
+
+def _each(works: list[Callable[[], Value]]) -> list[Value]:
+    return [work() for work in works]
 
 
 def _nothing(items: list[Any]) -> list[Any]:

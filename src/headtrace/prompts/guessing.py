@@ -1,7 +1,7 @@
 """Guess the tokens that a quotation goes on with. An engine keeps those that the model then chooses."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 _Logits = TypeVar("_Logits")
@@ -53,15 +53,26 @@ class ReadAhead(Generic[_Logits]):
         self._feed, self._rewind = feed, rewind
         self._ahead: deque[tuple[int, _Logits]] = deque()
 
-    def logits_after(
-        self, answer: Sequence[int], guess: Callable[[Sequence[int]], Sequence[int]] | None, longest: int
-    ) -> _Logits:
-        """The answer's last token is fed, unless it was guessed. No guess takes it past `longest`."""
-        if not self._ahead or self._ahead[0][0] != answer[-1]:
-            self.drop()
-            fed = [answer[-1], *(guess(answer) if guess else ())[: longest - len(answer)]]
-            self._ahead.extend(zip(fed, self._feed(fed), strict=True))
-        return self._ahead.popleft()[1]
+    def decode(
+        self,
+        answer: list[int],
+        longest: int,
+        choose: Callable[[], int],
+        rejects: Callable[[Sequence[int]], bool],
+        guess: Callable[[Sequence[int]], Sequence[int]] | None,
+    ) -> Iterator[_Logits]:
+        """Add tokens to `answer` and yield the logits after each, until `rejects(answer with the newest)`.
+
+        Even the last token is fed, so that a recording equals that of reading the whole answer.
+        """
+        while len(answer) < longest and not rejects([*answer, token := choose()]):
+            answer.append(token)
+            if not self._ahead or self._ahead[0][0] != token:
+                self.drop()
+                fed = [token, *(guess(answer) if guess else ())[: longest - len(answer)]]
+                self._ahead.extend(zip(fed, self._feed(fed), strict=True))
+            yield self._ahead.popleft()[1]
+        self.drop()
 
     def drop(self) -> None:
         """Take back the guesses that are left."""

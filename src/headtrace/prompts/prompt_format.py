@@ -63,6 +63,12 @@ def document_tokens(prompt: Prompt) -> list[range]:
     return [prompt.span(name) for name in prompt.spans if name.startswith("document ")]
 
 
+def document_region(prompt: Prompt) -> range | None:
+    """From the first document to the last, but never the prompt's first token, on which idle heads rest."""
+    spans = document_tokens(prompt)
+    return range(max(spans[0].start, 1), spans[-1].stop) if spans else None
+
+
 def has_documents(prompt: Prompt) -> bool:
     """Whether the prompt holds any document."""
     return bool(document_tokens(prompt))

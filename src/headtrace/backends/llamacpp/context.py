@@ -6,16 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from headtrace.backends.llamacpp.library import Tensor, copy_of, ggml, last_failure, llama
+from headtrace.backends.llamacpp.model import GgufModel
 from headtrace.errors import ModelError
-from headtrace.jobs.scheduler import batched
-
-if TYPE_CHECKING:
-    from headtrace.backends.llamacpp.model import GgufModel
+from headtrace.jobs.scheduler import in_turn
 
 BATCH = 512  # tokens in one pass, as llama.cpp has by default
 _CACHE_STEP = 256  # tokens; llama.cpp rounds a cache up to this
@@ -90,18 +88,17 @@ class Saved(NamedTuple):
 class Context:
     """Holds a single sequence, so that a token's place in the cache is its position. It grows as needed."""
 
-    def __init__(self, model: "GgufModel", room: int, saved: Saved | None = None) -> None:
+    def __init__(self, model: GgufModel, capacity: int, saved: Saved | None = None) -> None:
         self._model, self._taps, self.length = model, [Tap()], 0
         taps = self._taps  # the callback must not refer to this object, or its memory would be freed late
         self._callback = llama().ggml_backend_sched_eval_callback(lambda *node: taps[0](*node))
-        self._open(room, saved)
+        self._open(capacity, saved)
 
     def feed(self, tokens: Sequence[int], kept: int = 0, tap: Tap | None = None) -> np.ndarray:
         """Read at most `BATCH` tokens. The logits after the last `kept` hold until the next pass."""
-        # Under a scheduler, requests take turns pass by pass.
-        return batched(_each, partial(self._model.in_thread, self._feed, tokens, kept, tap or Tap()))
+        return in_turn(partial(self._model.in_thread, self._feed, tokens, kept, tap or Tap()))
 
-    def skim(self, tokens: Sequence[int], interrupt: Callable[[], None]) -> None:
+    def prefill(self, tokens: Sequence[int], interrupt: Callable[[], None]) -> None:
         """Read any number of tokens, only to have them in the cache. `interrupt` may raise between passes."""
         for start in range(0, len(tokens), BATCH):
             interrupt()
@@ -117,10 +114,10 @@ class Context:
         llama().llama_state_seq_get_data(self._handle, _bytes_of(content), len(content), 0)
         return Saved(self.length, content)
 
-    def _open(self, room: int, saved: Saved | None) -> None:
+    def _open(self, capacity: int, saved: Saved | None) -> None:
         library, model = llama(), self._model
         settings = library.llama_context_default_params()
-        settings.n_ctx = self._room = -(-room // _CACHE_STEP) * _CACHE_STEP
+        settings.n_ctx = self._capacity = -(-capacity // _CACHE_STEP) * _CACHE_STEP
         settings.n_batch = settings.n_ubatch = BATCH
         settings.n_threads = settings.n_threads_batch = model.threads
         settings.cb_eval = self._callback
@@ -128,7 +125,7 @@ class Context:
         self._handle = handle = library.llama_init_from_model(model.handle, settings)
         if not handle:
             raise ModelError(
-                f"llama.cpp cannot hold {room:,} tokens: {last_failure()}. Give fewer documents."
+                f"llama.cpp cannot hold {capacity:,} tokens: {last_failure()}. Give fewer documents."
             )
         self._close = weakref.finalize(self, _free, handle, model)
         if saved:
@@ -138,7 +135,7 @@ class Context:
 
     def _feed(self, tokens: Sequence[int], kept: int, tap: Tap) -> np.ndarray:
         library, count = llama(), len(tokens)
-        if self.length + count > self._room:
+        if self.length + count > self._capacity:
             saved = self.save()
             self._close()
             self._open(self.length + count + BATCH, saved)
@@ -162,14 +159,10 @@ def _is_attention(operation: int) -> bool:
     return ggml().ggml_op_name(operation) == b"FLASH_ATTN_EXT"
 
 
-def _each(passes: list[Any]) -> list[np.ndarray]:
-    return [run() for run in passes]
-
-
 def _bytes_of(content: np.ndarray) -> Any:
     return content.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
 
 
-def _free(handle: int, _: "GgufModel") -> None:
+def _free(handle: int, _: GgufModel) -> None:
     """The model is an argument so that it outlives its contexts."""
     llama().llama_free(handle)

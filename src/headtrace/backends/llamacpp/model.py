@@ -1,13 +1,12 @@
-"""Load a GGUF file into llama.cpp, unless its heads would be misread."""
+"""A GGUF file in llama.cpp. One whose settings show that it would be misread is refused."""
 
 import os
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
-from headtrace.backends.llamacpp.checking import check_reading
 from headtrace.backends.llamacpp.file import GgufFile
 from headtrace.backends.llamacpp.lens import Lens
 from headtrace.backends.llamacpp.library import last_failure, llama
@@ -38,7 +37,7 @@ def gguf_file(name: str) -> Stored:
 class GgufModel:
     """A `LanguageModel`, from `FILE.gguf` or `ollama:NAME`."""
 
-    def __init__(self, name: str, on_cpu: bool = False) -> None:
+    def __init__(self, name: str, on_cpu: bool) -> None:
         self.name = name
         path, is_chat = gguf_file(name)
         if not path.is_file():
@@ -59,24 +58,9 @@ class GgufModel:
         per_layer = range(library.llama_model_n_head(self.handle))
         self.heads = tuple(Head(layer, at) for layer in self.layers for at in per_layer)
         self.threads = _threads()
-        self.tokenizer: Any = GgufTokenizer(self)
+        self.tokenizer: Any = GgufTokenizer(name, file, self.handle, owner=self)
         self.lens = Lens(file, self.tokenizer.size)
         self._thread = ThreadPoolExecutor(1, "headtrace-llama.cpp")
-        check_reading(self)
-
-    @classmethod
-    def from_pretrained(cls, name: str, device: Any, dtype: Any, device_map: Any, quantize: Any) -> Self:
-        """Takes the options of `Tracer.from_pretrained`, and refuses those that only transformers has."""
-        if str(device or "auto") not in ("auto", "cpu"):
-            raise ModelError(
-                f"llama.cpp cannot honour device {device}. Give cpu, or auto for its build's GPU."
-            )
-        for option, value in {"dtype": dtype, "device_map": device_map, "quantize": quantize}.items():
-            if value is not None and (option, value) != ("dtype", "auto"):
-                raise ModelError(
-                    f"llama.cpp cannot honour {option}, and runs {name} as it is. Leave that out."
-                )
-        return cls(name, on_cpu=str(device) == "cpu")
 
     @property
     def precision(self) -> str:

@@ -20,16 +20,16 @@ _MOST_LOGITS = 256  # rows in one pass; each is as long as the vocabulary
 
 
 @dataclass(frozen=True)
-class Watch:
+class Record:
     """What a run must keep to be observed. Without `documents`, there is no claim probe."""
 
     heads: Sequence[Head]
     first_row: int
-    documents: slice | None = None  # their tokens
+    documents: range | None = None  # their tokens
     states: Sequence[int] = ()  # the layers after which the residual stream is kept
 
 
-class Watched(NamedTuple):
+class Recording(NamedTuple):
     """The arrays of an `Observation` of the same names."""
 
     attention: np.ndarray
@@ -46,24 +46,25 @@ class Run:
         model: GgufModel,
         prompt: Sequence[int],
         answer: Sequence[int] = (),
-        watch: Watch | None = None,
+        record: Record | None = None,
         context: Context | None = None,
     ) -> None:
         """Read the prompt and the answer. A given `context` may hold the prompt's first tokens already."""
         check_fit(model, len(prompt), len(answer))
-        self._model, self._prompt, self._watch = model, prompt, watch
-        self.answer, self._taken = list[int](), 0
+        self._model, self._prompt, self._record = model, prompt, record
+        self._taken = 0
         self._scores: list[tuple[float, float, int]] = []
-        self._tap, self._next_row = self._tap_for(watch), watch.first_row if watch else 0
+        self._tap, self._next_row = self._tap_for(record), record.first_row if record else 0
         self._context = context = context or Context(model, len(prompt) + len(answer))
         self._ahead = _read_ahead(context, self._tap)
         unread = prompt[context.length :]
         early = max(len(unread) - _MOST_LOGITS, 0)  # the rest share a pass with the answer
         for start in range(0, early, BATCH):
             context.feed(unread[start : min(start + BATCH, early)], 0, self._tap)
-        first = answer[: _MOST_LOGITS - 1]
-        self._note(first, context.feed([*unread[early:], *first], len(first) + 1, self._tap))
-        self.read(answer[len(first) :])
+        self.answer = list(answer[: _MOST_LOGITS - 1])
+        logits = context.feed([*unread[early:], *self.answer], len(self.answer) + 1, self._tap)
+        self._score(self.answer, logits)
+        self.read(answer[len(self.answer) :])
 
     def read(self, tokens: Sequence[int]) -> None:
         """Add these tokens to the answer."""
@@ -71,7 +72,8 @@ class Run:
         self._ahead.drop()
         for start in range(0, len(tokens), _MOST_LOGITS):
             block = tokens[start : start + _MOST_LOGITS]
-            self._note(block, [self.logits, *self._context.feed(block, len(block), self._tap)])
+            self._score(block, [self.logits, *self._context.feed(block, len(block), self._tap)])
+            self.answer += block
 
     def decode(
         self,
@@ -84,35 +86,36 @@ class Run:
 
         With heads to `guess_from`, quotations are read ahead. That rounds otherwise, and may change a token.
         """
-        guess = CopyGuesser(self._prompt, partial(self._attention_on, guess_from)) if guess_from else None
-        while len(self.answer) < longest:
-            token = choose(self.logits)
-            if self._model.tokenizer.ends_turn(token) or stop([*self.answer, token]):
-                return
-            after = self._ahead.logits_after([*self.answer, token], guess, longest)
-            self._note([token], [self.logits, after])
-            yield token
+        for logits in self._ahead.decode(
+            self.answer,
+            longest,
+            choose=lambda: choose(self.logits),
+            rejects=lambda answer: self._model.tokenizer.ends_turn(answer[-1]) or stop(answer),
+            guess=CopyGuesser(self._prompt, partial(self._attention_on, guess_from)) if guess_from else None,
+        ):
+            self._score(self.answer[-1:], [self.logits, logits])
+            yield self.answer[-1]
 
     def scores(self, start: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """From this token on: [T, 2] log-probabilities, of it and of the model's choice; [T] choices."""
         scores = np.array(self._scores[start:]).reshape(-1, 3)
         return scores[:, :2].astype(np.float32), scores[:, 2].astype(np.int64)
 
-    def take(self) -> Watched:
+    def take(self) -> Recording:
         """The rows that no earlier take had, after the last row of the take before."""
-        watch = self._watch
-        assert watch is not None
+        record = self._record
+        assert record is not None
         self._ahead.drop()
         tap, model, length, asked = self._tap, self._model, self._context.length, len(self._prompt)
         new, rows = self.answer[self._taken :], length - self._next_row
         self._taken, self._next_row = len(self.answer), length - 1
         states = {name: tap.rows(name, len(new) + 1) for name in tap.names}
         directions = model.lens.directions(new, states[_state(model.layers[-1])][:-1]) if new else None
-        attention = np.empty((len(watch.heads), rows, asked), np.float32)
-        logit_shares = np.empty((len(watch.heads), len(new)), np.float32)
+        attention = np.empty((len(record.heads), rows, asked), np.float32)
+        logit_shares = np.empty((len(record.heads), len(new)), np.float32)
         shares = np.empty((len(model.layers), len(model.heads) // len(model.layers), rows, 3), np.float32)
         slots: dict[int, dict[int, int]] = defaultdict(dict)  # by layer and head: its place in the arrays
-        for slot, head in enumerate(watch.heads):
+        for slot, head in enumerate(record.heads):
             slots[head.layer][head.index] = slot
         for layer, (keys, _, scale) in tap.attended.items():
             own, outputs = slots[layer], tap.rows(("outputs", layer), len(new) + 1)[:-1]
@@ -122,38 +125,38 @@ class Run:
             for heads, block, weights in weight_blocks(queries, cached(keys, length)):
                 for index in own.keys() & range(heads.start, heads.stop):
                     attention[own[index], block] = weights[index - heads.start, :, :asked]
-                if watch.documents:
-                    read = weights[..., watch.documents]
+                if record.documents is not None:
+                    read = weights[..., record.documents.start : record.documents.stop]
                     pooled = read.sum(-1), weights[..., asked:].sum(-1), read.max(-1, initial=0)
                     shares[layer, heads, block] = np.stack(pooled, -1)
-        if not watch.documents:
-            return Watched(attention, logit_shares, None, None)
+        if record.documents is None:
+            return Recording(attention, logit_shares, None, None)
         by_row = shares.reshape(-1, rows, 3).swapaxes(0, 1)[-len(new) - 1 :]
-        return Watched(
-            attention, logit_shares, by_row, np.stack([states[_state(at)] for at in watch.states], 1)
+        return Recording(
+            attention, logit_shares, by_row, np.stack([states[_state(at)] for at in record.states], 1)
         )
 
     def _attention_on(self, heads: Sequence[Head], places: list[int]) -> list[float]:
-        """A run that is not watched keeps no queries, and so guesses by matching tokens alone."""
+        """A run that is not recorded keeps no queries, and so guesses by matching tokens alone."""
         total = np.zeros(len(places))
-        for head in heads if self._watch else ():
+        for head in heads if self._record else ():
             keys, _, scale = self._tap.attended[head.layer]
             queries = self._tap.pieces["queries", head.layer][-1][-1] * scale
             total += last_row(queries, head.index, keys, self._context.length)[places]
         return (total / len(heads)).tolist()
 
-    def _tap_for(self, watch: Watch | None) -> Tap:
-        if watch is None:
+    def _tap_for(self, record: Record | None) -> Tap:
+        if record is None:
             return Tap()
-        layers = self._model.layers if watch.documents else [head.layer for head in watch.heads]
-        return Tap(set(layers), set(map(_state, [*watch.states, self._model.layers[-1]])))
+        if record.documents is None:
+            return Tap({head.layer for head in record.heads}, {_state(self._model.layers[-1])})
+        return Tap(set(self._model.layers), set(map(_state, [*record.states, self._model.layers[-1]])))
 
-    def _note(self, tokens: Sequence[int], logits: Sequence[np.ndarray] | np.ndarray) -> None:
+    def _score(self, tokens: Sequence[int], logits: Sequence[np.ndarray] | np.ndarray) -> None:
         """`logits` has the row before each token, and then the one after the last."""
         for token, row in zip(tokens, logits, strict=False):
             best, total = int(row.argmax()), log_sum(row)
             self._scores.append((row[token] - total, row[best] - total, best))
-        self.answer += tokens
         self.logits: np.ndarray = logits[-1].copy()  # for the next token
 
 

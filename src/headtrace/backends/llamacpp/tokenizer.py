@@ -6,18 +6,16 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from headtrace.backends.llamacpp.file import GgufFile
 from headtrace.backends.llamacpp.library import llama
 from headtrace.errors import ModelError
 from headtrace.text.documents import Offsets
-
-if TYPE_CHECKING:
-    from headtrace.backends.llamacpp.model import GgufModel
 
 _SPECIAL, _USER_DEFINED = 1 | 8, 16  # llama_token_attr: unknown or control; added by the model's makers
 
@@ -30,11 +28,12 @@ class _Added(NamedTuple):
 class GgufTokenizer:
     """Has as much of a transformers tokenizer's interface as headtrace uses."""
 
-    def __init__(self, model: "GgufModel") -> None:
-        self._model, self._vocabulary = model, llama().llama_model_get_vocab(model.handle)
+    def __init__(self, name: str, file: GgufFile, handle: Any, owner: object) -> None:
+        """`owner` is the model that frees the handle."""
+        self._name, self._owner, self._vocabulary = name, owner, llama().llama_model_get_vocab(handle)
         self._pieces: dict[int, bytes] = {}
-        self._marks_spaces = model.file.setting("tokenizer.ggml.model") == "llama"  # as SentencePiece does
-        self.chat_template: str | None = model.file.setting("tokenizer.chat_template")
+        self._marks_spaces = file.setting("tokenizer.ggml.model") == "llama"  # as SentencePiece does
+        self.chat_template: str | None = file.setting("tokenizer.chat_template")
         self.size: int = llama().llama_vocab_n_tokens(self._vocabulary)
         self.bos_token_id: int = llama().llama_vocab_bos(self._vocabulary)
         self.eos_token_id: int = llama().llama_vocab_eos(self._vocabulary)
@@ -45,7 +44,7 @@ class GgufTokenizer:
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (self._model, "tokenizer")  # a cluster's workers hold the model already
+        return getattr, (self._owner, "tokenizer")  # a cluster's workers hold the model already
 
     def __call__(self, text: str, add_special_tokens: bool = True, **options: Any) -> dict[str, Any]:
         ids = self.encode(text, add_special_tokens)
@@ -101,9 +100,9 @@ class GgufTokenizer:
 
     def _piece(self, token: int) -> bytes:
         if token not in self._pieces:
-            room = ctypes.create_string_buffer(len(self.convert_ids_to_tokens(token).encode()) + 16)
-            size = llama().llama_token_to_piece(self._vocabulary, token, room, len(room), 0, True)
-            self._pieces[token] = room.raw[: max(size, 0)]
+            buffer = ctypes.create_string_buffer(len(self.convert_ids_to_tokens(token).encode()) + 16)
+            size = llama().llama_token_to_piece(self._vocabulary, token, buffer, len(buffer), 0, True)
+            self._pieces[token] = buffer.raw[: max(size, 0)]
         return self._pieces[token]
 
     def _offsets(self, text: str, ids: Sequence[int]) -> list[Offsets]:
@@ -118,7 +117,7 @@ class GgufTokenizer:
             # A tokenizer skips bytes that it has no token for, and some markers swallow white space.
             if (start := content.find(piece, end)) < 0:
                 raise ModelError(
-                    f"The tokenizer of {self._model.name} rewrites the text near "
+                    f"The tokenizer of {self._name} rewrites the text near "
                     f"{text[begun[end] :][:20]!r}, so its tokens cannot be placed. Use another model."
                 )
             end = start + len(piece)

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from headtrace.engine import Head, Model, Prompt, Record, Run, head_logits
-from headtrace.engine.placement import sent
+from headtrace.engine.placement import to_device
 from headtrace.judge.observation import Observation, Place
-from headtrace.prompts.prompt_format import document_tokens, idle_rows
+from headtrace.prompts.prompt_format import document_region, idle_rows
 
 _LENS_ROWS = 64  # at a time, since the lens holds [heads, rows, hidden]
 
@@ -22,7 +22,7 @@ class _OnDevice(Place):
     device: torch.device
 
     def send(self, array: np.ndarray) -> Tensor:
-        return sent(array, self.device)
+        return to_device(array, self.device)
 
     def fetch(self, array: Tensor) -> np.ndarray:
         return array.cpu().numpy()
@@ -38,11 +38,9 @@ def _placed(attention: Tensor) -> tuple[Any, Place]:
 def record_for(prompt: Prompt, heads: Sequence[Head], probed_layers: Sequence[int]) -> Record:
     """What a run must record to be observed. Without `probed_layers`, there is no claim probe."""
     record = Record(heads, rows=slice(idle_rows(prompt).start, None), outputs=True)
-    spans = document_tokens(prompt)
-    if not (probed_layers and spans):
+    if not probed_layers or (documents := document_region(prompt)) is None:
         return record
-    # Idle heads rest on the prompt's first token, so it never counts as a document's.
-    regions = range(max(spans[0].start, 1), spans[-1].stop), range(len(prompt.ids), sys.maxsize)
+    regions = documents, range(len(prompt.ids), sys.maxsize)
     return replace(record, regions=regions, states=probed_layers)
 
 
@@ -75,6 +73,6 @@ def observation_of(
 
 def _log_probs(run: Run) -> Tensor:
     logits = run.logits[:-1]
-    chosen = logits.gather(1, sent(np.array(run.answer, np.int64), logits.device)[:, None])[:, 0]
+    chosen = logits.gather(1, to_device(np.array(run.answer, np.int64), logits.device)[:, None])[:, 0]
     totals = torch.cat([rows.logsumexp(-1, keepdim=True) for rows in logits.split(_LENS_ROWS)])
     return torch.stack([chosen, logits.amax(-1)], 1) - totals

@@ -87,17 +87,17 @@ def _number_items(items: Any) -> None:
 def _level_rows(table: Any) -> None:
     """Make each row one line with a cell for every column. A table that lays out a page keeps its blocks."""
     carried: dict[int, tuple[int, str]] = {}  # by column: the merged cell's last row, and its text
-    room = MOST_COLUMNS + 8 * len(table.xpath(".//td | .//th"))  # so that a small page stays small
+    budget = MOST_COLUMNS + 8 * len(table.xpath(".//td | .//th"))  # so that a small page stays small
     for number, row in enumerate(table.iter("tr")):
         cells = row.xpath("td | th")
         carried = {column: merge for column, merge in carried.items() if merge[0] >= number}
-        if room <= 0:
+        if budget <= 0:
             carried = {}
         if len(cells) + len(carried) < 2 or any(len(cell.text_content()) > _LONGEST_CELL for cell in cells):
             continue
         column = 0
         for cell in [*cells, None]:
-            while column in carried and (room := room - 1) > 0:
+            while column in carried and (budget := budget - 1) > 0:
                 added = row.makeelement("td")
                 added.text, column = carried[column][1], column + 1
                 row.append(added) if cell is None else cell.addprevious(added)

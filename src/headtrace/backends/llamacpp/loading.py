@@ -1,15 +1,13 @@
-"""The load check: what headtrace works out from its copies must be what llama.cpp itself computed."""
+"""Load a GGUF file, and check that what headtrace works out from its copies is what llama.cpp computed."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from headtrace.backends.llamacpp.attention import cached, weight_blocks
 from headtrace.backends.llamacpp.context import Context, Tap
+from headtrace.backends.llamacpp.model import GgufModel
 from headtrace.errors import ModelError
-
-if TYPE_CHECKING:
-    from headtrace.backends.llamacpp.model import GgufModel
 
 _TEXT = "The Velmor bridge over the Arle opened in 1987."
 _PREFIX = 4  # tokens
@@ -17,7 +15,20 @@ _PREFIX = 4  # tokens
 _ATTENTION_TOLERANCE, _LENS_TOLERANCE = 0.05, 0.2
 
 
-def check_reading(model: "GgufModel") -> None:
+def load_gguf(
+    name: str, device: Any = None, dtype: Any = None, device_map: Any = None, quantize: Any = None
+) -> GgufModel:
+    """Takes the options of `Tracer.from_pretrained`, and refuses those that only transformers has."""
+    if str(device or "auto") not in ("auto", "cpu"):
+        raise ModelError(f"llama.cpp cannot honour device {device}. Give cpu, or auto for its build's GPU.")
+    for option, value in {"dtype": dtype, "device_map": device_map, "quantize": quantize}.items():
+        if value is not None and (option, value) != ("dtype", "auto"):
+            raise ModelError(f"llama.cpp cannot honour {option}, and runs {name} as it is. Leave that out.")
+    _check_reading(model := GgufModel(name, on_cpu=str(device) == "cpu"))
+    return model
+
+
+def _check_reading(model: GgufModel) -> None:
     """Read a few tokens as a request does: a restored prefix, then several at once, and then one."""
     ids, last = model.tokenizer.encode(_TEXT)[: model.window], model.layers[-1]
     before, middle, after = (
@@ -52,7 +63,7 @@ def check_reading(model: "GgufModel") -> None:
     )
 
 
-def _misread(model: "GgufModel", cause: str) -> ModelError:
+def _misread(model: GgufModel, cause: str) -> ModelError:
     return ModelError(
         f"headtrace would misread {model.name} on this build of llama.cpp: {cause}. "
         "Give its transformers checkpoint instead."
