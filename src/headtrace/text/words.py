@@ -27,27 +27,8 @@ _NUMBERS = {word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())
 _STOP_LISTS = tomllib.loads(Path(__file__).with_name("stop_words.toml").read_text(encoding="utf-8"))
 # The published Chinese list has many characters that are also parts of ordinary words.
 _UNSPACED_STOPS = "的了是在和与及或也就而被把这那其之于为从由他她它吗呢谁哪什么はがのをにでとすしたまかへも"
-_ONLY_ENGLISH = frozenset(
-    [
-        "the",
-        "and",
-        "of",
-        "is",
-        "are",
-        "with",
-        "that",
-        "this",
-        "it",
-        "you",
-        "for",
-        "what",
-        "which",
-        "who",
-        "how",
-        "does",
-        "from",
-    ]
-)
+_ENGLISH_WORDS = "the and of is are with that this it you for what which who how does from"
+_ONLY_ENGLISH = frozenset(_ENGLISH_WORDS.split())
 _SURE_LANGUAGE = 0.9
 
 

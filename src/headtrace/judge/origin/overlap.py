@@ -7,6 +7,7 @@ import numpy as np
 
 from headtrace.judge.origin.word_index import word_index
 from headtrace.text.phrases import Phrase
+from headtrace.text.postings import Postings, incidence, rarities
 from headtrace.text.sample import Sample
 from headtrace.text.vocabulary import NEGATIONS
 from headtrace.text.words import Word, find_words, guess_language, is_unspaced, stop_words
@@ -24,20 +25,20 @@ class Overlap:
         self._owners = np.array([sentence.document for sentence in self._sentences], dtype=int)
         self._stops = stop_words(guess_language(f"{sample.question} {sample.answer}"))
         self._document_count = len(sample.documents)
-        self._title_holders: dict[str, list[int]] = defaultdict(list)  # term -> documents whose title has it
+        self._titles: Postings = defaultdict(list)  # term -> documents whose title has it
         for at, document in enumerate(sample.documents):
             for term in self._terms(find_words(document.title or "")):
-                self._title_holders[term].append(at)
+                self._titles[term].append(at)
         self._titled = {at: sentence.title for at, sentence in enumerate(self._sentences) if sentence.title}
-        self._holders = dict(word_index(sample.documents).holders)  # term -> the sentences that have it
-        self._numbers = [term for term in self._holders if term.isdigit()]
-        pairs: dict[str, list[int]] = defaultdict(list)
-        unspaced = {at for stem, held in self._holders.items() if is_unspaced(stem) for at in held}
+        self._postings = dict(word_index(sample.documents).postings)  # term -> the sentences that have it
+        self._numbers = [term for term in self._postings if term.isdigit()]
+        pairs: Postings = defaultdict(list)
+        unspaced = {at for stem, held in self._postings.items() if is_unspaced(stem) for at in held}
         for index in sorted(unspaced):
             words = self._sentences[index].words
             for term in set(self._terms(words)) - {word.stem for word in words}:
                 pairs[term].append(index)
-        self._holders |= pairs
+        self._postings |= pairs
         self.answer_words = find_words(sample.answer)
         self._asks_negation = any(map(_negates, find_words(sample.question)))
         self.question = self._terms(find_words(sample.question))
@@ -66,7 +67,7 @@ class Overlap:
             return np.array([not any(map(_negates, sentence.words)) for sentence in self._sentences], float)
         if self._asks_negation or any(map(_negates, self._between(*phrase.claim))):
             return opposed
-        for index in self._holders.get(phrase.words[0].stem, ()):
+        for index in self._postings.get(phrase.words[0].stem, ()):
             words = self._sentences[index].words
             places = [at for at, word in enumerate(words) if word.stem == phrase.words[0].stem]
             opposed[index] = all(_ends_in_negation(words[max(0, at - 2) : at]) for at in places)
@@ -86,7 +87,7 @@ class Overlap:
         """Whether the sentence has the phrase word for word."""
         wanted = _spaced(self._between(phrase.start, phrase.end))
         exact = np.zeros(len(self._sentences))
-        for index in self._holders.get(phrase.words[0].stem, ()):
+        for index in self._postings.get(phrase.words[0].stem, ()):
             exact[index] = wanted in _spaced(self._sentences[index].words)
         for index, title in self._titled.items():
             exact[index] = exact[index] or wanted in _spaced(title)
@@ -97,7 +98,7 @@ class Overlap:
         first = self.answer_words.index(phrase.words[0])
         own = len(self._between(phrase.start, phrase.end))
         quoted = np.zeros(len(self._sentences))
-        for index in self._holders.get(phrase.words[0].stem, ()):
+        for index in self._postings.get(phrase.words[0].stem, ()):
             words = self._sentences[index].words
             for at in (at for at, word in enumerate(words) if word.stem == phrase.words[0].stem):
                 after = _common(self.answer_words[first : first + own + _LONGEST_RUN], words[at:])
@@ -130,7 +131,7 @@ class Overlap:
         """The share of `terms` close to where the sentence has the phrase's words."""
         stems, weights = {word.stem for word in phrase.words}, self._weights(terms)
         near = np.zeros(len(self._sentences))
-        for index in {index for stem in stems for index in self._holders.get(stem, ())}:
+        for index in {index for stem in stems for index in self._postings.get(stem, ())}:
             words = self._sentences[index].words
             places = [at for at, word in enumerate(words) if word.stem in stems]
             windows = [words[max(0, at - _NEAR) : at + _NEAR + 1] for at in places]
@@ -154,28 +155,18 @@ class Overlap:
         return list(dict.fromkeys(terms))
 
     def _has(self, terms: Sequence[str], reach: str = "sentence") -> np.ndarray:
-        has = _holding(self._holders, terms, len(self._sentences))
+        has = incidence([self._postings.get(term, ()) for term in terms], len(self._sentences))
         if reach == "previous":
             has[:, 1:] |= has[:, :-1] & (self._owners[1:] == self._owners[:-1])
         if reach == "document":
-            by_document = _holding(self._title_holders, terms, self._document_count)
+            by_document = incidence([self._titles.get(term, ()) for term in terms], self._document_count)
             rows, sentences = np.nonzero(has)
             by_document[rows, self._owners[sentences]] = True
             return by_document[:, self._owners]
         return has
 
     def _weights(self, terms: Sequence[str]) -> np.ndarray:
-        """A term that many sentences share says less about any one of them."""
-        weights = np.array([max(1, len(self._holders.get(term, ()))) ** -0.5 for term in terms])
-        return weights / max(weights.sum(), 1e-9)
-
-
-def _holding(holders: dict[str, list[int]], terms: Sequence[str], count: int) -> np.ndarray:
-    held = np.zeros((len(terms), count), dtype=bool)
-    for row, term in enumerate(terms):
-        if term in holders:
-            held[row, holders[term]] = True
-    return held
+        return rarities([self._postings.get(term, ()) for term in terms])
 
 
 def _negates(word: Word) -> bool:

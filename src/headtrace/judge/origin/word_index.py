@@ -6,6 +6,7 @@ import numpy as np
 
 from headtrace.callers import kept_by_caller
 from headtrace.text.documents import Document
+from headtrace.text.postings import Postings
 from headtrace.text.sample import DOCUMENT_SETS_KEPT, sentences_of
 
 
@@ -13,11 +14,11 @@ class WordIndex:
     """Its arrays have an entry for each word of each sentence and title."""
 
     def __init__(self, documents: tuple[Document, ...]) -> None:
-        self.holders: dict[str, list[int]] = defaultdict(list)  # by stem: the sentences whose text has it
+        self.postings: Postings = defaultdict(list)  # by stem: the sentences whose text has it
         sentences = sentences_of(documents)
         for at, sentence in enumerate(sentences):
             for stem in {word.stem for word in sentence.words}:
-                self.holders[stem].append(at)
+                self.postings[stem].append(at)
         parts = [part for sentence in sentences for part in (sentence.words, sentence.title)]
         words = [word for part in parts for word in part]
         self._numbers = {stem: at for at, stem in enumerate({word.stem for word in words})}

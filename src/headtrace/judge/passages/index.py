@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from headtrace.callers import kept_by_caller
 from headtrace.judge.passages.splitting import Passage, find_passages
 from headtrace.text.documents import Document
+from headtrace.text.postings import Postings, incidence, rarities
 from headtrace.text.sample import DOCUMENT_SETS_KEPT
 from headtrace.text.words import stems_of
 
@@ -24,9 +25,9 @@ class PassageIndex:
         self.documents = documents
         self.owners: list[int] = []  # the document of each passage
         self.passages: list[Passage] = []
-        self._holders: dict[str, list[int]] = defaultdict(list)  # by stem
+        self._postings: Postings = defaultdict(list)  # by stem
         self._stemmed: list[str] = []  # each passage's stems, with spaces around them
-        self._leads: dict[str, list[int]] = defaultdict(list)
+        self._leads: Postings = defaultdict(list)
         lengths = []
         for number, document in enumerate(documents):
             title = set(stems_of(document.title or ""))
@@ -34,7 +35,7 @@ class PassageIndex:
                 stems = stems_of(passage.text)
                 self._stemmed.append(f" {' '.join(stems)} ")
                 for term in set(stems):
-                    self._holders[term].append(len(self.passages))
+                    self._postings[term].append(len(self.passages))
                 for term in title.union(stems_of(passage.lead)):
                     self._leads[term].append(len(self.passages))
                 lengths.append(len(stems))
@@ -50,20 +51,16 @@ class PassageIndex:
 
     def holding(self, terms: Sequence[str]) -> np.ndarray:
         """[terms, passages]: 1 where the passage has the term, or a half if only its title or lead has."""
-        held = np.zeros((len(terms), len(self.passages)))
-        for row, term in enumerate(terms):
-            held[row, self._leads.get(term, [])] = 0.5
-            held[row, self._holders_of(term)] = 1
-        return held
+        own, led = list(map(self._postings_of, terms)), [self._leads.get(term, ()) for term in terms]
+        return np.maximum(incidence(own, len(self.passages)), incidence(led, len(self.passages)) / 2)
 
     def share(self, terms: Sequence[str]) -> np.ndarray:
         """[passages]: how much of `terms` each has."""
         return self.weights(terms) @ self.holding(terms)
 
     def weights(self, terms: Sequence[str]) -> np.ndarray:
-        """They sum to 1. A term that many passages share says less about any one of them."""
-        weights = np.array([max(1, len(self._holders_of(term))) ** -0.5 for term in terms])
-        return weights / max(weights.sum(), 1e-9)
+        """[terms]: how much each says about a passage that has it."""
+        return rarities(list(map(self._postings_of, terms)))
 
     def pooling(self, places: np.ndarray) -> csr_array:
         """[tokens, passages]: 1 for the tokens of a passage, but not for punctuation, where heads idle."""
@@ -80,12 +77,12 @@ class PassageIndex:
         ones = np.ones(len(tokens), dtype=np.float32)
         return csr_array((ones, (tokens, owner[tokens])), shape=(len(places), len(self.passages)))
 
-    def _holders_of(self, term: str) -> list[int]:
+    def _postings_of(self, term: str) -> list[int]:
         """An answer asks for few pairs, and indexing them all would be most of the work."""
-        if " " in term and term not in self._holders:
-            rarer = min((self._holders.get(stem, []) for stem in term.split(" ")), key=len)
+        if " " in term and term not in self._postings:
+            rarer = min((self._postings.get(stem, []) for stem in term.split(" ")), key=len)
             return [at for at in rarer if f" {term} " in self._stemmed[at]]
-        return self._holders.get(term, [])
+        return self._postings.get(term, [])
 
     def _begins_record(self, at: int) -> bool:
         """A record is a paragraph, an object's fields, an option with its text, or a speaker's turn."""
