@@ -5,8 +5,8 @@ python benchmarks/competition_published.py FOLDER [NAME...]
 FOLDER holds gpt2-NAME.json for each row of the poster's table, and published/*.csv.
 """
 
+import argparse
 import csv
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -68,10 +68,13 @@ def compare_mechanisms(trials: Trials, folder: Path) -> None:
 
 
 def main() -> None:
-    folder = Path(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=POSTER)
+    folder, names = vars(parser.parse_args()).values()
     model = Model.from_pretrained("openai-community/gpt2", dtype="float32")
     with progress_display() as progress:
-        for name in sys.argv[2:] or POSTER:
+        for name in names:
             trials = prepare(model, load_facts(folder / f"gpt2-{name}.json"), progress=progress)
             sweep = steer(trials, HEADS, [5])
             ours = tuple(counts[outcome] for counts in sweep for outcome in ("factual", "counterfactual"))

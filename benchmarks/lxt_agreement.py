@@ -18,10 +18,11 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=8)
+    rows = parser.parse_args().rows
     model = Model.from_pretrained(MODEL, device="cpu")
     bench, pairs = prepare(model), []
     with peer("lxt", MODEL) as lxt:
-        for question in bench.questions("test", parser.parse_args().rows):
+        for question in bench.questions("test", rows):
             ids = bench.posed(question, "counterfactual")[0].ids
             token = int(model.run(ids).logits[0].argmax())
             pairs.append(

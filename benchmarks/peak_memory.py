@@ -3,8 +3,8 @@
 python benchmarks/peak_memory.py MODEL trace|forward TOKENS
 """
 
+import argparse
 import resource
-import sys
 from itertools import cycle
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from headtrace import Tracer
 QUESTION, ANSWER = "When was it built?", "It was built in 1987."
 
 
-def main(model: str, side: str, tokens: str) -> None:
+def main(model: str, side: str, tokens: int) -> None:
     tracer, documents, size = (
         Tracer.from_pretrained(model, device="cpu", dtype="float32", check=False),
         [],
@@ -24,7 +24,7 @@ def main(model: str, side: str, tokens: str) -> None:
     )
     tokenizer = tracer.model.tokenizer
     for text in cycle(prose()):
-        if (size := size + len(tokenizer.encode(text)) + 4) > int(tokens):
+        if (size := size + len(tokenizer.encode(text)) + 4) > tokens:
             break
         documents.append(text)
     # Loading has a higher peak than a short pass, and would hide it. Linux can forget it.
@@ -43,4 +43,8 @@ def main(model: str, side: str, tokens: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("side", choices=["trace", "forward"])
+    parser.add_argument("tokens", type=int)
+    main(**vars(parser.parse_args()))

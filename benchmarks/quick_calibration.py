@@ -14,7 +14,6 @@ import numpy as np
 
 from headtrace.backends.local.backend import LocalBackend
 from headtrace.datasets.origin_loading import load_origin_rows
-from headtrace.encoders.checkers import Checkers
 from headtrace.engine import Model
 from headtrace.evaluation.outcomes import outcome_of
 from headtrace.heads import as_heads
@@ -36,7 +35,7 @@ def counted_quick_profile(model, prompt_format):
         patch.dict(os.environ, HEADTRACE_CACHE=cache),
         embeddings.register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel())),
     ):
-        profile = quick_profile(model, prompt_format, Checkers("auto", model.module), no_progress)
+        profile = quick_profile(model, prompt_format, no_progress)
         print(f"Quick: {sum(read):,} tokens with padding, {time.process_time() - started:.0f} CPU seconds")
         return profile
 

@@ -14,9 +14,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from contextvars import copy_context
 from functools import cached_property, partial
 from itertools import groupby, islice
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import torch
@@ -26,10 +28,10 @@ from speed_cases import Case, contested, long_cases, short_rows
 from headtrace import Tracer
 from headtrace.audit import read_audit
 from headtrace.audit.job import Audit
+from headtrace.callers import caller
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.engine import Model
 from headtrace.jobs.runner import no_progress
-from headtrace.judge.support.evidence import index_of
 from headtrace.judge.support.inputs import ClaimInputs
 from headtrace.studies.competition import load_facts, prepare
 from headtrace.studies.competition.steering import Sweep
@@ -131,8 +133,10 @@ class Benchmarks:
         answers = [" ".join(sentences[3 * at : 3 * at + 3]) for at in range(self.given.rounds)]
 
         def seconds(observed: tuple[Sample, ClaimInputs], checkers) -> float:
-            index_of.cache_clear()
-            return timed(partial(tracer.pipeline.profile.claim_judge.judge, *observed, checkers))[0]
+            (context := copy_context()).run(caller.set, uuid4().hex)  # for whom nothing is indexed yet
+            return timed(
+                partial(context.run, tracer.pipeline.profile.claim_judge.judge, *observed, checkers)
+            )[0]
 
         def observed(texts: list[str]) -> list[tuple[Sample, ClaimInputs]]:
             samples = [Sample("What is said?", as_documents(texts), said) for said in answers]
