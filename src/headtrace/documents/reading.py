@@ -7,33 +7,42 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from headtrace.documents.archives import checked_archive, damage_named
-from headtrace.documents.books import book_document
 from headtrace.documents.decoding import decoded, plain_text_of
 from headtrace.documents.extraction import MAX_DOCUMENT_BYTES, Extracted
 from headtrace.documents.folders import files_in
-from headtrace.documents.office.sheets import sheets_document
-from headtrace.documents.office.slides import slides_document
-from headtrace.documents.office.word import word_document
-from headtrace.documents.pdf.reading import pdf_document
 from headtrace.documents.web.reading import html_document
 from headtrace.errors import HeadtraceError, InputError
 from headtrace.text.documents import Document
 
+
+class Format(NamedTuple):
+    """A file is told by its `magic`, by a `part` if it is a zip archive, or else by its suffix."""
+
+    reader: str  # imported when needed; it takes the content, any archive and the name, and gives `Extracted`
+    suffixes: tuple[str, ...]
+    magic: bytes = b""  # how its content begins
+    part: str = ""  # how the name of one of its parts begins
+
+    def read(self, *given: object) -> Extracted:
+        return resolve_name(f"headtrace.documents.{self.reader}")(*given)
+
+
+FORMATS = (
+    Format("pdf.reading:pdf_document", (".pdf",), magic=b"%PDF"),
+    Format("office.word:word_document", (".docx", ".docm"), part="word/"),
+    Format("office.slides:slides_document", (".pptx", ".pptm"), part="ppt/"),
+    Format("office.sheets:sheets_document", (".xlsx", ".xlsm"), part="xl/"),
+    Format("books:book_document", (".epub",), part="META-INF/container.xml"),
+)
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst")
 _HTML_SUFFIXES = (".html", ".htm", ".xhtml")
-_PACKED_SUFFIXES = (".docx", ".docm", ".pptx", ".pptm", ".xlsx", ".xlsm", ".epub")
-_SUFFIXES = (*TEXT_SUFFIXES, *_HTML_SUFFIXES, ".pdf", *_PACKED_SUFFIXES)
-# An archive's format, by how the names of its parts begin.
-_READERS = {
-    "word/": word_document,
-    "ppt/": slides_document,
-    "xl/": sheets_document,
-    "META-INF/container.xml": book_document,
-}
-MAX_PDF_BYTES = 256 * 2**20  # and of the packed formats, which hold pictures too
+_SUFFIXES = (*TEXT_SUFFIXES, *_HTML_SUFFIXES, *(suffix for own in FORMATS for suffix in own.suffixes))
+MAX_PDF_BYTES = 256 * 2**20  # and of the other `FORMATS`, which hold pictures too
 _log = logging.getLogger("headtrace")
 
 
@@ -62,14 +71,16 @@ def extract(content: bytes, name: str, folder: Path | None = None) -> Extracted:
 
     A page's style sheets are sought in `folder`. Without it, nothing is read from the disk.
     """
-    if content.startswith(b"%PDF"):
-        return pdf_document(content, name)
+    named = next((own for own in FORMATS if name.lower().endswith(own.suffixes)), None)
+    for own in FORMATS:
+        if content.startswith(own.magic) if own.magic else own is named and not own.part:
+            return own.read(content, name)
     if content.startswith((b"\xd0\xcf\x11\xe0", b"{\\rtf")):  # Office's container for both, and RTF
         raise InputError(
             f"{name} has a password, or is in an older Office format. Save it as .docx, .pptx or .xlsx, "
             "without a password."
         )
-    if content.startswith(b"PK\x03\x04") or name.lower().endswith(_PACKED_SUFFIXES):
+    if content.startswith(b"PK\x03\x04") or (named and named.part):
         return _unpacked(content, name)
     if name.lower().endswith(_HTML_SUFFIXES):
         return html_document(content, name, partial(_style_sheet, folder))
@@ -86,12 +97,14 @@ def _style_sheet(folder: Path | None, address: str) -> bytes:
 
 
 def _unpacked(content: bytes, name: str) -> Extracted:
+    packed = [own for own in FORMATS if own.part]
     with damage_named(name):
         archive = checked_archive(content, name)
-        for start, read in _READERS.items():
-            if any(part.startswith(start) for part in archive.namelist()):
-                return read(content, archive, name)
-    raise InputError(f"{name} is no .docx, .pptx, .xlsx or .epub file. Save it as one, or unpack it.")
+        for own in packed:
+            if any(part.startswith(own.part) for part in archive.namelist()):
+                return own.read(content, archive, name)
+    *others, last = (own.suffixes[0] for own in packed)
+    raise InputError(f"{name} is no {', '.join(others)} or {last} file. Save it as one, or unpack it.")
 
 
 def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
@@ -128,7 +141,8 @@ def read_documents(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
 
 
 def _read(file: Path) -> Document:
-    limit = MAX_PDF_BYTES if file.suffix.lower() in (".pdf", *_PACKED_SUFFIXES) else MAX_DOCUMENT_BYTES
+    is_rich = any(file.suffix.lower() in own.suffixes for own in FORMATS)
+    limit = MAX_PDF_BYTES if is_rich else MAX_DOCUMENT_BYTES
     document, warnings = extract(read_bytes(file, limit), str(file), file.parent)
     for warning in warnings:
         _log.warning("%s", warning)

@@ -21,6 +21,7 @@ from headtrace.logs.raw import MAX_FILE_BYTES, RawRow, bounded_lines
 from headtrace.logs.tables import delimited_rows, parquet_rows, workbook_rows
 
 Shape = TypeVar("Shape", bound=BaseModel)
+_BINARY = {b"PAR1": parquet_rows, b"PK\x03\x04": workbook_rows}  # by how the content begins
 _TELLING_LINES = 20
 _LONGEST_TELLING_LINE = 2**21  # bytes
 # A table's title may open with a bracket too, as in "[Draft] Results".
@@ -120,10 +121,8 @@ def _telling_part(file: IO[bytes]) -> bytes:
 
 
 def _rows(file: IO[bytes], path: Path, is_row: IsRow) -> Iterator[RawRow]:
-    if _begins(file, b"PAR1"):
-        yield from parquet_rows(file, path)
-    elif _begins(file, b"PK\x03\x04"):
-        yield from workbook_rows(file, path)
+    if read := next((own for magic, own in _BINARY.items() if _begins(file, magic)), None):
+        yield from read(file, path)
     else:
         encoding = decoded(_telling_part(file), path).encoding.replace("utf_8", "utf_8_sig")
         # A damaged byte spoils its own row only, which then fails as having an unpaired surrogate.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from headtrace.errors import InputError
 from headtrace.logs import stream_records
 from headtrace.logs.json_rows import is_named_json_lines
-from headtrace.logs.traces.spans import BATCH, spans_in
+from headtrace.logs.traces.tools import BATCH, spans_in
 
 _BOTH = "Name the files of one batch, as in: headtrace audit input.jsonl output.jsonl"
 _TELLING = 3  # rows, since the first may be damaged

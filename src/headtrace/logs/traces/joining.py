@@ -13,7 +13,8 @@ from pathlib import Path
 
 from headtrace.logs import RawRow, stream_records
 from headtrace.logs.traces.batches import batch_files
-from headtrace.logs.traces.spans import BATCH, Span, spans_in
+from headtrace.logs.traces.spans import Span
+from headtrace.logs.traces.tools import BATCH, spans_in
 from headtrace.logs.traces.trace import Trace
 
 _Part = tuple[RawRow, Span | None]  # a span with its place, or a row that is no span

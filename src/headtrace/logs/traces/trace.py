@@ -11,8 +11,9 @@ from headtrace.errors import InputError
 from headtrace.logs.cells import structured
 from headtrace.logs.columns import JOINED
 from headtrace.logs.messages import chat_in, replies_in, reply_in
-from headtrace.logs.traces.spans import BATCH, Span
+from headtrace.logs.traces.spans import Span
 from headtrace.logs.traces.steps import Call, Retrieval, documents_of, question_of
+from headtrace.logs.traces.tools import BATCH
 from headtrace.text.documents import Document
 
 _END_OF_CAUSE = re.compile(r"\n|(?<=.)Traceback \(most")
