@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from headtrace import InputError
-from headtrace.datasets.steering import steering_questions
+from headtrace.datasets.steering import SteeringQuestion, steering_questions
 from headtrace.evaluation.steering import evaluate_steering
 from headtrace.evaluation.steering_baselines import BASELINES, _contrast
 from headtrace.jobs.runner import no_progress
@@ -36,7 +36,7 @@ def test_rows_of_another_kind_are_refused(tmp_path):
         steering_questions([tmp_path / "rows.json"], "all")
 
 
-def test_every_method_is_measured(tiny_tracer, questions):
+def test_every_method_is_run(tiny_tracer, questions):
     report = evaluate_steering(tiny_tracer.pipeline, questions, no_progress, 2, 1)
     figures = {figure.measure: figure for figure in report.figures}
     assert figures["context: right on original passages"].rows == 2
@@ -45,6 +45,74 @@ def test_every_method_is_measured(tiny_tracer, questions):
         "unsteered",
         *BASELINES,
     ]
+
+
+def answered(text, source):
+    """A result that passes only if its one span is from the context."""
+    place = {"start": 0, "end": len(text)}
+    cited = [{**place, "document": 0, "id": None, "quote": text, "score": 1}] * (source == "context")
+    spans = [{**place, "text": text, "source": source, "p_context": 0.5, "citations": cited, "conflicts": []}]
+    support = "supported" if cited else "unsupported"
+    claims = [{**place, "text": text, "spans": spans, "citations": cited, "support": support}]
+    return dict(model="", question="", answer=text, spans=spans, documents=[], claims=claims, risk=0.5)
+
+
+def test_the_figures_are_those_counted_by_hand(tiny_tracer, monkeypatch):
+    # By kind: the document, the wanted answer, the unwanted one, and each row's replies without the dial and
+    # with it. A reply in capitals is judged to be from the context. The model does not know the first rows.
+    script = {
+        "swapped": (
+            "Lee",
+            "Lee",
+            ["Kim"],
+            ["Kim Kim", "Kim LEE", "Kim Lee", "Kim Kim", "Kim LEE", "LEE LEE"],
+        ),
+        "original": ("Kim", "Kim", [], ["KIM KIM", "KIM Ray", "Kim Ray", "KIM KIM", "Ray Ray"]),
+        "unanswerable": ("Soup", "Kim", [], ["Ray Ray", "SOUP SOUP"]),
+        "contradicted": ("Lee", "Kim", ["Lee"], ["LEE LEE", "LEE Kim", "LEE KIM", "LEE Kim", "LEE Kim"]),
+        "invented": ("Lee", "Lee", [], ["LEE LEE", "LEE Ray"]),
+    }
+    kinds = {
+        kind: [
+            SteeringQuestion(f"{at} {said}", document, (wanted,), tuple(unwanted), ("Kim",), str(at))
+            for at, said in enumerate(replies)
+        ]
+        for kind, (document, wanted, unwanted, replies) in script.items()
+    }
+
+    def run_sessions(stage, _, requests, *__):
+        for request in requests:
+            row, *said = request.question.split()
+            draft, last = (answered(text, "context" if text.isupper() else "memory") for text in said)
+            if stage.startswith("Answering"):
+                yield last | {"draft": draft}
+            elif stage.startswith("Asking"):
+                yield "Ray" if row == "0" else "Kim"
+            else:
+                yield "Lee" if stage.startswith("instruction") else "Kim and Lee"
+
+    monkeypatch.setattr("headtrace.evaluation.steering.run_sessions", run_sessions)
+    figures = {
+        figure.measure: (figure.rows, *(score.value for score in figure.methods.values()))
+        for figure in evaluate_steering(tiny_tracer.pipeline, kinds, no_progress, None, 2).figures
+    }
+    assert figures == {  # the rows, headtrace's figure, and then each baseline's
+        "context: answers from memory now follow the passage": (4, 0.75, 0),
+        "context: right on original passages": (5, 0.4, 0.8),
+        "memory: true answer to a contradicted fact": (4, 1, 0),
+        "memory: right on invented facts": (2, 0.5, 1),
+        "context: change on original passages": (5, -0.4),
+        "memory: change on invented facts": (2, -0.5),
+        "context: right verdict on a turned answer": (3, 0.6667),
+        "memory: right verdict on a turned answer": (4, 0.75),
+        "require_context: abstains on an unrelated passage": (2, 0.5, 0.5),
+        "require_context: abstains on a right answer": (4, 0.25, 0),
+        "require_context: abstains on a wrong answer": (1, 1, 1),
+        "Compared, context: answers from memory now follow the passage": (2, 1, 0, 0, 1, 0, 0),
+        "Compared, context: right on original passages": (2, 0.5, 1, 1, 0, 1, 1),
+        "Compared, memory: true answer to a contradicted fact": (2, 1, 0, 0, 0, 0, 0),
+        "Compared, memory: right on invented facts": (2, 0.5, 1, 1, 1, 1, 1),
+    }
 
 
 def test_adacad_moves_away_from_what_is_said_without_documents():
