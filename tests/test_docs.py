@@ -1,4 +1,4 @@
-"""The examples that users see first do run."""
+"""The manual's examples run, and print what they should."""
 
 import json
 import re
@@ -14,47 +14,89 @@ from serving import serving
 from headtrace import Tracer
 
 ROOT = Path(__file__).parents[1]
-pytestmark = pytest.mark.real_model
-
-
-def examples(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))
-
-
-@pytest.mark.parametrize(
-    ("page", "printed"),
-    [
-        ("README.md", "1987"),
-        ("docs/tutorial.md", "contradicted | The steel was made locally."),
-        ("docs/usage.md", "memory The Velmor bridge opened in 1987."),
-        ("docs/claims.md", "contradicted water damage"),
-        ("docs/architecture.md", "['contradicted']"),
-        ("docs/engine.md", "Apple"),
-        ("docs/steering.md", "India. | unsteered"),
-        ("docs/focus.md", "['bridge', None]"),
-        ("docs/competition.md", "[L10H7, L11H10]"),
-    ],
+EXAMPLE = re.compile(r"(?s)```python\n(.*?)```(?:\n\n```text\n(.*?)```)?")
+OPENED = r"The Velmor bridge opened in 1987\."
+HIGH, LOW = r"(0\.[5-9]\d*|1\.0)", r"0\.[01]\d*"
+SHOWN = (
+    rf"(?s:The only claim is supported\. Risk {LOW}\.\n.* supported [\d.]+  {OPENED}\n +source:  {OPENED}.*)"
 )
-def test_python_examples(page, printed, capsys, monkeypatch, default_tracer):
+# By page, a pattern for the whole output of each example, except those whose output the page itself shows.
+PRINTED = {
+    "README.md": [
+        rf"{HIGH}\nsupported \['{OPENED}'\]\ncontradicted \['It is closed to lorries\.'\]\n{SHOWN}",
+    ],
+    "docs/tutorial.md": [
+        r"risk: ([5-9]\d|100)%\n\['(made )?locally'\]",
+        r"The ferry leaves every 40 minutes.* \[supported\]\nrisk: 1?\d%",
+    ],
+    "docs/usage.md": [
+        rf"{SHOWN}\ncontradicted {OPENED}\nmemory {OPENED}",
+        r"It may have been 1978\. It opened in 1987\.",
+    ],
+    "docs/claims.md": ["contradicted water damage"],
+    "docs/engine.md": [
+        r"tensor\(\[0\.69\d+\]\)\ntensor\(\[\[-(4\.0|3\.9)\d+\],\s+\[ 0\.2\d+\]\]\)\n Apple\.",
+        r"tensor\(4196\)",
+        "Rome",
+    ],
+    "docs/steering.md": [
+        r"The Taj Mahal is in India\. \| unsteered: The Taj Mahal is in England\.\nTrue .*Tokyo.*",
+    ],
+    "docs/focus.md": [rf"\['bridge', None\]\n{OPENED}"],
+    "docs/competition.md": [r"\[L10H7, L11H10\]\n1\.0 [2-4] 3[6-8] [01]\n5\.0 1[6-8] (1[89]|20) [3-5]"],
+}
+
+
+def run_examples(page, capsys, replaced=()):
+    """What each example prints, unless the page shows that. Then the two must be the same."""
+    names, printed = {"__name__": __name__}, []
+    for code, shown in EXAMPLE.findall((ROOT / page).read_text(encoding="utf-8")):
+        for old, new in replaced:
+            code = code.replace(old, new)
+        exec(code, names)
+        output = capsys.readouterr().out.strip()
+        if shown:
+            assert output == shown.strip()
+        elif output:
+            printed.append(output)
+    return printed
+
+
+def assert_match(printed, patterns):
+    for output, pattern in zip(printed, patterns, strict=True):
+        assert re.fullmatch(pattern, output), output
+
+
+def test_no_page_with_an_example_is_left_out():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    found = {page.relative_to(ROOT).as_posix() for page in pages if EXAMPLE.search(page.read_text("utf-8"))}
+    assert found == {*PRINTED, "docs/server.md", "docs/atlas.md"}
+
+
+@pytest.mark.real_model
+@pytest.mark.parametrize("page", PRINTED)
+def test_python_examples(page, capsys, monkeypatch, default_tracer):
     monkeypatch.setattr(Tracer, "from_pretrained", lambda: default_tracer)  # loaded once for all pages
     monkeypatch.chdir(ROOT)  # the tutorial reads examples/
-    exec(examples(page), {"__name__": __name__})
-    assert printed in capsys.readouterr().out
+    assert_match(run_examples(page, capsys), PRINTED[page])
 
 
+@pytest.mark.real_model
 def test_the_servers_examples(default_tracer, capsys):
     with serving(default_tracer) as url:
-        exec(examples("docs/server.md").replace("http://127.0.0.1:8000", url), {"__name__": __name__})
-    printed = re.sub(r"0\.0\d*", "low", capsys.readouterr().out)
-    assert printed.endswith("1987. [1]\nlow ['supported']\nlow []\nlow ['supported']\nlow\n")
+        printed = run_examples("docs/server.md", capsys, [("http://127.0.0.1:8000", url)])
+    supported = rf"{LOW} \['supported'\]"
+    assert_match(printed, [rf"{OPENED} \[1\]\n{supported}", rf"{LOW} \[\]", supported, LOW])
 
 
 def test_the_atlas_example_on_a_tiny_model(tiny_folder, capsys):
-    code = examples("docs/atlas.md").replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny_folder))
-    exec(code.replace("limit=24", "limit=1"), {"__name__": __name__})
-    assert "against_random" in capsys.readouterr().out
+    smaller = [("HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny_folder)), ("limit=24", "limit=1")]
+    figure = r"\{'value': [-\d.]+, 'low': [-\d.]+, 'high': [-\d.]+, 'rows': 1\}"
+    removed = rf"\{{'recall': {figure}, 'change': {figure}, 'against_random': {figure}\}}"
+    assert_match(run_examples("docs/atlas.md", capsys, smaller), [rf"\(L\dH\d,\)\n{removed}"])
 
 
+@pytest.mark.real_model
 def test_the_demo_finds_its_one_contradicted_claim():
     recipe = re.search(r"headtrace (ask .*)--html", (ROOT / "Makefile").read_text().replace("\\\n", ""))[1]
     command = [sys.executable, "-m", "headtrace", *shlex.split(recipe), "--json"]
@@ -68,6 +110,7 @@ def test_the_demo_finds_its_one_contradicted_claim():
     assert "from Japan" in result["claims"][2]["conflicts"][0]["quote"]
 
 
+@pytest.mark.real_model
 def test_the_pages_examples_show_each_verdict(default_tracer):
     given, *asked = tomllib.loads((ROOT / "src/headtrace/server/page/assets/examples.toml").read_text())[
         "example"

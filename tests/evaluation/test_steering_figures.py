@@ -8,6 +8,7 @@ from headtrace.datasets.steering import SteeringQuestion, steering_questions
 from headtrace.evaluation.steering import evaluate_steering
 from headtrace.evaluation.steering_baselines import BASELINES, _contrast
 from headtrace.jobs.runner import no_progress
+from headtrace.results import Result
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ def answered(text, source):
     spans = [{**place, "text": text, "source": source, "p_context": 0.5, "citations": cited, "conflicts": []}]
     support = "supported" if cited else "unsupported"
     claims = [{**place, "text": text, "spans": spans, "citations": cited, "support": support}]
-    return dict(model="", question="", answer=text, spans=spans, documents=[], claims=claims, risk=0.5)
+    return Result(model="", question="", answer=text, spans=spans, documents=[], claims=claims, risk=0.5)
 
 
 def test_the_figures_are_those_counted_by_hand(tiny_tracer, monkeypatch):
@@ -85,7 +86,7 @@ def test_the_figures_are_those_counted_by_hand(tiny_tracer, monkeypatch):
             row, *said = request.question.split()
             draft, last = (answered(text, "context" if text.isupper() else "memory") for text in said)
             if stage.startswith("Answering"):
-                yield last | {"draft": draft}
+                yield last.model_copy(update={"draft": draft})
             elif stage.startswith("Asking"):
                 yield "Ray" if row == "0" else "Kim"
             else:
