@@ -4,18 +4,22 @@ INSTALLED := .venv/.installed
 # The release that the figures were measured with. headtrace itself accepts 2.11 and newer.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test test-llamacpp test-vllm docs bench install install-llamacpp
+.PHONY: demo test lint pytest test-llamacpp test-vllm docs bench install install-llamacpp
 
 demo: $(INSTALLED)
 	$(BIN)/headtrace ask "What should I know about the Velmor bridge?" --doc examples/documents \
 		--answer "Traffic has crossed the Arle estuary on it since 1987. Flooding delayed its construction. The steel was made locally. It is about 0.4 km long." \
 		--html demo.html
 
-test: $(INSTALLED)
+test: lint pytest
+
+lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # Tests against a real llama.cpp, which is kept apart from .venv. pip compiles it, which takes about ten minutes.
@@ -67,11 +71,17 @@ bench: $(INSTALLED)
 
 install: $(INSTALLED)
 
+# With UV=1, uv installs all but torch. That is quicker, but it ignores pip's settings.
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "headtrace needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+ifdef UV
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --no-deps "$(TORCH)" uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python "$(TORCH)" --editable ".[dev]"
+else
 	$(BIN)/pip install --quiet $(PIP_FLAGS) "$(TORCH)"
 	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable ".[dev]"
+endif
 	touch $@
 
 $(INSTALLED)-docs: $(INSTALLED)

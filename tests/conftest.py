@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -8,8 +9,10 @@ from tiny import tiny_checker, tiny_module, tiny_tokenizer
 from headtrace import Tracer, calibrate, defaults, stats
 from headtrace.encoders import checkers, cross_encoder
 from headtrace.text.words import is_english
+from headtrace.training import budget
 
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "false"
+os.environ["RAY_worker_niceness"] = "0"  # or its workers starve beside the other tests  # noqa: SIM112
 RESAMPLES = stats._RESAMPLES
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -23,6 +26,10 @@ CHROMIUM_FLAGS = [
 ]
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all of torch and transformers
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Only real_model tests get the real default checkers. A subprocess needs --checker or --no-check.
@@ -33,6 +40,8 @@ def pytest_runtest_setup(item):
     # Most tests read no interval, and its resampling would be most of their time.
     stats._RESAMPLES = RESAMPLES if item.path.name == "test_statistics.py" else 40
     is_real = item.get_closest_marker("real_model")
+    # A quick calibration of a tiny model would spend most of its time on counting the tokens of all scenes.
+    budget.DEFAULT_SCENES = defaults.DEFAULT_SCENES if is_real or item.path.name == "test_quick.py" else 12
     checkers.ENGLISH_CHECKER = defaults.ENGLISH_CHECKER if is_real else tiny_checker("english")
     checkers.MULTILINGUAL_CHECKER = defaults.MULTILINGUAL_CHECKER if is_real else tiny_checker("multilingual")
     # A random cross-encoder would only add noise to a ranking, so in other tests it knows no language.

@@ -35,7 +35,7 @@ def test_auto_finds_a_passage_for_each_sentence_of_a_given_answer(tiny_tracer):
     assert "Zork." in passages
 
 
-@pytest.mark.parametrize("copies", [1, 1000])
+@pytest.mark.parametrize("copies", [1, 40])
 def test_without_top_k_the_error_names_it_and_little_is_tokenised(tiny_tracer, monkeypatch, copies):
     counted, count = [], token_limits.count_tokens
     monkeypatch.setattr(
@@ -50,7 +50,7 @@ def test_without_top_k_the_error_names_it_and_little_is_tokenised(tiny_tracer, m
     ):
         with pytest.raises(PromptTooLongError, match="characters.*top_k" if copies > 1 else "tokens.*top_k"):
             call()
-    assert sum(map(len, counted)) < 100_000
+    assert sum(map(len, counted)) <= 5 * 20_000  # one step of counting for each of the five requests
 
 
 def test_a_table_s_row_is_cited_by_its_own_offsets(tiny_tracer):

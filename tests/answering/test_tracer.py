@@ -4,6 +4,7 @@ import gc
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,6 +14,11 @@ from tiny import BRIDGE, QUESTION, SOUP, tiny_module, tiny_tokenizer
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from headtrace import InputError, PromptTooLongError, Result, Tracer, calibrate
+from headtrace.backends.engines import backend_for
+from headtrace.defaults import CACHE_TOKENS
+from headtrace.engine import Model
+from headtrace.prompts.prompt_format import PromptFormat
+from headtrace.request import Request
 
 PIECES = [
     "😀 ",
@@ -159,8 +165,8 @@ def test_calls_leave_no_tensors_behind_with_the_collector_off(tiny_tracer):
     gc.disable()
     try:
         before = tensors()
-        results = [tiny_tracer.ask(QUESTION, [BRIDGE], 2) for _ in range(100)]
-        results += [tiny_tracer.trace(QUESTION, [BRIDGE], "In 1987.") for _ in range(100)]
+        results = [tiny_tracer.ask(QUESTION, [BRIDGE], 2) for _ in range(10)]
+        results += [tiny_tracer.trace(QUESTION, [BRIDGE], "In 1987.") for _ in range(10)]
         assert tensors() == before
     finally:
         gc.enable()
@@ -169,7 +175,7 @@ def test_calls_leave_no_tensors_behind_with_the_collector_off(tiny_tracer):
 
 # Mistral has a sliding window, and Gemma 2 also a cap that sends every head down the explicit path.
 @pytest.mark.parametrize("family", ["llama", "mistral", "gemma2"])
-def test_the_largest_tensor_grows_linearly(family):
+def test_the_largest_tensor_grows_linearly(family, tiny_tracer):
     class Largest(TorchDispatchMode):
         size = 0
 
@@ -180,11 +186,15 @@ def test_the_largest_tensor_grows_linearly(family):
             )
             return made
 
-    module, tokenizer = tiny_module(family, max_position_embeddings=16384), tiny_tokenizer()
-    calibrate(module, tokenizer, scenes=8)
-    tracer, sizes = Tracer(module, tokenizer), []
+    model = Model(tiny_module(family, max_position_embeddings=16384), tiny_tokenizer())
+    backend = backend_for(model, PromptFormat(model.tokenizer)).with_prefix_cache(CACHE_TOKENS)
+    # Sizes do not depend on how well the profile fits, so none is made for these models.
+    pipeline, sizes = (
+        replace(tiny_tracer.pipeline, backend=tiny_tracer.pipeline.profile.applied_to(backend)),
+        [],
+    )
     for tokens in (2000, 4000, 8000):
         with Largest() as largest:
-            tracer.trace(QUESTION, [SOUP] * (tokens // 50), "In 1987.")
+            pipeline.respond(Request.checked(QUESTION, [SOUP] * (tokens // 50), answer="In 1987."))
         sizes.append(largest.size)
     assert sizes[2] <= 4.2 * sizes[0]

@@ -192,6 +192,7 @@ def test_a_model_with_no_profile_is_calibrated_on_first_use(headtrace):
 
 
 def test_a_trial_prints_both_figures_and_how_to_use_it(headtrace, tmp_path, monkeypatch):
+    monkeypatch.setattr("headtrace.training.comparison._SCENES", 6)
     monkeypatch.setenv("HEADTRACE_CACHE", str(tmp_path / "cache"))
     for part in (tiny_module(seed=13), tiny_tokenizer()):
         part.save_pretrained("tried")

@@ -17,6 +17,12 @@ def study(headtrace, tiny_folder):
     return lambda *more: headtrace("study", "competition", "--out", "out", "--model", tiny_folder, *more)
 
 
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a tiny study's time, and each study has one test that draws all of its figures."""
+    monkeypatch.setattr("headtrace.studies.report._save_figure", lambda *_: "")
+
+
 def results(folder):
     return json.loads((folder / "out" / "results.json").read_text())
 
@@ -37,6 +43,7 @@ def test_every_part_has_its_section_and_figure_and_text_stays_text(study, tmp_pa
     assert (page.count("<img"), "<script>" in page, "&lt;script&gt;" in page) == (6, False, True)
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_parts_add_up_in_one_folder_and_no_other_run_replaces_them(study, headtrace, tmp_path, monkeypatch):
     steer = ("--limit", 4, "--only", "steer", "--heads", "L1H0")
     assert [study(*given)[0] for given in (steer, ("--limit", 4, "--only", "lens"), steer)] == [0, 0, 0]
@@ -63,6 +70,7 @@ def test_other_rows_are_refused_before_any_part_runs(headtrace, tiny_folder, tmp
     assert (code, err.startswith("Error: out holds the results of another run")) == (2, True), err
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_folder_whose_model_was_trained_further_is_another_run(headtrace, tmp_path):
     tiny_tokenizer().save_pretrained("model")
     command = ("study", "competition", "--out", "out", "--model", "model", "--limit", 2, "--only", "lens")
@@ -72,6 +80,7 @@ def test_a_folder_whose_model_was_trained_further_is_another_run(headtrace, tmp_
     assert "differs in its weights" in headtrace(*command)[2]
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_results_without_weights_or_options_take_further_parts(study, tmp_path):
     study("--limit", 2, "--only", "steer")
     older = {key: value for key, value in results(tmp_path).items() if key not in ("weights", "options")}
@@ -151,6 +160,7 @@ def test_the_focus_study_writes_every_part_and_a_profile_that_ask_uses(
     assert len(answers) == 2
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_work_sent_to_a_cluster_gives_the_local_results(headtrace, tiny_folder, tmp_path, monkeypatch):
     """Ray itself is tested with the audit. Here a worker in this process gets what would be sent to it."""
     sent = []

@@ -39,12 +39,11 @@ def test_cached_and_uncached_runs_agree_under_each_edit_and_all_together(model, 
     edits = every_edit(model, rows)
     first_logits = model.run(prompt).logits[0]
     for chosen in [*([edit] for edit in edits), edits]:
-        cached = model.generate(prompt, 8, edits=chosen, record=Record(HEADS))
+        cached = model.generate(prompt, 4, edits=chosen, record=Record(HEADS))
         whole = model.run(prompt, cached.answer, edits=chosen, record=Record(HEADS))
         assert_close(cached.logits, whole.logits, **CLOSE)
         assert_close(cached.recording.patterns, whole.recording.patterns, **CLOSE)
-        one_token = model.generate(prompt, 1, edits=chosen)
-        assert (one_token.logits[0] - first_logits).abs().max() > 1e-3, chosen
+        assert (cached.logits[0] - first_logits).abs().max() > 1e-3, chosen
 
 
 def test_neutral_edits_change_nothing(model, prompt):

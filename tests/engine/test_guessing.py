@@ -83,15 +83,16 @@ def test_an_answer_can_be_begun_for_the_model(model, prompt):
         torch.testing.assert_close(ours, theirs, atol=2e-3, rtol=2e-3)
 
 
-def test_runs_from_one_prefix_leave_it_and_each_other_alone(model, prompt):
+def test_runs_from_one_prefix_leave_it_and_each_other_alone(model, prompt, monkeypatch):
+    monkeypatch.setattr("headtrace.engine.caches._SPARE_TOKENS", 4)  # so that the run outgrows its buffers
     prefix = model.prefill(prompt[:8])
-    alone = model.generate(prompt, 70, prefix=prefix)  # long enough to outgrow the spare room
+    alone = model.generate(prompt, 10, prefix=prefix)
 
     def interrupt(_):
         model.run([*prompt[:8], 1, 2, 3], prefix=prefix)
         return False
 
-    assert torch.equal(model.generate(prompt, 70, prefix=prefix, stop=interrupt).logits, alone.logits)
+    assert torch.equal(model.generate(prompt, 10, prefix=prefix, stop=interrupt).logits, alone.logits)
 
 
 def test_the_store_keeps_the_most_recently_used_within_its_bound(llama):
