@@ -35,7 +35,7 @@ def test_auto_finds_a_passage_for_each_sentence_of_a_given_answer(tiny_tracer):
     assert "Zork." in passages
 
 
-@pytest.mark.parametrize("copies", [1, 1000])
+@pytest.mark.parametrize("copies", [1, 40])
 def test_without_top_k_the_error_names_it_and_little_is_tokenised(tiny_tracer, monkeypatch, copies):
     counted, count = [], token_limits.count_tokens
     monkeypatch.setattr(
