@@ -30,7 +30,7 @@ BASES = [
     "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli",
     "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7",
 ]
-_STOCK_EVERY, _REWORDING_EVERY = 4, 6  # held-out rows; these two have few weights
+_STOCK_EVERY, _REWORDING_EVERY = 5, 9  # held-out rows; these two have few weights
 
 
 class Recipe:
@@ -47,7 +47,9 @@ class Recipe:
             smaller.make(rows.for_smaller_probes, self._progress)
 
     def no_claim(self) -> None:
-        fitting.fit_no_claim(labelled_in(self._rows.for_words + self._rows.sentences), self._out(WEIGHTS_FILE))
+        fitting.fit_no_claim(
+            labelled_in(self._rows.for_words + self._rows.sentences), self._out(WEIGHTS_FILE)
+        )
 
     def english(self) -> None:
         first = adapters.first_round(self._given.bases[0], *self._for_tuning)

@@ -62,7 +62,7 @@ def second_round(adapter, labelled, observations, locator, work, progress):
     """Its own errors, and some of what it knew, so that it keeps that."""
     adapter.save(file := work / "first-round.safetensors")
     seen, checker, missed = dict.fromkeys(chosen(labelled, ENGLISH)), checker_of(file), []
-    # RAGTruth's unmarked statements would crowd out the rest, and many of its apparent errors are its labels'.
+    # RAGTruth would crowd out the rest, and many errors found there are those of its labels.
     unseen = [own for own in labelled if own not in seen and own.row.dataset in _SEARCHED_SETS]
     searched = pairs_of(unseen[:_SEARCHED], observations, locator)
     for batch in in_chunks(len(searched), 50):

@@ -113,7 +113,7 @@ class Rows:
 
     @cached_property
     def for_smaller_probes(self) -> list[LabelledRow]:
-        return list(dict.fromkeys(self.for_probes[::7] + self.for_combiners))
+        return list(dict.fromkeys(self.for_probes[::12] + self.for_combiners[::2]))
 
     @cached_property
     def for_locator(self) -> list[LabelledRow]:

@@ -19,7 +19,7 @@ def study(headtrace, tiny_folder):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    """Drawing takes most of a tiny study's time, and each study has one test that draws all of its figures."""
+    """Drawing takes most of a tiny study's time, and one test of each study draws all its figures."""
     monkeypatch.setattr("headtrace.studies.report._save_figure", lambda *_: "")
 
 

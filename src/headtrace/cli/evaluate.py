@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def evaluate(
     rows: Annotated[
-        list[Path], Argument(help="Labelled rows, or the public data that docs/accuracy.md lists.")
+        list[Path], Argument(help="Labelled rows, or the public data that docs/data.md lists.")
     ],
     task: Annotated[
         str,

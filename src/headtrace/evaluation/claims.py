@@ -12,6 +12,7 @@ from headtrace.answering.pipeline import Pipeline
 from headtrace.datasets.rows import LabelledRow
 from headtrace.evaluation.report import Figure, Report, figure_of, report_of
 from headtrace.jobs.runner import Progress
+from headtrace.judge.support.review import DOUBTFUL
 from headtrace.judge.support.verdicts import Assessment, Verdicts
 from headtrace.judge.support.weights import TUNED, UNCHECKED, combiner_for
 from headtrace.results import Claim
@@ -20,6 +21,7 @@ from headtrace.text.search import bm25_scores
 from headtrace.training.recording import record_claims, rows_that_fit
 from headtrace.training.support.thresholds import trade_off
 
+_FAULTS = ("contradicted", "unsupported")
 _OURS, _BASELINES = "headtrace", (UNCHECKED, "words alone", "heads alone", "checker alone")
 
 
@@ -50,7 +52,7 @@ def evaluate_claims(
     figures = [
         figure.model_copy(update={"measure": f"{name}: {figure.measure}"})
         for name, outcomes in by_set.items()
-        for kind in (_answer_figures, _claim_figures, _citation_figures)
+        for kind in (_answer_figures, _claim_figures, _doubt_figures, _citation_figures)
         for figure in kind(outcomes)
     ]
     report = report_of(pipeline, figures)
@@ -63,7 +65,7 @@ def _labelled_claims(outcomes: Iterable[_Outcome]) -> Iterator[tuple[LabelledRow
     for outcome in outcomes:
         for claim in next(iter(outcome.verdicts.values())).claims:
             if support := outcome.row.support_of(claim.start, claim.end):
-                yield outcome.row, support in ("contradicted", "unsupported"), claim.p_supported or 0
+                yield outcome.row, support in _FAULTS, claim.p_supported or 0
 
 
 def _marked_claim(row: LabelledRow, verdicts: Verdicts) -> Claim | None:
@@ -127,6 +129,13 @@ def _answer_figures(outcomes: Sequence[_Outcome]) -> Iterator[Figure]:
             "calibration error of risk", outcomes, lambda _, said: said.risk, calibration_error, labels
         )
     yield _figure("faithful answers with a warning", faithful, _is_flagged)
+    yield _figure(
+        "faulty answers with a fault flagged", [own for own in outcomes if own.row.has_fault], _is_caught
+    )
+
+
+def _is_caught(row: LabelledRow, verdicts: Verdicts) -> bool:
+    return any(own.is_flagged and row.support_of(own.start, own.end) in _FAULTS for own in verdicts.claims)
 
 
 def _character_counts(row: LabelledRow, verdicts: Verdicts) -> tuple[int, int]:
@@ -149,13 +158,38 @@ def _claim_figures(outcomes: Sequence[_Outcome]) -> Iterator[Figure]:
         for claims in zip(*(verdicts.claims for verdicts in outcome.verdicts.values()), strict=True):
             if support := outcome.row.support_of(claims[0].start, claims[0].end):
                 groups.append(outcome.row.group)
-                labels.append(support in ("contradicted", "unsupported"))
+                labels.append(support in _FAULTS)
                 for method, claim in zip(outcome.verdicts, claims, strict=True):
                     faults[method].append(1 - (claim.p_supported or 0))
     yield figure_of("sentence AUC", groups, faults, auc, labels)
     single = [outcome for outcome in outcomes if len(outcome.row.labels) == 1]
     if len(single) == len(outcomes):
         yield _figure("right verdict on the marked claim", single, _has_right_verdict)
+
+
+def _doubt_figures(outcomes: Sequence[_Outcome]) -> Iterator[Figure]:
+    """The ways past a gate, and what a reviewer would cost and could still find."""
+    labelled = [
+        (outcome.row.group, support, claim)
+        for outcome in outcomes
+        for claim in next(iter(outcome.verdicts.values())).claims
+        if (support := outcome.row.support_of(claim.start, claim.end))
+    ]
+    method = next(iter(outcomes[0].verdicts))
+
+    def figure(
+        name: str, among: Sequence[str], value: Callable[[Claim], Any], metric: Any = np.mean
+    ) -> Figure:
+        chosen = [(group, value(claim)) for group, support, claim in labelled if support in among]
+        return figure_of(name, [group for group, _ in chosen], {method: [own for _, own in chosen]}, metric)
+
+    def is_sent(claim: Claim) -> bool:
+        return DOUBTFUL[0] <= 1 - (claim.p_supported or 0) <= DOUBTFUL[1]
+
+    yield figure("faulty claims taken for no claim", _FAULTS, lambda own: own.support == "no_claim")
+    yield figure("median p_supported of contradictions", _FAULTS[:1], lambda own: own.p_supported, np.median)
+    yield figure("claims that a reviewer would get", (*_FAULTS, "supported"), is_sent)
+    yield figure("faulty claims flagged or reviewed", _FAULTS, lambda own: own.is_flagged or is_sent(own))
 
 
 def _has_right_verdict(row: LabelledRow, verdicts: Verdicts) -> bool:
