@@ -11,45 +11,44 @@ theme:
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
 
 nav:
-  - Start:
-      - Overview: index.md
-      - Tutorial: tutorial.md
-      - Glossary: glossary.md
-  - Using it:
+  - Overview: index.md
+  - Guides:
+      - Check an answer: tutorial.md
+      - Gate a test suite: testing.md
+      - Guard a server: proxy.md
+      - Audit a log: audit.md
+      - From a flag to a fix: repair.md
+      - Use your own model: models.md
+  - Reference:
       - Usage: usage.md
       - Documents: documents.md
       - The claim check: claims.md
       - How origin is traced: how-it-works.md
       - Steering: steering.md
       - Focus and reranking: focus.md
-      - Gate a test suite: testing.md
-      - Audits: audit.md
-      - Reviewing an audit: review.md
       - Reading logs: logs.md
+      - Reviewing an audit: review.md
       - The page: page.md
       - The server: server.md
       - Documents inside messages: messages.md
-      - The proxy: proxy.md
       - LiteLLM: litellm.md
       - vLLM: vllm.md
       - Deployment: deployment.md
-      - Models: models.md
       - llama.cpp and Ollama: llamacpp.md
-      - Calibration: calibration.md
-      - Labelled claims: data.md
-  - Figures:
-      - Accuracy of origin: accuracy.md
-      - Speed and memory: speed.md
+      - Calibration and profiles: calibration.md
+      - Data and labels: data.md
+      - Benchmarks: benchmarks.md
+      - Stored formats: formats.md
+      - API reference: api.md
+      - Glossary: glossary.md
+      - Architecture: architecture.md
+      - Contributing: contributing.md
   - Research:
       - The posters' claims: posters.md
       - The engine: engine.md
       - Atlas study: atlas.md
       - Competition study: competition.md
       - Focus study: focus-study.md
-  - Developing:
-      - API reference: api.md
-      - Architecture: architecture.md
-      - Contributing: contributing.md
 
 validation:
   omitted_files: warn
