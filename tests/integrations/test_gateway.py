@@ -6,7 +6,7 @@ from copy import deepcopy
 
 import pytest
 from tiny import BRIDGE, QUESTION
-from upstream import completion, stream
+from upstream import chunk, completion, stream
 
 from headtrace.answering.policy import POLICIES
 from headtrace.integrations import RemoteTracer
@@ -25,11 +25,11 @@ REPLIES = {
 each_reply = pytest.mark.parametrize(("route", "reply"), REPLIES.values(), ids=REPLIES)
 
 
-def relayed(tracer, policy, route, reply, **fields):
+def relayed(tracer, policy, route, reply, threshold=None, **fields):
     """All that the client gets, as JSON, and the outcome."""
     fields |= {"messages": [{"role": "user", "content": QUESTION}], "input": QUESTION, "documents": [BRIDGE]}
-    results = []
-    relay = Relay(Checks(tracer, 60), Forwarded.parsed(route, fields, POLICIES[policy]), results.append)
+    results, checks = [], Checks(tracer, 60, threshold)
+    relay = Relay(checks, Forwarded.parsed(route, fields, POLICIES[policy]), results.append)
 
     async def events():
         for event in deepcopy(reply):
@@ -44,11 +44,26 @@ def relayed(tracer, policy, route, reply, **fields):
 
 
 @each_reply
-def test_a_flagged_claim(tiny_tracer, route, reply):
-    assert f"{ANSWER} [unsupported]" in relayed(tiny_tracer, "mark", route, reply)[0]
+def test_a_flagged_claim(tracer, route, reply):
+    assert f"{ANSWER} [unsupported]" in relayed(tracer, "mark", route, reply)[0]
     for policy, text, outcome in [("repair", RIGHT, "passed"), ("withhold", "was withheld", "flagged")]:
-        sent, found = relayed(tiny_tracer, policy, route, reply)
+        sent, found = relayed(tracer, policy, route, reply)
         assert text in sent and "Zork" not in sent and found == outcome
+
+
+@pytest.mark.parametrize("policy", ["repair", "withhold"])
+def test_the_guardrails_threshold_counts(tracer, policy):
+    sent, outcome = relayed(tracer, policy, *REPLIES["chat"], threshold=0)
+    assert ANSWER in sent and outcome == "passed"
+
+
+@pytest.mark.parametrize("policy", ["repair", "annotate"])
+def test_a_repaired_answer_loses_the_tokens_and_the_audio_of_its_draft(tiny_tracer, policy):
+    reply = completion({"audio": {"data": "Quux", "transcript": ANSWER}})
+    reply["choices"][0]["logprobs"] = {"content": [{"token": "Quux", "logprob": -1.0}]}
+    for form in (reply, [chunk(reply["choices"][0]["message"]), chunk({}, "stop")]):
+        sent, outcome = relayed(tiny_tracer, policy, "chat/completions", form, repair=True)
+        assert f'"content": "{RIGHT}"' in sent and "Quux" not in sent and outcome == "passed"
 
 
 @each_reply

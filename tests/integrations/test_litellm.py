@@ -18,7 +18,6 @@ from tiny import BRIDGE, QUESTION, SOUP
 from upstream import ABOUT, CLOSING, OPENING, USAGE, chunk, completion, stream, upstream_server, words
 
 from headtrace import HeadtraceError, Result
-from headtrace.integrations import RemoteTracer
 
 pytestmark = pytest.mark.skipif(
     not find_spec("litellm"), reason="LiteLLM is not installed: run make test-tools"
@@ -217,8 +216,6 @@ def always_on(tmp_path_factory, scripted_provider, url, example):
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("kind", ["local", "remote"])
 def test_each_policy(ask, kind, policy, route, streams):
-    if (kind, policy) == ("remote", "repair") and not hasattr(RemoteTracer, "repair"):
-        pytest.skip("RemoteTracer cannot repair")
     text, result = read(ask(f"{kind}-{policy}", RIGHT, streams, route))
     assert (text, result.outcome, result.claims()[0].citations[0].document) == (RIGHT, "passed", 1)
     text, result = read(reply := ask(f"{kind}-{policy}", f"{RIGHT} {WRONG}", streams, route))
@@ -454,6 +451,9 @@ def test_openais_client_puts_the_streams_together(always_on, provider):
         "GET /v1/files/file-1/content",
         "POST /queue/chat/completions",
         "POST /v1/rag/query",
+        "POST /v1/threads",
+        "POST /v1/threads/thread_1/runs",
+        "GET /threads/thread_1/messages",
         "POST /passing",
         "POST /openai_passthrough/v1/chat/completions",
         "POST /anthropic/v1/messages",
@@ -507,6 +507,7 @@ def test_embeddings_are_untouched(always_on, provider):
         ({"event_hook": "pre_call"}, "Give post_call"),
         ({"run_in_parallel": True}, "discards"),
         ({"timeout": 0}, "timeout is 0"),
+        ({"flag_below": 50}, "flag_below"),
         ({"tracer": 8000}, "tracer is 8000"),
     ],
 )

@@ -278,6 +278,35 @@ def test_the_upstream_corrects_its_own_claim(ask, upstream, tiny_tracer, route, 
     assert (text, provenance["repairs"][0]["kind"]) == (f"{RIGHT} It opened in 1987.", "corrected")
 
 
+def with_tokens(value):
+    """With log-probabilities in each choice, and in each text of a response."""
+    if isinstance(value, list):
+        return list(map(with_tokens, value))
+    if not isinstance(value, dict):
+        return value
+    has_tokens = "index" in value or value.get("type") in ("output_text", "response.output_text.delta")
+    tokens = {"logprobs": {"content": [{"token": "Quux", "logprob": -1.0}]}} if has_tokens else {}
+    return tokens | {name: with_tokens(own) for name, own in value.items()}
+
+
+@pytest.mark.parametrize("policy", ["repair", "annotate"])
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize(("route", "speaks"), [*((route, False) for route in ROUTES), (ROUTES[0], True)])
+def test_a_repaired_answer_loses_the_tokens_and_the_audio_of_its_draft(
+    ask, upstream, tiny_tracer, route, speaks, streams, policy
+):
+    said = (lambda text: {"audio": {"data": "UXV1eA==", "transcript": text}}) if speaks else None
+    body = PROMPTS[route] | {"documents": [BRIDGE], "stream": streams, "repair": True}
+    for written in (RIGHT, f"{RIGHT} It is made of granite."):
+        upstream.reply = with_tokens(reply_of(route, [written], streams, said))
+        text, provenance = read(response := ask(policy, route, body))
+        is_repaired = written != RIGHT
+        assert (text, "repairs" in provenance) == (RIGHT, is_repaired)
+        assert ("UXV1eA==" in response.text) == (speaks and not is_repaired)
+        if is_repaired or (route, policy) != ("responses", "repair"):  # a sealed response never has them
+            assert ("Quux" in response.text) != is_repaired
+
+
 def test_an_answer_that_is_read_claim_by_claim_is_repaired(ask, upstream, tiny_tracer):
     kept = " ".join(["It is a bridge [1]."] * 6)
     upstream.reply = completion(f"<think>Hm.</think>{kept} It is made of granite. {RIGHT}")

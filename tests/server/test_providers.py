@@ -129,6 +129,14 @@ def test_a_model_that_is_no_deployment_never_enters_the_path(proxying, upstream)
     assert not upstream.seen
 
 
+@pytest.mark.parametrize("streams", [False, True])
+def test_geminis_thoughts_are_not_judged_as_the_answer(proxying, upstream, streams):
+    upstream.reply = reply_of("chat/completions", f"<thought>{WRONG}</thought>{RIGHT}", streams)
+    with proxying(on_unsupported="withhold") as proxy:
+        reply = proxy.post("/v1/chat/completions", json={"messages": MESSAGES, "stream": streams} | OWN)
+    assert f'"answer": "{RIGHT}"' in reply.text.replace('":"', '": "') and WRONG not in reply.text
+
+
 def test_routes_without_text_pass_even_under_withhold(proxying, upstream):
     paths = ["/v1/embeddings", "/v1/moderations", "/v1/responses/input_tokens", "/tokenize", "/v2/embed"]
     body, upstream.reply = {"model": "small", "documents": "theirs", "top_k": 3}, VECTORS

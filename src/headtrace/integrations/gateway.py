@@ -14,7 +14,7 @@ from headtrace.results import Result
 from headtrace.results.types import with_found_texts
 from headtrace.server.deltas import Delta, Deltas, joined
 from headtrace.server.proxy.forwarding import Forwarded
-from headtrace.server.proxy.response_relay import _LAST_EVENTS, _leading_to
+from headtrace.server.proxy.response_relay import LAST_EVENTS, events_leading_to
 from headtrace.server.sealing import Event, objects, seal_choice, seal_completion, seal_response
 from headtrace.server.settings import Settings
 from headtrace.text.documents import well_formed
@@ -27,6 +27,7 @@ class Checks:
 
     tracer: Any
     timeout: float
+    flag_below: float | None = None  # in place of the tracer's own
     _threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(Settings.workers))
 
     async def result(self, forwarded: Forwarded, choice: int, answer: str) -> Result:
@@ -48,7 +49,7 @@ class Checks:
             raise InputError("The reply has no text.")
         request = forwarded.request(choice)
         given = request.question, request.documents, answer
-        options = {"top_k": request.top_k or "auto", "check": request.check}
+        options = {"top_k": request.top_k or "auto", "check": request.check, "flag_below": self.flag_below}
         if forwarded.policy.repairs:
             result = self.tracer.repair(*given, **options)
         else:
@@ -141,7 +142,7 @@ class Relay:
                 answer.text += text
                 holder[name] = "" if self._rewrites else text
         if self._policy.holds:  # no verdict is known yet, so only the calls of tools remain
-            seal_choice(choice, key if self._is_chat else None, is_withheld=True, has_reasoning=True)
+            seal_choice(choice, key if self._is_chat else None, is_replaced=True, has_reasoning=True)
 
     def _ours(self, delivered: _Delivered) -> Event:
         return delivered.added | ({self._field: delivered.text} if self._rewrites and delivered.text else {})
@@ -166,7 +167,7 @@ class Relay:
         """The last event holds the whole response. If its text may change, the stream is made from that."""
         last = None
         async for event in events:
-            if event.get("type") in _LAST_EVENTS:
+            if event.get("type") in LAST_EVENTS:
                 last = event
             elif not self._rewrites:
                 yield event
@@ -176,7 +177,8 @@ class Relay:
         if not self._rewrites:
             yield last | {"response": response}
             return
-        for at, event in enumerate([*_leading_to(response), {"type": last["type"], "response": response}]):
+        last = {"type": last["type"], "response": response}
+        for at, event in enumerate([*events_leading_to(response), last]):
             yield event | {"sequence_number": at}
 
     async def _delivered(self, choice: int, answer: _Answer) -> _Delivered:

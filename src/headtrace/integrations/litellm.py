@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -16,11 +17,12 @@ from headtrace.answering.policy import POLICIES
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import HeadtraceError, InputError, needs_extra
 from headtrace.integrations.common import shared_tracer, summary_of
+from headtrace.request import check_threshold
 from headtrace.results import Result
 from headtrace.results.support import summary
 
 with needs_extra("litellm", "The LiteLLM guardrail"):
-    from fastapi import HTTPException
+    from fastapi import HTTPException, Request, Response, routing
     from litellm.integrations.custom_guardrail import CustomGuardrail
     from litellm.litellm_core_utils.api_route_to_call_types import get_call_types_for_route
     from litellm.proxy._types import ProxyException
@@ -59,6 +61,7 @@ class HeadtraceGuardrail(CustomGuardrail):
         on_unsupported: The policy. It has no default, so that a misspelt key cannot leave answers unguarded.
         tracer: A tracer, a model's name or folder, or a server's address.
         timeout: Seconds that a finished answer may wait for its verdicts.
+        flag_below: The threshold, in place of the tracer's own.
     """
 
     def __init__(
@@ -66,15 +69,20 @@ class HeadtraceGuardrail(CustomGuardrail):
         on_unsupported: str | None = None,
         tracer: Any = DEFAULT_MODEL,
         timeout: float = Settings.judge_timeout,
+        flag_below: float | None = None,
         **settings: Any,
     ) -> None:
         try:
             _check_settings(on_unsupported, tracer, timeout, settings)
-            self._kind, self._checks = POLICIES[str(on_unsupported)], Checks(shared_tracer(tracer), timeout)
+            check_threshold(flag_below)
+            self._kind = POLICIES[str(on_unsupported)]
+            self._checks = Checks(shared_tracer(tracer), timeout, flag_below)
             super().__init__(**settings)
         except (ValueError, TypeError) as error:  # after these, LiteLLM would start without the guardrail
             raise HeadtraceError(f"The headtrace guardrail cannot start. {error}") from error
         self._requests = WeakKeyDictionary[Any, Forwarded | None]()
+        if self.default_on and self._kind().is_enforced:
+            _refuse_threads()
 
     def __init_subclass__(cls, **settings: Any) -> None:
         super().__init_subclass__(**settings)
@@ -154,13 +162,10 @@ class HeadtraceGuardrail(CustomGuardrail):
         try:
             if call_type not in _ROUTES:
                 if self._kind().is_enforced and not _NO_ANSWER.match(call_type):
-                    raise InputError(
-                        f"The headtrace guardrail cannot check the answers of {call_type}. "
-                        "Use /v1/chat/completions, /v1/completions or /v1/responses."
-                    )
+                    raise InputError(_cannot_check(call_type))
                 return None
             if data.get("flag_below") is not None:
-                raise InputError("The guardrail's tracer has its own flag_below. Leave that out.")
+                raise InputError("The guardrail has its own flag_below. Leave that out.")
             forwarded = Forwarded.parsed(
                 _ROUTES[call_type], {key: data[key] for key in _READ & data.keys()}, self._kind
             )
@@ -209,6 +214,26 @@ def _check_settings(on_unsupported: Any, tracer: Any, timeout: Any, settings: di
         raise InputError(f"mode is {modes!r}. Give post_call, since it checks answers.")
     if ignoring := [name for name in ("run_in_parallel", "scan_raw_request") if settings.get(name)]:
         raise InputError(f"With {ignoring[0]}, LiteLLM discards what a guardrail changes. Leave that out.")
+
+
+def _cannot_check(call: str) -> str:
+    return (
+        f"The headtrace guardrail cannot check the answers of {call}. "
+        "Use /v1/chat/completions, /v1/completions or /v1/responses."
+    )
+
+
+def _refuse_threads() -> None:
+    """LiteLLM calls no guardrail on the Assistants API, so routes of ours go before its own."""
+
+    async def refuse(_: Request) -> Response:
+        return Refusal(400, _cannot_check("/v1/threads"), "unchecked_route").response()
+
+    if server := sys.modules.get("litellm.proxy.proxy_server"):
+        server.app.router.routes[:0] = [
+            routing.APIRoute(path, refuse, methods=["GET", "POST"], include_in_schema=False)
+            for path in ("/threads", "/threads/{rest:path}", "/v1/threads", "/v1/threads/{rest:path}")
+        ]
 
 
 def _fields(reply: Any) -> Event:

@@ -1,4 +1,4 @@
-"""Cut an upstream's reply down to known fields. Any other could hold its reasoning, or a withheld answer."""
+"""Cut an upstream's reply down to known fields. Any other could hold its reasoning, or a replaced answer."""
 
 from collections.abc import Collection
 from typing import Any
@@ -24,10 +24,10 @@ def seal_completion(reply: Event) -> None:
     _keep(reply, _COMPLETION)
 
 
-def seal_choice(choice: Event, key: str | None, is_withheld: bool, has_reasoning: bool) -> None:
+def seal_choice(choice: Event, key: str | None, is_replaced: bool, has_reasoning: bool) -> None:
     """`key` names its message or its delta, which a text completion lacks."""
-    checked = set() if is_withheld else {"content", "text", "refusal", "audio", "annotations"}
-    tokens = set() if is_withheld or has_reasoning else {"logprobs"}
+    checked = set() if is_replaced else {"content", "text", "refusal", "audio", "annotations"}
+    tokens = set() if is_replaced or has_reasoning else {"logprobs"}
     if key is None:
         _keep(choice, _CHOICE | tokens | checked & {"text"})
         choice.setdefault("text", "")

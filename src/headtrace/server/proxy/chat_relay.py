@@ -57,18 +57,18 @@ class _Choice:
         await self.answer.finish(reply_id)
 
     def seal(self, choice: Event) -> None:
-        if self.answer.is_withheld or self._exchange.policy.seals:
-            seal_choice(choice, self._key, self.answer.is_withheld, self.answer.has_reasoning)
+        if self.answer.is_replaced or self._exchange.policy.seals:
+            seal_choice(choice, self._key, self.answer.is_replaced, self.answer.has_reasoning)
 
     def write(self, said: Event, text: str) -> None:
-        field = "content" if self.answer.is_withheld or not self._fields else self._fields[0]
+        field = "content" if self.answer.is_replaced or not self._fields else self._fields[0]
         holder = said.setdefault("audio", {}) if field == "transcript" else said
         holder[field if self._key else "text"] = text
 
 
 async def add_to_completion(reply: Event, exchange: Exchange) -> None:
     """Change a whole reply of `/chat/completions` or `/completions` in place."""
-    key, is_withheld = "message" if exchange.forwarded.route == "chat/completions" else None, False
+    key, is_replaced = "message" if exchange.forwarded.route == "chat/completions" else None, False
     reply["choices"] = objects(reply.get("choices"))
     for at, choice in enumerate(reply["choices"]):
         deltas: list[Delta] = []
@@ -85,8 +85,8 @@ async def add_to_completion(reply: Event, exchange: Exchange) -> None:
             said["annotations"] = [*objects(said.get("annotations")), *links]
         if own.answer.result:
             said["provenance"] = own.answer.result.model_dump(mode="json")
-        is_withheld |= own.answer.is_withheld
-    if is_withheld or exchange.policy.seals:
+        is_replaced |= own.answer.is_replaced
+    if is_replaced or exchange.policy.seals:
         seal_completion(reply)
 
 
@@ -135,7 +135,7 @@ class ChunkRelay:
         """Send the remaining verdicts, and then close the stream as the upstream did."""
         for own in self._choices.values():
             await own.finish(self._about.get("id"))
-        if self._exchange.policy.seals or any(own.answer.is_withheld for own in self._choices.values()):
+        if self._exchange.policy.seals or any(own.answer.is_replaced for own in self._choices.values()):
             for event in (*self._held, *self._closing):
                 seal_completion(event)
                 for choice in event["choices"]:
@@ -163,7 +163,7 @@ class ChunkRelay:
 
     def _chunk(self, index: int, delta: Delta) -> Event:
         own, text = self._choices[index], delta.pop("content", "")
-        if own.is_annotated:  # clients would merge our annotations into the upstream's
+        if own.is_annotated and not own.answer.is_replaced:  # clients would merge ours into the upstream's
             delta.pop("annotations", None)
         if text or not self._key:
             own.write(delta, text)

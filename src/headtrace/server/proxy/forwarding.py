@@ -122,15 +122,10 @@ class Forwarded:
     def judge(
         self, pipeline: Pipeline, request: Request, generator: tuple[str, Profile] | None = None
     ) -> Judge:
-        """Under an enforced policy, a threshold counts only if it is above every one of the server's."""
-        asked, own = self.own.flag_below, pipeline.judge_for(request, generator).claim_judge
-        floors = (
-            [1 - each.flag_from for each in own.combiners.values()]
-            if own.flag_below is None
-            else [own.flag_below]
-        )
-        loosens = self.policy.is_enforced and (asked or 0) < max(floors)
-        return pipeline.judge_for(replace(request, flag_below=None if loosens else asked), generator)
+        """With the request's threshold, unless the policy forbids one below that of the judging profile."""
+        judging = replace(pipeline, profile=generator[1]) if generator else pipeline
+        allowed = judging.enforced(replace(request, flag_below=self.own.flag_below), self.policy)
+        return pipeline.judge_for(allowed, generator)
 
     def echo(self, choice: int) -> str:
         """The prompt as it went upstream, where the reply is to begin with it."""

@@ -87,6 +87,11 @@ class RelayedAnswer:
         return bool(self.result and self.result.abstained)
 
     @property
+    def is_replaced(self) -> bool:
+        """Whether it was withheld or repaired. The upstream's tokens and audio then tell another text."""
+        return self.is_withheld or bool(self.result and self.result.repairs)
+
+    @property
     def has_reasoning(self) -> bool:
         return bool(self.reasoning or final_answer(self.text).start)
 

@@ -65,7 +65,8 @@ class OwnHeads:
                         await self._fetched(wire.PROFILE_ROUTE)
                     )
                 model = self._models[self._profile]
-                judge = self._forwarded.judge(self._pipeline, request, (model.name, model.profile))
+                generator = model.name, model.profile
+                judge = await asyncio.to_thread(self._forwarded.judge, self._pipeline, request, generator)
                 asked = await asyncio.to_thread(self._answered, judge, passages.request, split.answer)
                 content = await self._fetched(self._route, asked)
                 self._route = None

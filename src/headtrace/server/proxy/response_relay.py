@@ -6,7 +6,7 @@ from headtrace.server.deltas import Delta, joined
 from headtrace.server.proxy.judged_answer import Exchange, RelayedAnswer
 from headtrace.server.sealing import Event, objects, seal_response
 
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 async def add_to_response(reply: Event, exchange: Exchange) -> None:
@@ -45,7 +45,7 @@ class ResponseRelay:
         return self._last is not None
 
     def take(self, event: Event) -> None:
-        if event.get("type") in _LAST_EVENTS and isinstance(event.get("response"), dict):
+        if event.get("type") in LAST_EVENTS and isinstance(event.get("response"), dict):
             self._last = event
         elif not self._exchange.rewrites:
             self._send(event)
@@ -57,14 +57,14 @@ class ResponseRelay:
             self._send(self._last)
             return
         last = {"type": self._last["type"], "response": response}
-        for number, event in enumerate([*_leading_to(response), last]):
+        for number, event in enumerate([*events_leading_to(response), last]):
             self._send(event | {"sequence_number": number})
 
     def close(self) -> None:
         """Nothing is judged before the end."""
 
 
-def _leading_to(response: Event) -> Iterator[Event]:
+def events_leading_to(response: Event) -> Iterator[Event]:
     """The events from which a client puts this response together."""
     begun = {name: value for name, value in response.items() if name not in ("provenance", "output_text")}
     yield {"type": "response.created", "response": begun | {"status": "in_progress", "output": []}}
