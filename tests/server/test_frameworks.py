@@ -10,6 +10,8 @@ from upstream import completion, upstream_server
 
 from headtrace import HeadtraceError, InputError, PromptTooLongError
 from headtrace.integrations import RemoteTracer
+from headtrace.integrations.common import with_metadata
+from headtrace.results import Citation, Claim, Result
 from headtrace.text.documents import Document as Paged
 
 SAID = "The Velmor bridge opened in 1987."
@@ -60,6 +62,17 @@ def test_langchains_source_and_page_reach_the_result(url, identifier):
     citation = output["claims"][0].citations[0]
     assert (citation.id, citation.page) == (identifier or "bridges.pdf", 1)
     assert [use.metadata for use in output["provenance"].documents] == [None, metadata]
+
+
+def test_missed_sentences_and_evidence_get_their_page():
+    def quoted():
+        return [Citation(document=0, id=None, start=0, end=2, quote="It", score=1)]
+
+    claim = Claim(start=0, end=3, text="No.", spans=[], citations=[], evidence=quoted())
+    parts = {"documents": [{"index": 0, "id": None, "relevance": 1, "used": False}], "missed": quoted()}
+    result = Result(model="", question="", answer="No.", spans=[], claims=[claim], **parts)
+    with_metadata(result, [{"page": 4}])
+    assert (result.missed[0].page, result.claims()[0].evidence[0].page) == (4, 4)
 
 
 def test_langchain(url):

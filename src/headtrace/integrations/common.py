@@ -2,14 +2,14 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from inspect import signature
 from typing import Any
 
 from headtrace.errors import HeadtraceError, InputError, first_line
 from headtrace.integrations.remote import RemoteTracer
-from headtrace.results import Claim, RankedDocument, Result, Span
+from headtrace.results import Citation, RankedDocument, Result
 from headtrace.text.documents import Document, check_text
 
 _LOG = logging.getLogger("headtrace")
@@ -80,18 +80,22 @@ def with_metadata(result: Result, metadata: Sequence[Mapping[str, Any]], first_p
         use.metadata = {
             key: value if isinstance(value, int) else str(value) for key, value in kept.items()
         } or None
-    for part in _citing_parts(result):
-        for citation in (*part.citations, *part.conflicts):
-            citation.page = citation.page or pages[citation.document]
+    for citation in _citations_in(result):
+        citation.page = citation.page or pages[citation.document]
     if result.draft:
         with_metadata(result.draft, metadata, first_page)
     return result
 
 
-def _citing_parts(result: Result) -> list[Claim | Span]:
-    """Its claims and spans. Read from JSON, a claim's spans are copies of the result's."""
-    claims = result.judged_claims or []
-    return [*claims, *result.spans, *(span for claim in claims for span in claim.spans)]
+def _citations_in(result: Result) -> Iterator[Citation]:
+    """Every quoted sentence. Read from JSON, a claim's spans are copies of the result's."""
+    yield from result.missed
+    spans = list(result.spans)
+    for claim in result.judged_claims or ():
+        yield from (*claim.citations, *claim.conflicts, *claim.evidence)
+        spans += claim.spans
+    for span in spans:
+        yield from (*span.citations, *span.conflicts)
 
 
 def _page(metadata: Mapping[str, Any], first_page: int) -> int | None:
