@@ -2,6 +2,7 @@
 
 import json
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from upstream import completion, until_dropped, upstream_server
 
 from headtrace import InputError, Tracer
 from headtrace.answering.reviewing import reviewer_at
+from headtrace.chat.client import ChatClient
 from headtrace.judge import diagnosis
 from headtrace.judge.probe import Probe
 from headtrace.request import Request
@@ -132,7 +134,7 @@ def test_a_failed_review_is_told_and_lifts_no_flag(traced, reply, status, cause)
 
 
 def test_a_reviewer_that_has_timed_out_is_not_waited_for_again(traced, monkeypatch):
-    monkeypatch.setattr("headtrace.chat.client._SECONDS", 0.05)
+    monkeypatch.setattr("headtrace.answering.reviewing.ChatClient", partial(ChatClient, seconds=0.05))
     monkeypatch.setattr("headtrace.judge.support.review._AT_ONCE", 1)
     with upstream_server() as server:
         server.reply = until_dropped

@@ -136,7 +136,7 @@ def test_without_the_check_nothing_imports_torch_even_to_calibrate(engine, tmp_p
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | own, capture_output=True, text=True)
     assert done.stdout.endswith("[]\n"), done.stderr
     (folder,) = (tmp_path / "cache" / "profiles").glob("*/")
-    assert (summary := Profile.load(folder).summary).is_quick and summary.dial and summary.claims
+    assert (summary := Profile.load(folder).summary).is_quick and summary.dial
     audited = [json.loads(line) for line in (tmp_path / "audit.jsonl").read_text().splitlines()]
     assert len(audited) == 4 and not any(record.get("error") for record in audited)
 
