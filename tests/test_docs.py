@@ -69,7 +69,7 @@ def assert_match(printed, patterns):
 def test_no_page_with_an_example_is_left_out():
     pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     found = {page.relative_to(ROOT).as_posix() for page in pages if EXAMPLE.search(page.read_text("utf-8"))}
-    assert found == {*PRINTED, "docs/server.md", "docs/atlas.md"}
+    assert found == {*PRINTED, "docs/server.md", "docs/atlas.md", "docs/litellm.md", "docs/testing.md"}
 
 
 @pytest.mark.real_model

@@ -16,23 +16,23 @@ from headtrace.training.support.tuning import tune
 
 # The most statements of each set: those with a fault, and the others. Any other set gives all that it has.
 ENGLISH = {
-    "ragtruth qa": (520, 700),
-    "ragtruth data2txt": (70, 200),
-    "business": (210, 250),
-    "news": (110, 140),
-    "chat": (240, 320),
-    "manuals": (220, 260),
-    "records": (190, 220),
+    "ragtruth qa": (450, 600),
+    "ragtruth data2txt": (70, 180),
+    "business": (170, 210),
+    "news": (90, 110),
+    "chat": (200, 270),
+    "manuals": (190, 220),
+    "records": (160, 190),
     "brief": (100, 130),
     "short answers": (60, 60),
     "summedits": (40, 40),
     "sentences": (80, 150),
     "languages": (0, 0),
 }
-MULTILINGUAL = {"ragtruth qa": (60, 80), "languages": (330, 440), "brief": (30, 40), "sentences": (70, 130)}
+MULTILINGUAL = {"ragtruth qa": (40, 50), "languages": (250, 330), "brief": (30, 40), "sentences": (70, 130)}
 _OTHERS_FOR_MULTILINGUAL = (8, 10)
 _FIRST_RATE, _SECOND_RATE = 4e-4, 1.2e-4
-_SEARCHED, _REPLAYED = 1200, 350  # statements that the first round did not see, and pairs that it did
+_SEARCHED, _REPLAYED = 1000, 300  # statements that the first round did not see, and pairs that it did
 _SEARCHED_SETS = ("business", "news", "chat", "manuals", "records", "brief")
 _MISSED_BY = 0.3  # how far off a probability is, for its pair to be learned in the second round
 

@@ -77,7 +77,7 @@ class Rows:
     def items(self) -> list[Item]:
         unlabelled = _lines(self._data / "ragtruth/train-sources-unlabelled.jsonl.gz")
         sources = {str(line["source_id"]): line["source"] for line in unlabelled}
-        files = dict.fromkeys(sorted(self._data.glob("marked/train-*.txt")), "chat")
+        files = dict.fromkeys(sorted(OWN.glob("chat/*.txt")), "chat")
         files |= {path: path.stem for path in sorted(OWN.glob("*.txt"))}
         return [
             item for path, name in files.items() for item in list(items_in(path, name, sources))[: self._most]

@@ -6,8 +6,6 @@ from pathlib import Path
 import pytest
 from tiny import BRIDGE, QUESTION, SOUP
 
-from headtrace.defaults import ENGLISH_CHECKER, MULTILINGUAL_CHECKER
-
 pytestmark = pytest.mark.real_model
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -23,7 +21,7 @@ def test_each_kind_of_claim(default_tracer, case):
         "unsupported",
         "contradicted",
     )
-    assert (result.risk > 0.25) == claim.is_flagged
+    assert result.risk > 0.5 if claim.is_flagged else result.risk < 0.2
     if case["cites"]:
         assert case["cites"] in claim.citations[0].quote
         assert not [span for span in claim.spans if span.source == "memory" or span.conflicts]
@@ -35,7 +33,8 @@ def test_a_wrong_unit_is_the_fault_and_its_sentence_the_conflict(default_tracer)
         "What is the dose?", [document], "Take it with meals. The dose is 50 mg a day."
     )
     right, wrong = result.claims()
-    assert (right.support, wrong.support, result.checker) == ("supported", "contradicted", ENGLISH_CHECKER)
+    assert (right.support, wrong.support) == ("supported", "contradicted")
+    assert result.checker.startswith("MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli+")
     assert [result.answer[fault.start : fault.end][:5] for fault in wrong.faults] == ["50 mg"]
     assert [conflict.quote for conflict in wrong.conflicts] == ["The usual dose is 50 micrograms a day."]
 
@@ -43,7 +42,7 @@ def test_a_wrong_unit_is_the_fault_and_its_sentence_the_conflict(default_tracer)
 def test_german_gets_the_multilingual_model(default_tracer):
     document = "Die Fähre fährt im Januar nicht. Fahrräder werden kostenlos befördert."
     result = default_tracer.trace("Fährt die Fähre im Januar?", [document], "Die Fähre fährt auch im Januar.")
-    assert (result.checker, result.claims()[0].support) == (MULTILINGUAL_CHECKER, "contradicted")
+    assert ("/mDeBERTa" in result.checker, result.claims()[0].support) == (True, "contradicted")
 
 
 def test_heads_alone_find_an_addition(default_tracer):

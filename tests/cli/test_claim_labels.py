@@ -98,6 +98,9 @@ def test_eval_counts_what_the_check_gets_right(headtrace, tiny_folder, tiny_trac
         "flagged exactly when faulty": 0.75,
         "right verdict on the marked claim": 0.75,
         "faithful answers with a warning": 0,
+        "faulty answers with a fault flagged": 2 / 3,
+        "faulty claims taken for no claim": 0,
+        "faulty claims flagged or reviewed": 2 / 3,
         "first citation is gold": 1,
     }
     assert {measure: ours[measure] for measure in wanted} == pytest.approx(wanted, abs=1e-3)

@@ -8,7 +8,7 @@ import pytest
 from tiny import BRIDGE, QUESTION
 from upstream import chunk, completion, stream
 
-from headtrace.answering.policy import POLICIES
+from headtrace.answering.policy_names import POLICIES
 from headtrace.integrations import RemoteTracer
 from headtrace.integrations.gateway import Checks, Relay
 from headtrace.server.proxy.forwarding import Forwarded

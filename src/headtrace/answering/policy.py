@@ -100,14 +100,6 @@ class Repairing(Withhold):
         return shown.model_copy(update={"draft": super().shown(applied.draft), "repairs": repairs})
 
 
-POLICIES: dict[str, type[Policy]] = {
-    "annotate": Policy,
-    "mark": Mark,
-    "repair": Repairing,
-    "withhold": Withhold,
-}
-
-
 def withheld(result: Result) -> Result:
     """The answer gives way to the reason, and keeps its risk."""
     unused = [document.model_copy(update={"used": False}) for document in result.documents]

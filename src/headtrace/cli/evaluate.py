@@ -21,9 +21,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    rows: Annotated[
-        list[Path], Argument(help="Labelled rows, or the public data that docs/data.md lists.")
-    ],
+    rows: Annotated[list[Path], Argument(help="Labelled rows, or the public data that docs/data.md lists.")],
     task: Annotated[
         str,
         Option(

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -78,8 +78,8 @@ def serve(
         Option(min=0.001, help="How long an upstream's answer may wait for its verdicts.", metavar="SECONDS"),
     ] = 120,
     on_unsupported: Annotated[
-        Literal["annotate", "mark", "repair", "withhold"],
-        Option(help="Note a flagged claim in provenance only, mark it, repair it, or withhold its answer."),
+        str,
+        Option(help="annotate (in provenance only), mark, repair or withhold.", metavar="POLICY"),
     ] = "annotate",
     log: Annotated[
         Path | None, Option(help="Append an audit record for each answer.", metavar="FILE")

@@ -1,4 +1,4 @@
-"""A user's own labels of where an answer came from. docs/calibration.md describes the columns."""
+"""A user's own labels of where an answer came from. docs/data.md describes the columns."""
 
 from dataclasses import replace
 from typing import Literal

@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
-from headtrace.answering.policy import POLICIES
+from headtrace.answering.policy_names import POLICIES
 from headtrace.defaults import DEFAULT_MODEL
 from headtrace.errors import HeadtraceError, InputError, needs_extra
 from headtrace.integrations.common import shared_tracer, summary_of

@@ -22,7 +22,7 @@ from headtrace.profiles.profile import Profile
 from headtrace.profiles.signature import likeness, signature_of
 from headtrace.prompts.prompt_format import PromptFormat
 
-RELATED_FROM = 0.6  # likeness; docs/calibration.md has the measured values on both sides
+RELATED_FROM = 0.6  # likeness; benchmarks/carry_over.py finds 0.94 or more for relatives, and 0.21 or less
 _POINTING = ("phrase", "after", "claim", "copy")  # the views in which every model has clear heads
 _CLEAR_LEAD = 0.08  # in attention; less may be chance
 _KEPT_LEAD = 0.9  # of that in calibration, whose rows are harder: sound heads have about twice as much here

@@ -5,7 +5,8 @@ from typing import Protocol
 
 from headtrace.answering.judging import Judged
 from headtrace.answering.pipeline import Response, Task
-from headtrace.answering.policy import POLICIES, Policy
+from headtrace.answering.policy import Policy
+from headtrace.answering.policy_names import POLICIES
 from headtrace.answering.tracer import Tracer
 from headtrace.backends.protocols import Written
 from headtrace.decoding import Chosen

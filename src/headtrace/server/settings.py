@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from headtrace.answering.policy import POLICIES
+from headtrace.answering.policy_names import POLICIES
 from headtrace.errors import InputError
 from headtrace.results import Result
 

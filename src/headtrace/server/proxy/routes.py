@@ -15,7 +15,7 @@ from httpx_sse import EventSource
 from sse_starlette import EventSourceResponse
 from starlette.requests import ClientDisconnect
 
-from headtrace.answering.policy import POLICIES
+from headtrace.answering.policy_names import POLICIES
 from headtrace.server.answering import Answerer
 from headtrace.server.guard import identify_caller
 from headtrace.server.proxy.chat_relay import ChunkRelay, add_to_completion
