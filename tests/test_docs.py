@@ -30,6 +30,7 @@ PRINTED = {
     ],
     "docs/usage.md": [
         rf"{SHOWN}\ncontradicted {OPENED}\nmemory {OPENED}",
+        r"It is 412 m long\. \[\('removed', ' It is made of gold\.'\)\]",
         r"It may have been 1978\. It opened in 1987\.",
     ],
     "docs/claims.md": ["contradicted water damage"],

@@ -2,6 +2,7 @@
 
 The sample of format 2 is `calibrate --scenes 8` and then `--only claims --scenes 2`, on the tiny models.
 That of format 3 is the same with a chooser, trained on the rows of `tests/answering/test_ranking.py`.
+That of format 4 is made as that of format 2, with a tuned checker.
 """
 
 import json
@@ -17,7 +18,7 @@ from headtrace.profiles.profile import Profile
 from headtrace.prompts.prompt_format import PromptFormat
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-SHAPES = {1: {"num_hidden_layers": 12, "num_attention_heads": 12, "hidden_size": 48}, 2: {}, 3: {}}
+SHAPES = {1: {"num_hidden_layers": 12, "num_attention_heads": 12, "hidden_size": 48}, 2: {}, 3: {}, 4: {}}
 ANSWER = "The bridge opened in 1987. Its towers are granite. I don't know."
 
 

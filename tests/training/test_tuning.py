@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,13 @@ def test_an_adapter_learns_all_four_classes_and_loads_by_its_path(tmp_path, tiny
     assert checker([pair[:2] for pair in PAIRS[:4]]).argmax(1).tolist() == [0, 1, 2, 3]
     result = Tracer.from_pretrained(str(tiny_folder), checker=str(file)).trace(QUESTION, [BRIDGE], CLAIMS[0])
     assert result.checker == f"{tiny_checker()}+{Adapter.load(file).digest}"
+
+
+def test_a_stored_adapter_still_reads_as_it_did(tmp_path):
+    stored = Adapter.load(ROOT / "tests/samples/adapter-format-1.safetensors")
+    replace(stored, base=tiny_checker()).save(file := tmp_path / "own.safetensors")
+    checker = EntailmentModel(str(file), torch.device("cpu"), torch.float32)
+    assert checker([pair[:2] for pair in PAIRS[:4]]).argmax(1).tolist() == [0, 1, 2, 3]
 
 
 def test_a_stopped_run_goes_on_to_the_same_weights(tmp_path, monkeypatch):
