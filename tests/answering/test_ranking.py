@@ -141,7 +141,8 @@ def test_the_cross_encoder_has_a_say_in_english(tiny_tracer, scorer):
     assert [part.document for part in tiny_tracer.ask(QUESTION, documents, 1, focus=True).stressed] == [1]
     scorer.texts.clear()
     tiny_tracer.rerank("Wann wurde die Brücke für den Verkehr eröffnet?", documents)
-    tiny_tracer.ask(QUESTION, [FERRY], 1, focus=True)
+    undiagnosed = Tracer(tiny_tracer.model.module, tiny_tracer.model.tokenizer, diagnose=False)
+    undiagnosed.ask(QUESTION, [FERRY], 1, focus=True)
     assert not scorer.texts
 
 

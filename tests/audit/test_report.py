@@ -176,17 +176,17 @@ def test_diagnosis_markers_and_repairs_show_with_or_without_documents(visit_resu
     monkeypatch.setattr(listing, "MOST_WHOLE", most_whole)
     worst = samples.withheld(samples.every_support())
     page = visit_results(worst, samples.diagnosed(), samples.repaired(), samples.half_checked())
-    page.get_by_role("radio", name="Generator's fault 1").check()
-    assert ids(page, "Showing 1 to 1 of 1.") == ["r2"] and "|" not in page.locator(".rows").inner_text()
+    page.get_by_role("radio", name="Generator's fault 2").check()  # a repaired row counts as it was written
+    assert ids(page, "Showing 1 to 2 of 2.") == ["r2", "r3"] and "|" not in page.locator(".rows").inner_text()
     page.get_by_role("radio", name="All").check()
-    assert ids(page, "Showing 1 to 4 of 4.") == ["r1", "r2", "r4", "r3"]
+    assert ids(page, "Showing 1 to 4 of 4.") == ["r1", "r2", "r3", "r4"]
     expect(page.locator(".row > summary")).to_contain_text(
-        ["Withheld", "Wrong marker", "Not judged", "Repaired"]
+        ["Withheld", "Wrong marker", "Repaired", "Not judged"]
     )
     for summary in page.locator(".row > summary").all():
         summary.click()
     expect(page.locator(".ht-live")).to_have_count(4)
-    _, diagnosed, unchecked, repaired = page.locator(".row").all()
+    _, diagnosed, repaired, unchecked = page.locator(".row").all()
     expect(diagnosed.locator(".ht-judged td .ht-fault").last).to_have_text("90 metres")
     expect(diagnosed.locator(".ht-nearest blockquote")).to_have_text([samples.STEEL, samples.DECK])
     expect(diagnosed.locator(".ht-wrong-marker")).to_contain_text("cites soup.txt")

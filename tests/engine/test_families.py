@@ -122,7 +122,7 @@ def test_a_chat_template_that_is_kept_with_the_processor_is_found(tmp_path):
 
 
 def test_the_load_check_catches_gemma_4_given_a_count_of_logits(monkeypatch):
-    monkeypatch.setattr(Anatomy, "keeping", lambda _, rows: {"logits_to_keep": rows})
+    monkeypatch.setattr(Anatomy, "logits_argument", lambda _, rows: {"logits_to_keep": rows})
     with pytest.raises(ModelError, match="only the last rows are kept"):
         Model(tiny_module("gemma4_text"))
 

@@ -1,3 +1,5 @@
+import json
+
 import httpx
 import openai
 import pytest
@@ -45,7 +47,9 @@ def test_a_given_answers_reasoning_does_not_count_against_the_limits(url):
 def test_the_page_maps_heads_for_the_answer_after_reasoning(url):
     def maps(answer):
         events = httpx.post(f"{url}/page/answer", json=ASKED | {"documents": [BRIDGE], "answer": answer}).text
-        return events[events.index("data-span") :]
+        sent = [json.loads(line[6:]) for line in events.splitlines() if line.startswith("data: {")]
+        html = [event["html"] for event in sent if "html" in event][-1]
+        return html[html.index("data-span") :]
 
     assert maps(THINK) == maps(ANSWER)
 
