@@ -141,3 +141,14 @@ def test_a_sound_answer_is_untouched_and_one_with_nothing_left_is_withheld(trace
     assert (result.abstained, result.outcome, result.draft.answer) == (True, "flagged", "Zork built it. Bye!")
     assert "Zork" not in result.answer
     assert tracer.repair(QUESTION, [BRIDGE], '{\n "builder": "Zork",\n "year": 1987\n}').abstained
+
+
+def test_a_fence_inside_a_list_takes_no_prose_with_it():
+    answer = "1. ```sh\n   make\n   ```\n2. Wait an hour. It is wrong.\n3. Then reboot."
+    start = answer.index("It is wrong.")
+    edits = edits_for(answer, {(start, start + len("It is wrong.")): ""})
+    assert applied(answer, edits) == answer.replace(" It is wrong.", "")
+
+
+def test_an_answer_without_a_word_does_not_pass(tracer):
+    assert tracer.trace("Is it open?", ["It is open."], "❌").outcome == "not_checked"

@@ -17,6 +17,11 @@ The mayor said "we will not raise the toll this year"."""
     [
         ("Pass `--dry-run`, `--no-colour` or `--ignore-missing`.", []),
         ("Pass `--dry-runs` or --dry.", ["--dry-runs", "--dry"]),
+        ("Pass --no-dry-run, --run or --release.", ["--no-dry-run", "--run", "--release"]),
+        (
+            'Go to "https://xample.org/docs/tool" and run "tool --frob now".',
+            ["https://xample.org/docs/tool", "--frob"],
+        ),
         ("It came in v2.14.1, and not in 2.14.10.", ["2.14.10"]),
         ("Set `max_retries` and call `reload_all()`.", []),
         ("Set `max_retry`.", ["max_retry"]),

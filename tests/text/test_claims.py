@@ -110,3 +110,18 @@ def test_what_is_closed_does_not_change_as_the_answer_grows(answer, more):
         [own for own in find_statements(text) if own.end <= end] for text in (answer, answer + more)
     )
     assert closed == later
+
+
+@pytest.mark.parametrize(
+    ("answer", "read"),
+    [
+        ("It returns [1, 2, 3].", [("prose", "It returns [1, 2, 3].")]),
+        ("The ports: [80, 443]", [("prose", "The ports: [80, 443]")]),
+        ("价格是【500元】。", [("prose", "价格是【500元】。")]),
+        ("| | |\n|---|---|\n| Price | $900 |", [("row", "Price; $900")]),
+        ("| A | B |\n|---|---|\n| - | - |\n| 5 | 7 |", [("header", "| A | B |"), ("row", "A: 5; B: 7")]),
+        ("```500mg\n```", [("code", "```500mg")]),
+    ],
+)
+def test_a_value_is_never_taken_for_markup(answer, read):
+    assert [(own.kind, own.text) for own in find_statements(answer)] == read

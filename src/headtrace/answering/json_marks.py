@@ -8,7 +8,7 @@ from contextlib import suppress
 from headtrace.results import Claim
 
 _OPENINGS = ("{", "[", '"', "`")
-_FENCED = re.compile(r"```\w*\s*(.*?)\s*```", re.DOTALL)
+_FENCED = re.compile(r"```\w*+(.*)```", re.DOTALL)
 _SCALAR = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<key>\s*:)?|-?\d[\d.eE+-]*|\b(?:true|false|null)\b')
 
 

@@ -90,7 +90,8 @@ class ClaimByClaim:
         starts: list[int] = []
         due: list[tuple[int, int, str]] = []  # each with the words by which its passages are sought
         for statement in find_statements(answer[:end]):
-            starts.append(statement.start)
+            if statement.kind != "code":  # read from inside a block, its closing fence would open another
+                starts.append(statement.start)
             pieces = (
                 list(self._pieces(answer, statement.start, statement.end)) if statement.end > start else []
             )

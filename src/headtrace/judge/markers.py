@@ -14,6 +14,7 @@ from headtrace.judge.support.wording import for_stock_model, in_place, worded
 from headtrace.results import Claim, Marker
 from headtrace.text.claims import Statement
 from headtrace.text.documents import Document
+from headtrace.text.plain_words import NO_VALUE_DUE
 from headtrace.text.words import find_words, guess_language, stop_words
 
 _NOUN = r"(?:do[ck](?:ument)?|source|passage|context|ref(?:erence)?|cit(?:e|ation)|chunk|excerpt|quelle)[sn]?"
@@ -22,7 +23,7 @@ _NUMBERS = rf"{_NUMBER}(?:(?: ?[,;，、&–-] ?|,? (?:and|und) ){_NUMBER}){{0,2
 _LINK = r"(?:\([^()\s]{1,500}\))?"
 _MARKER = regex.compile(
     r"`[^`]*`|(?<=\w)\[0\]"  # code, in which brackets mean something else
-    rf"|(?<!(?:\b(?:is|are|range|interval)|=) ?)(?:\[{_NUMBERS}\]{_LINK}|［{_NUMBERS}］)"
+    rf"|{NO_VALUE_DUE}(?:\[{_NUMBERS}\]{_LINK}|［{_NUMBERS}］)"
     rf"|【(?:\d+:)?{_NUMBERS}(?:†[^】]{{0,80}})?】|<sup>\[?{_NUMBERS}\]?</sup>"
     rf"|(?:\((?:see )?|\b(?:according to|in|from|per|see|by|laut) |^)(?={_NOUN} ?#?\d){_NUMBERS}(?![.,]\d)"
     r"|(?<=[\p{Ll}]{3}|[.,;!?])(?P<raised>[¹²³⁴⁵⁶⁷⁸⁹][⁰¹²³⁴⁵⁶⁷⁸⁹]?)"

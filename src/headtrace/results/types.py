@@ -182,8 +182,9 @@ class Result(BaseModel):
     @property
     def outcome(self) -> Outcome:
         """What a gate goes by. A withheld answer never passes."""
-        # Earlier releases stored a risk of 0 where there was only reasoning.
-        if self.risk is None or (self.reasoning and not (self.abstained or self.claims())):
+        # Nothing was checked of reasoning alone, or of signs without a word.
+        is_unread = (self.reasoning or self.answer.strip()) and not (self.abstained or self.claims())
+        if self.risk is None or is_unread:
             return "not_checked"
         return "flagged" if self.abstained or any(claim.is_flagged for claim in self.claims()) else "passed"
 

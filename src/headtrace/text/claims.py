@@ -23,6 +23,7 @@ _LINE_START = regex.compile(r"(?:[ \t>]|(?:[-*+•]|#{1,6}|(?P<number>\d{1,3})[.
 _CELL_BORDER = regex.compile(r"(?<!\\)\|")
 _JSON = regex.compile(r'\s*[{\[]\s*[{"]')
 _TITLE = regex.compile(r"(\*\*|__)[^*]+\1:?")
+_LANGUAGE = regex.compile(r"\s*+(?:[A-Za-z][A-Za-z0-9_+#-]{0,20}\s*)?")
 _SKIPPED = 3
 _LONGEST_LINE = 400  # characters; a longer line of code or JSON is cut as prose is
 
@@ -60,28 +61,35 @@ def find_statements(answer: str) -> tuple[Statement, ...]:
 
 
 def _blocks(text: str) -> Iterator[_Block]:
-    lines, done, depth = text.split("\n"), 0, 0
+    lines, done, depth, is_head = text.split("\n"), 0, 0, False
     for token in () if _JSON.match(text) else _PARSER.parse(text):
         depth += {"list_item_open": 1, "list_item_close": -1}.get(token.type, 0)
+        is_head ^= token.type in ("thead_open", "thead_close")
         if not token.map or token.type not in ("paragraph_open", "heading_open", "tr_open", "fence"):
             continue
         first, stop = token.map
         if done < first:  # such as "1987.", which is an empty item of a list
             yield _Block("prose", range(done, first), depth)
         if token.type == "fence":
-            has_only_language = len(lines[first].partition(token.markup)[2].split()) < 2
+            has_only_language = bool(_LANGUAGE.fullmatch(lines[first].partition(token.markup)[2]))
             yield from (
                 _Block("code", range(at, at + 1), depth) for at in range(first + has_only_language, stop)
             )
         elif token.type == "heading_open":
             yield _Block("heading", range(first, stop), len(token.markup))
+        elif token.type == "tr_open":
+            yield _Block("header" if is_head else "row", range(first, stop), depth)
         else:
-            yield _Block("row" if token.type == "tr_open" else "prose", range(first, stop), depth)
+            yield _Block("prose", range(first, stop), depth)
         done = stop
     if _JSON.match(text):
         yield from (_Block("code", range(at, at + 1), 0) for at in range(len(lines)))
     else:
         yield _Block("prose", range(done, len(lines)), 0)
+
+
+def _cells_of(row: str) -> list[str]:
+    return [without_markup(cell) for cell in _CELL_BORDER.split(row.removeprefix("|").removesuffix("|"))]
 
 
 class _Reader:
@@ -99,9 +107,11 @@ class _Reader:
         start = start if block.kind == "code" else self._after_markers(start, end)
         source = self._text[start:end]
         start, source = start + len(source) - len(source.lstrip()), source.strip()
+        if block.kind == "header":
+            self._columns = _cells_of(source)
         if not _HAS_WORD.search(source):
             return
-        if block.kind == "row":
+        if block.kind in ("header", "row"):
             self._read_row(block, start, source)
         elif block.kind == "heading" or (
             block.kind == "prose" and not block.depth and _TITLE.fullmatch(source)
@@ -131,15 +141,8 @@ class _Reader:
             self._items[block.depth] = own[0 if block.depth else -1].text
 
     def _read_row(self, block: _Block, start: int, source: str) -> None:
-        cells = [
-            without_markup(cell) for cell in _CELL_BORDER.split(source.removeprefix("|").removesuffix("|"))
-        ]
-        self._before = ""
-        # The rule under a header takes a line, so the first row of the body is two lines on.
-        if self._last.kind != "row" or block.lines.start > self._last.lines.stop + (
-            self.statements[-1].kind == "header"
-        ):
-            self._columns = cells
+        cells, self._before = _cells_of(source), ""
+        if block.kind == "header":
             self._add(start, source, without_markup(source), "header", block.depth + 1)
             return
         names = [*self._columns, *[""] * len(cells)]

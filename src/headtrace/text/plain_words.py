@@ -15,10 +15,13 @@ _EMPHASIS = regex.compile(
     r"`{1,2}(?P<words>[^`]++)`{1,2}|(?<![\w*])(?P<mark>\*{1,3})(?P<words>[^\s*][^*]*+)(?<!\s)(?P=mark)(?!\w)|"
     r"(?<!\w)(?P<mark>_{1,2})(?P<words>[^\s_][^_]*+)(?<!\s)(?P=mark)(?!\w)|^\*\*(?=\w)|(?<=[.!?])\*\*$"
 )
+# After these words, and with a larger number, brackets hold a value. It must be checked like any other.
+NO_VALUE_DUE = r"(?<!(?:\b(?:is|are|was|were|range|interval|returns?|gives|becomes|equals|shape)|=) ?)"
+_CITED = r"\^?[1-4]?\d(?<!\b0)"
 _ANSWER_MARKUP = regex.compile(
     r"(?P<kept>`[^`]{1,500}`)|\[(?P<kept>[^\[\]]{0,200}\p{L}[^\[\]]{0,200})\]\([^()\s]{1,500}\)"
-    r"| ?(?<!(?:\b(?:is|are|range|interval)|=) ?)\[\^?[1-9]\d{0,2}(?: ?[,;–-] ?\^?\d{1,3}){0,20}\]"
-    r"(?:\([^()\s]{1,500}\))?| ?\[\^\w{1,30}\]| ?【[^【】]{1,80}】"
+    rf"| ?{NO_VALUE_DUE}\[{_CITED}(?: ?[,;–-] ?{_CITED}){{0,20}}\](?:\([^()\s]{{1,500}}\))?"
+    rf"| ?\[\^\w{{1,30}}\]| ?【(?:[\d:]{{1,9}}†[^【】]{{0,80}}|{_CITED}(?: ?[,，、] ?{_CITED}){{0,20}})】"
     r"|(?<![\w*])\*{1,3}(?=[^\s*])|(?<=[^\s*])\*{1,3}(?![\w*])|(?<!\w)_{1,2}(?P<kept>[^_]{1,300})_{1,2}(?![\w(])"
 )
 _KEY_BREAK = regex.compile(

@@ -10,7 +10,9 @@ from headtrace.text.claims import find_statements
 from headtrace.text.documents import Offsets
 
 _ONLY_MARKERS = regex.compile(r"(?:[\s>*_]|(?:[-+•]|#{1,6}|\d{1,3}[.)])(?=\s|$))*+")
-_FENCE = regex.compile(r"(?ms)^[ \t>]*(`{3,}|~{3,}).*?(?:^[ \t>]*\1[`~]*[ \t\r]*$|\Z)")
+_FENCE = regex.compile(
+    r"(?ms)^[ \t>]*(?:(?:[-+*]|\d{1,3}[.)]) +)?(`{3,}+(?![^\n]*`)|~{3,}).*?(?:^[ \t>]*\1[`~]*[ \t\r]*$|\Z)"
+)
 _LINE, _NEXT_LINE = regex.compile(r"[^\n]*\n|[^\n]+"), regex.compile(r"[^\n]*\n?[^\n]*")
 _UNDERLINE = regex.compile(r"[ \t\r]*\n=+[ \t\r]*(?=\n|\Z)")
 _EMPHASIS = regex.compile(
@@ -76,7 +78,7 @@ def _with_dependants(answer: str, ranges: list[Offsets]) -> Iterator[Offsets]:
     for own in gone:
         rule = (_NEXT_LINE if own.kind == "header" else _UNDERLINE).match(answer, own.end)
         yield own.start, rule.end() if rule else own.end
-        yield from (fence for fence in fences if fence[0] <= own.start < fence[1])
+        yield from (fence for fence in fences if own.kind == "code" and fence[0] <= own.start < fence[1])
 
 
 def _tidy(answer: str, is_kept: bytearray) -> None:

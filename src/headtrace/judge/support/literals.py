@@ -14,8 +14,8 @@ _LITERAL = regex.compile(
     r"|(?<![\w-])(?P<flag>--\p{L}[\w-]*\w)"
     r"|(?<![\w.])v?(?P<version>\d+\.\d+\.\d+(?:-\p{L}+\d+)?)(?!\.?\w)"
     r"|`(?P<identifier>[\p{L}_][\w-]{2,}+)(?:\(\))?`"  # one with a dot is often the user's own file
-    r'|(?<![\w"])["“](?P<quotation>[^"“”\n]{12,}+)(?<!\?)["”](?!\w)'
 )
+_QUOTATION = regex.compile(r'(?<![\w"])["“](?P<quotation>[^"“”\n]{12,}+)(?<!\?)["”](?!\w)')
 # Without such a word, the marks may hold a translation, a label or something to type.
 _ATTRIBUTION = regex.compile(
     r"(?i)\b(?:sa(?:id|ys|ying)|stat(?:es|ed|ing)|wr(?:ote|ites)|told|words|quot\w+|reads)\b"
@@ -28,7 +28,10 @@ def missing_literals(statement: Statement, sample: Sample) -> Iterator[tuple[str
     """The kind of each, with its place in the answer."""
     about = (text for own in sample.documents for text in (own.text, own.title, own.url, str(own.id or "")))
     sources = [sample.question, *filter(None, about)]
-    for found in _LITERAL.finditer(sample.answer, statement.start, statement.end):
+    place = sample.answer, statement.start, statement.end
+    for found in sorted(
+        (*_LITERAL.finditer(*place), *_QUOTATION.finditer(*place)), key=lambda own: own.start()
+    ):
         kind = str(found.lastgroup)
         if statement.kind == "code" and kind != "flag":  # an example has the user's own names and addresses
             continue
@@ -48,13 +51,18 @@ def missing_literals(statement: Statement, sample: Sample) -> Iterator[tuple[str
 
 
 def _has_name(source: str, name: str) -> bool:
-    # Manuals break a name at a line's end, and write two flags as --[no-]name.
-    name = regex.sub(r"^(?:https?://(?:www\.)?|--(?:no-)?)|/$", "", name)
-    letters = r"(?:[-‐]?\n\s*)?".join("[-‐−]" if letter == "-" else regex.escape(letter) for letter in name)
-    return (
-        regex.search(rf"(?<![\p{{L}}\d]{{2}}|\d){letters}(?![-_]?[\p{{L}}\d])", source, regex.IGNORECASE)
-        is not None
-    )
+    """Manuals break a name at a line's end, and write two flags as --[no-]name."""
+    if name.startswith("--"):
+        lead = "[-‐−]{2}" + _spelled("no-") * name.startswith("--no-")
+        lead, name = rf"(?:{lead}|--\[no-?\]-?)", name[2:].removeprefix("no-")
+    else:  # in JSON, a name may follow \n, and a version may follow v anywhere
+        lead = r"(?:(?<![\p{L}\d])|(?<=\\[nrt])|(?<=\bv)(?=\d))"
+        name = regex.sub(r"^https?://(?:www\.)?|/$", "", name)
+    return regex.search(rf"{lead}{_spelled(name)}(?![-_]?[\p{{L}}\d])", source, regex.IGNORECASE) is not None
+
+
+def _spelled(name: str) -> str:
+    return r"(?:[-‐]?\n\s*)?".join("[-‐−]" if letter == "-" else regex.escape(letter) for letter in name)
 
 
 def _has_quotation(source: str, quotation: str) -> bool:
