@@ -7,9 +7,8 @@ TORCH ?= torch==2.13.0
 .PHONY: demo test lint pytest test-llamacpp test-tools test-vllm docs bench install install-llamacpp
 
 demo: $(INSTALLED)
-	$(BIN)/headtrace ask "What should I know about the Velmor bridge?" --doc examples/documents \
-		--answer "Traffic has crossed the Arle estuary on it since 1987. Flooding delayed its construction. The steel was made locally. It is about 0.4 km long." \
-		--html demo.html
+	$(BIN)/headtrace ask "How can I cross the estuary?" --doc examples/documents \
+		--answer "$$(cat examples/answer.md)" --html demo.html
 
 test: lint pytest
 

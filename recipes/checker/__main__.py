@@ -59,7 +59,7 @@ class Recipe:
         adapters.multilingual(self._given.bases[1], *self._for_tuning).save(self._out(MULTILINGUAL_CHECKER))
 
     def combiners(self) -> None:
-        held_out = self._rows.for_combiners
+        held_out = self._rows.for_readings
         tuned = self._readings([self._out(ENGLISH_CHECKER), self._out(MULTILINGUAL_CHECKER)], held_out)
         stock = self._readings(self._given.bases, held_out[::_STOCK_EVERY])
         for model in self._models:

@@ -21,7 +21,7 @@ OWN = Path(__file__).with_name("data")
 _KEPT_FOR_TESTS = 500  # the first questions of lost-in-the-middle
 # RAGTruth has few labelled summaries and overviews, and only they show how its tests are labelled.
 _HELD_OUT = {"ragtruth summary": 0.5, "ragtruth data2txt": 0.4, "summedits": 0.12}
-# The most sources or rows of each set, which keep the whole recipe within three hours of one core.
+# The most sources or rows of each set, which keep the whole recipe within four hours of one core.
 _RAGTRUTH_SOURCES, _WRITTEN_SOURCES = 380, 10
 _FOR_CHECKER = {
     "ragtruth summary": 0,
@@ -46,6 +46,7 @@ _FOR_COMBINERS = {
     "summedits": 30,
     "short answers": 50,
 }
+_FOR_READINGS = {"ragtruth qa": 84, "ragtruth summary": 24, "ragtruth data2txt": 24, "chat": 60, "business": 12}
 _SENTENCE_LABELS = {"none": "no_claim", "claim": "unsupported"}
 
 
@@ -103,6 +104,11 @@ class Rows:
         marked = [row for item in self.items for row in dict.fromkeys([*item.twins(), *item.variants()[-1:]])]
         held_out = filter(is_held_out, (*self.ragtruth, *marked, *self._others))
         return _first_of_each_set(held_out, _FOR_COMBINERS) + self._written
+
+    @cached_property
+    def for_readings(self) -> list[LabelledRow]:
+        """Those held-out rows that the checkers read, which takes far longer than the rest."""
+        return _first_of_each_set(self.for_combiners, _FOR_READINGS)
 
     @cached_property
     def for_probes(self) -> list[LabelledRow]:
