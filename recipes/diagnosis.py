@@ -25,6 +25,7 @@ from headtrace.text.sentences import split_sentences
 from headtrace.training.recording import record_origins, rows_that_fit
 
 _KEPT_FOR_TESTS, _PENALTY = 500, 3.0
+_ARTICLES, _CONVERSATIONS, _QUESTIONS = 4, 6, 50  # there are only a dozen weights
 
 
 def natural_questions(path: Path, count: int):
@@ -61,9 +62,9 @@ def fitted(cases, relevance) -> Weights:
 
 
 def recorded(pipeline, data: Path, limit: int | None):
-    paths = [data / "xquad/xquad.en.json", data / "mtrag/reference.jsonl.gz"]
-    rows = load_answerable_rows(paths, "dev", limit)
-    rows += natural_questions(next(data.glob("lost-in-the-middle/nq*")), limit or 260)
+    rows = load_answerable_rows([data / "xquad/xquad.en.json"], "dev", limit or _ARTICLES)[::2]
+    rows += load_answerable_rows([data / "mtrag/reference.jsonl.gz"], "dev", limit or _CONVERSATIONS)
+    rows += natural_questions(next(data.glob("lost-in-the-middle/nq*")), limit or _QUESTIONS)
     rows = rows_that_fit(pipeline.backend, rows)
     with progress_display() as progress:
         for row, (features, _) in zip(rows, record_origins(pipeline.backend, rows, progress), strict=True):
