@@ -1,4 +1,4 @@
-"""Tell that a statement claims nothing: by our own checker or, without that, by its words alone."""
+"""Tell that a statement claims nothing: by its words and, where it reads, by our own checker."""
 
 import zlib
 from functools import cache
@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from scipy.special import logit
 
 from headtrace.judge.checker import NO_CLAIM
 from headtrace.text.claims import Statement
@@ -14,6 +15,7 @@ from headtrace.text.words import find_words
 SLOTS = 2**15
 WEIGHTS_FILE = Path(__file__).with_name("no_claim.npy")  # one for each slot, and then the bias
 _SURE = 0.6  # it is a way past a gate, so the checker must be fairly sure
+_TOGETHER = -2.0  # in logits. On held-out rows it found 77% of 200 non-claims, and let 3 of 686 faults by.
 
 
 def slots_of(statement: Statement) -> np.ndarray:
@@ -26,11 +28,13 @@ def slots_of(statement: Statement) -> np.ndarray:
 
 def is_idle(statement: Statement, reading: np.ndarray | None) -> bool:
     """`reading` is the checker's. A stock one gives this class no probability at all."""
-    if reading is not None and reading[NO_CLAIM] > 0:
-        return bool(reading[NO_CLAIM] >= _SURE)
+    by_checker = 0.0 if reading is None else float(reading[NO_CLAIM])
+    if by_checker >= _SURE:
+        return True
     if statement.kind == "prose" and statement.text[-1].isalnum():  # a bare value, whatever its words
         return False
-    return bool(_weights()[slots_of(statement)].sum(dtype=float) + _weights()[-1] > 0)
+    by_words = _weights()[slots_of(statement)].sum(dtype=float) + _weights()[-1]
+    return bool(by_words + logit(by_checker) > _TOGETHER if by_checker else by_words > 0)
 
 
 @cache
