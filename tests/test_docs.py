@@ -97,14 +97,10 @@ def test_the_atlas_example_on_a_tiny_model(tiny_folder, capsys):
 
 
 @pytest.mark.real_model
-def test_the_demo_finds_its_one_contradicted_claim():
+def test_the_demo_flags_its_one_wrong_row():
     recipe = re.search(r"headtrace (ask .*)--html", (ROOT / "Makefile").read_text().replace("\\\n", ""))[1]
-    command = [sys.executable, "-m", "headtrace", *shlex.split(recipe), "--json"]
-    result = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)
-    assert [claim["support"] for claim in result["claims"]] == [
-        "supported",
-        "supported",
-        "contradicted",
-        "supported",
-    ]
-    assert "from Japan" in result["claims"][2]["conflicts"][0]["quote"]
+    command = f"{shlex.quote(sys.executable)} -m headtrace {recipe.replace('$$', '$')} --json"
+    result = json.loads(subprocess.run(command, shell=True, cwd=ROOT, capture_output=True, check=True).stdout)
+    (flagged,) = [claim for claim in result["claims"] if claim["support"] not in ("supported", "no_claim")]
+    assert (flagged["support"], "return" in flagged["text"]) == ("contradicted", True)
+    assert "A single ticket" in flagged["conflicts"][0]["quote"]
