@@ -33,7 +33,7 @@ PRINTED = {
         r"It is 412 m long\. \[\('removed', ' It is made of gold\.'\)\]",
         r"It may have been 1978\. It opened in 1987\.",
     ],
-    "docs/claims.md": ["contradicted water damage"],
+    "docs/claims.md": ["contradicted (covers )?water damage"],
     "docs/engine.md": [
         r"tensor\(\[0\.69\d+\]\)\ntensor\(\[\[-(4\.0|3\.9)\d+\],\s+\[ 0\.2\d+\]\]\)\n Apple\.",
         r"tensor\(4196\)",
@@ -102,5 +102,5 @@ def test_the_demo_flags_its_one_wrong_row():
     command = f"{shlex.quote(sys.executable)} -m headtrace {recipe.replace('$$', '$')} --json"
     result = json.loads(subprocess.run(command, shell=True, cwd=ROOT, capture_output=True, check=True).stdout)
     (flagged,) = [claim for claim in result["claims"] if claim["support"] not in ("supported", "no_claim")]
-    assert (flagged["support"], "return" in flagged["text"]) == ("contradicted", True)
-    assert "A single ticket" in flagged["conflicts"][0]["quote"]
+    assert (flagged["support"], "1981" in flagged["text"]) == ("contradicted", True)
+    assert "opened in 1987" in flagged["conflicts"][0]["quote"]

@@ -46,7 +46,13 @@ _FOR_COMBINERS = {
     "summedits": 30,
     "short answers": 50,
 }
-_FOR_READINGS = {"ragtruth qa": 84, "ragtruth summary": 24, "ragtruth data2txt": 24, "chat": 60, "business": 12}
+_FOR_READINGS = {
+    "ragtruth qa": 84,
+    "ragtruth summary": 24,
+    "ragtruth data2txt": 24,
+    "chat": 60,
+    "business": 12,
+}
 _SENTENCE_LABELS = {"none": "no_claim", "claim": "unsupported"}
 
 

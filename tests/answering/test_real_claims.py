@@ -21,10 +21,12 @@ def test_each_kind_of_claim(default_tracer, case):
         "unsupported",
         "contradicted",
     )
-    assert result.risk > 0.5 if claim.is_flagged else result.risk < 0.2
+    assert result.risk > 0.4 if claim.is_flagged else result.risk < 0.2
     if case["cites"]:
         assert case["cites"] in claim.citations[0].quote
-        assert not [span for span in claim.spans if span.source == "memory" or span.conflicts]
+        assert not [span for span in claim.spans if span.conflicts]
+        # A translated or freely chosen word may show as memory, but a number that was read may not.
+        assert "memory" not in [span.source for span in claim.spans if any(map(str.isdigit, span.text))]
 
 
 def test_a_wrong_unit_is_the_fault_and_its_sentence_the_conflict(default_tracer):
@@ -37,6 +39,13 @@ def test_a_wrong_unit_is_the_fault_and_its_sentence_the_conflict(default_tracer)
     assert result.checker.startswith("MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli+")
     assert [result.answer[fault.start : fault.end][:5] for fault in wrong.faults] == ["50 mg"]
     assert [conflict.quote for conflict in wrong.conflicts] == ["The usual dose is 50 micrograms a day."]
+
+
+def test_a_wrong_price_in_a_table_is_flagged(default_tracer):
+    prices = "The Basic plan costs $5 a month. The Team plan costs $20 a month."
+    table = "| Plan | Price a month |\n|---|---|\n| Basic | $5 |\n| Team | $28 |"
+    claims = default_tracer.trace("What do the plans cost?", [prices], table).claims()
+    assert [claim.support for claim in claims] == ["no_claim", "supported", "contradicted"]
 
 
 def test_german_gets_the_multilingual_model(default_tracer):

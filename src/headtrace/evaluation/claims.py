@@ -88,10 +88,9 @@ def _cites_gold(row: LabelledRow, assessment: Assessment, verdicts: dict[str, Ve
         return row.is_evidence(owner, found.start, found.end)
 
     texts = [passage.text for passage in index.passages]
-    is_located = case is not None and is_gold(case.located.chances)
     return {
-        _OURS: is_located and bool(claim.citations),
-        "whatever the verdict": is_located,
+        _OURS: any(row.is_evidence(own.document, own.start, own.end) for own in claim.citations[:1]),
+        "whatever the verdict": case is not None and is_gold(case.located.chances),
         "heads alone": case is not None and is_gold(case.view.features["after"]),
         "BM25": is_gold(bm25_scores(f"{row.question} {claim.text}", texts)),
         "BM25 without the question": is_gold(bm25_scores(claim.text, texts)),

@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 from scipy.special import logit
 
+from headtrace.judge.numbers.arithmetic import compare_quantities
 from headtrace.judge.origin.features import OriginFeatures
-from headtrace.judge.origin.probes import MEMORY_BELOW, OriginProbes, PhraseScores
+from headtrace.judge.origin.probes import CONTEXT_FROM, MEMORY_BELOW, OriginProbes, PhraseScores
 from headtrace.judge.probe import Probe
-from headtrace.text.phrases import is_name_or_number
+from headtrace.text.phrases import Phrase, is_name_or_number
 from headtrace.text.sample import Sample
+from headtrace.text.words import contains_words
 
 PROBE_FILE = Path(__file__).with_name(
     "rewording.json"
@@ -39,9 +41,17 @@ def plain_in_claims(sample: Sample, fewest: int) -> dict[int, list[int]]:
     return {
         at: claims[phrase.claim]
         for at, phrase in enumerate(sample.phrases)
-        if len(claims[phrase.claim]) >= fewest
-        and not is_name_or_number(sample.answer[phrase.start : phrase.end])
+        if len(claims[phrase.claim]) >= fewest and _is_plain(sample, phrase)
     }
+
+
+def _is_plain(sample: Sample, phrase: Phrase) -> bool:
+    """An opening capital marks no name, if the documents have that word without one."""
+    text, first = sample.answer[phrase.start : phrase.end], phrase.words[0].text
+    if first.istitle() and not sample.answer[phrase.claim[0] : phrase.start].strip("*_| "):
+        lowered = any(word.text == first.lower() for own in sample.sentences for word in own.words)
+        text = text[0].lower() + text[1:] if lowered else text
+    return not is_name_or_number(text)
 
 
 def rewording_features(
@@ -67,11 +77,32 @@ def with_rewording(
     features: OriginFeatures, scores: Sequence[PhraseScores], probes: OriginProbes
 ) -> list[PhraseScores]:
     """The scores, where a reworded phrase counts as read. That never hides a conflict."""
-    weighed = list(scores)
+    weighed = [
+        _with_respelling(features.sample, *pair) for pair in zip(features.sample.phrases, scores, strict=True)
+    ]
     for at, own in rewording_features(features, scores, probes).items():
         if scores[at].read >= MEMORY_BELOW or scores[at].conflict.max() < probes.thresholds.conflict:
             weighed[at] = replace(scores[at], read=float(_probe().probability(own)))
     return weighed
+
+
+def _with_respelling(sample: Sample, phrase: Phrase, score: PhraseScores) -> PhraseScores:
+    """A number was read if the sentence that the heads point at has its value in another spelling or unit."""
+    said, best = sample.answer[phrase.start : phrase.end], int(score.citation.argmax())
+    if score.read >= CONTEXT_FROM or not any(word.is_number for word in phrase.words):
+        return score
+    sentence = sample.sentences[best]
+    source = sample.documents[sentence.document].text[sentence.start : sentence.end]
+    if contains_words(source, said):  # the probes know whether that is a passing mention
+        return score
+    found, low = compare_quantities(sample.answer[slice(*phrase.claim)], source), phrase.claim[0]
+    has, lacks = (
+        any(low + start < phrase.end and phrase.start < low + end for start, end in places)
+        for places in (found.matched + found.derived, found.missing + found.clashing)
+    )
+    if lacks or not has:
+        return score
+    return replace(score, read=max(score.read, float(score.citation[best])), conflict=0 * score.conflict)
 
 
 @cache

@@ -31,6 +31,9 @@ from headtrace.text.sample import Sample
 _MOST_CITATIONS = 3
 _CITED_FROM = 0.12  # the share of a claim that a further citation must account for
 _WORD_FROM = 0.42  # the probability at which a word of a flagged claim is at fault
+_PLAINLY_CONTRADICTED = 0.85  # by the checker, whatever the other signs say
+# A number that no document has, in place of one that the evidence has, where the checker doubts the claim.
+_DOUBTED, _WRONG_NUMBER = 0.6, 0.9  # of 37 such held-out claims, 34 were faulty
 _MISSING_LITERAL = 0.95  # the least probability of a fault, where the sources lack a flag, link or the like
 
 
@@ -95,8 +98,12 @@ class Assessment:
     def _fault(self, statement: Statement, combiner: Combiner, lacks_literal: bool) -> float:
         if statement not in self.cases:  # there are no documents
             return 1.0
-        fault = float(combiner.probability(self.cases[statement][1].of_claim))
-        return max(fault, _MISSING_LITERAL * lacks_literal)
+        case, signs = self.cases[statement][0], self.cases[statement][1].of_claim
+        is_doubted = self.checker and signs.get("neutral", 0) + signs.get("contradicted", 0) >= _DOUBTED
+        is_wrong = bool(is_doubted and {*case.comparison.missing} & {*case.comparison.clashing})
+        return max(
+            float(combiner.probability(signs)), _MISSING_LITERAL * lacks_literal, _WRONG_NUMBER * is_wrong
+        )
 
     def _evidence(self, statement: Statement) -> list[Citation]:
         return _citations(self.cases[statement][0]) if statement in self.cases else []
@@ -110,7 +117,10 @@ class Assessment:
         (case, features), conflicts = self.cases[statement], []
         if opinion and opinion.support == "contradicted":
             conflicts = [_citation(case, opinion.passages[0], 1.0)]
-        elif not opinion and combiner.contradiction.probability(features.of_claim) >= 0.5:
+        elif not opinion and (
+            features.of_claim.get("contradicted", 0) >= _PLAINLY_CONTRADICTED
+            or combiner.contradiction.probability(features.of_claim) >= 0.5
+        ):
             conflicts = [self._conflict(case)]
         faults = [Fault(start=start, end=end) for start, end in literals]
         return {
@@ -180,6 +190,7 @@ def _citations(case: Case) -> list[Citation]:
         *((at, gain) for at, gain in others if gain >= _CITED_FROM),
     ]
     scores = np.minimum.accumulate([score for _, score in cited])
+    cited.sort(key=lambda own: not case.view.features["added"][own[0]])  # the question's words back nothing
     return [_citation(case, at, score) for (at, _), score in zip(cited, scores, strict=True)]
 
 
