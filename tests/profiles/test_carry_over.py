@@ -135,7 +135,7 @@ def test_a_real_profile_carries_over_until_its_heads_or_its_claim_probe_fail(tmp
 
     profile = Profile.load(SHIPPED / SMALL.partition("/")[2])
     shifted = profile.arrays["claims"].copy()
-    shifted[:, -1] += 5  # as where a fine-tune has moved the states that the probe reads
+    shifted[:, -1] += 1  # as where a fine-tune has moved the states that the probe reads
     replace(profile, arrays=profile.arrays | {"claims": shifted}).save(tmp_path)
     with pytest.raises(ProfileError, match="claim probe misjudges"):
         Tracer(module, tokenizer, template=TEMPLATE, profile=tmp_path)

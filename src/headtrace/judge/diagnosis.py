@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.probes import OriginProbes
@@ -24,6 +24,9 @@ Relevance = Callable[[str, Sequence[Document]], np.ndarray | None]
 
 _SHORTLIST, _AROUND = 5, 300  # sentences that the cross-encoder reads, and characters before each
 _MISSED_FROM = 0.15
+# In logits, where the documents back some claims and refute all others. A broad question has no one sentence
+# that the heads could turn to, but such documents are plainly on its subject.
+_COVERED = 2.0
 
 
 class Candidate(NamedTuple):
@@ -107,7 +110,8 @@ def diagnosed(
     if best:
         signs = signs_of(question, documents, best, relevance)
         weights = stored_weights()["with cross-encoder" if "read" in signs else "heads alone"]
-        answerable = round(float(weights.answerable.probability(overall(signs))), 4)
+        is_covered = {claim.support for claim in claims} - {"no_claim"} == {"supported", "contradicted"}
+        answerable = round(float(expit(weights.answerable.logit(overall(signs)) + _COVERED * is_covered)), 4)
         chances = answerable * softmax(weights.sentence.logit(signs))
         missed = [
             best[at].citation.model_copy(update={"score": round(float(chances[at]), 4)})

@@ -26,7 +26,7 @@ RELATED_FROM = 0.6  # likeness; benchmarks/carry_over.py finds 0.94 or more for 
 _POINTING = ("phrase", "after", "claim", "copy")  # the views in which every model has clear heads
 _CLEAR_LEAD = 0.08  # in attention; less may be chance
 _KEPT_LEAD = 0.9  # of that in calibration, whose rows are harder: sound heads have about twice as much here
-_MORE_MISTAKES = 0.25  # the share of claims on which a claim probe may do worse than having none
+_MORE_MISTAKES = 0.25  # the share of claims on which a claim probe may do worse, if it still beats chance
 _Observed = Sequence[tuple[LabelledRow, Observation]]
 
 
@@ -79,7 +79,7 @@ def _misfit(backend: Backend, profile: Profile, is_related: bool) -> str | None:
             mistakes_on(observed, profile, judge)
             for judge in (profile.claim_judge, ClaimJudge(general_weights().combiners))
         )
-        if ours - plain > _MORE_MISTAKES * len(observed):
+        if ours > min(plain + _MORE_MISTAKES * len(observed), max(plain, len(observed) / 2)):
             return f"its claim probe misjudges {ours} of {len(observed)} claims"
     return None
 

@@ -21,6 +21,7 @@ from headtrace.text.words import contains_words
 PROBE_FILE = Path(__file__).with_name(
     "rewording.json"
 )  # it reads no particular head, so it serves every model
+_LIKELY = 0.25  # that a sentence is a phrase's source
 _OF_SOURCE = (
     "words",
     "claimed",
@@ -87,12 +88,12 @@ def with_rewording(
 
 
 def _with_respelling(sample: Sample, phrase: Phrase, score: PhraseScores) -> PhraseScores:
-    """A number was read if the sentence that the heads point at has its value in another spelling or unit."""
-    said, best = sample.answer[phrase.start : phrase.end], int(score.citation.argmax())
+    """A number was read if the sentences that the heads point at have its value, spelled otherwise."""
     if score.read >= CONTEXT_FROM or not any(word.is_number for word in phrase.words):
         return score
-    sentence = sample.sentences[best]
-    source = sample.documents[sentence.document].text[sentence.start : sentence.end]
+    said, likely = sample.answer[phrase.start : phrase.end], np.flatnonzero(score.citation >= _LIKELY)
+    sentences = (sample.sentences[at] for at in likely)
+    source = "\n".join(sample.documents[own.document].text[own.start : own.end] for own in sentences)
     if contains_words(source, said):  # the probes know whether that is a passing mention
         return score
     found, low = compare_quantities(sample.answer[slice(*phrase.claim)], source), phrase.claim[0]
@@ -102,7 +103,9 @@ def _with_respelling(sample: Sample, phrase: Phrase, score: PhraseScores) -> Phr
     )
     if lacks or not has:
         return score
-    return replace(score, read=max(score.read, float(score.citation[best])), conflict=0 * score.conflict)
+    return replace(
+        score, read=max(score.read, float(score.citation[likely].sum())), conflict=0 * score.conflict
+    )
 
 
 @cache
