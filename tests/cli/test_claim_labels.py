@@ -194,7 +194,8 @@ def test_labels_change_the_weights_only_where_that_helps(
     assert (short > long) == is_better
 
 
-def test_a_threshold_is_chosen_for_a_share_of_false_alarms(headtrace, tiny_folder, tmp_path):
+def test_a_threshold_is_chosen_for_a_share_of_false_alarms(headtrace, tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("headtrace.judge.support.verdicts._WRONG_NUMBER", 0)  # or half the rows would tie
     data, using = marked(tmp_path, 40, lambda at: at > 35), ["--model", tiny_folder, "--json"]
     shown = json.loads(headtrace("eval", data[1], *using, "--false-alarms", 0.25)[1])["trade_off"][
         "thresholds"

@@ -46,7 +46,7 @@ def test_json_is_the_librarys_result_and_nothing_else(headtrace, tiny_folder, ti
     expected = tiny_tracer.trace(QUESTION, read_documents(["soup.md", "bridge.txt"]), "In 1987.")
     assert (code, json.loads(out)) == (0, expected.model_dump())
     released = ["model", "question", "answer", "spans", "documents"]
-    assert list(json.loads(out)) == [
+    assert [name for name in json.loads(out) if name != "missed"] == [
         *released,
         "claims",
         "risk",

@@ -222,7 +222,8 @@ def test_claims_and_check_travel_to_and_from_a_server(url, tiny_tracer):
 @pytest.mark.parametrize(
     ("changes", "outcome"),
     [
-        ({"risk": 0.1, "judged_claims": []}, "passed"),
+        ({"risk": 0.1, "judged_claims": [], "answer": ""}, "passed"),
+        ({"risk": 0.1, "judged_claims": []}, "not_checked"),
         ({"risk": 0.1, "judged_claims": [], "abstained": True}, "flagged"),
         ({"risk": None, "judged_claims": [], "error": "The judge failed."}, "not_checked"),
         ({"risk": None, "judged_claims": None, "error": "The judge failed."}, "not_checked"),
