@@ -2,6 +2,7 @@ import openai
 import pytest
 from scripted import script_verdicts
 from serving import serving
+from upstream import upstream_server
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +21,9 @@ def verdicts(request, monkeypatch):
 @pytest.fixture
 def chat(url):
     return openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0).chat.completions
+
+
+@pytest.fixture
+def upstream():
+    with upstream_server() as server:
+        yield server

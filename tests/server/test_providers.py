@@ -39,12 +39,6 @@ def reply_of(route, text, streams=False):
 
 
 @pytest.fixture
-def upstream():
-    with upstream_server() as server:
-        yield server
-
-
-@pytest.fixture
 def proxying(tiny_tracer, upstream):
     @contextmanager
     def started(ending="", **settings):

@@ -40,12 +40,6 @@ CALL = {"id": "call_1", "type": "function", "function": {"name": "search", "argu
 
 
 @pytest.fixture
-def upstream():
-    with upstream_server() as server:
-        yield server
-
-
-@pytest.fixture
 def proxying(tiny_tracer, upstream):
     @contextmanager
     def started(**settings):
