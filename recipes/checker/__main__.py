@@ -24,7 +24,7 @@ from headtrace.profiles.profile import SHIPPED
 from headtrace.training.support.locator import fit_locator
 from headtrace.training.support.pairs import labelled_in
 
-STAGES = ("reading", "no_claim", "english", "multilingual", "combiners", "rewording")
+STAGES = ("reading", "no_claim", "english", "multilingual", "more_english", "more_multilingual", "combiners", "rewording")
 MODELS = [DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-135M-Instruct"]
 BASES = [
     "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli",
@@ -52,11 +52,18 @@ class Recipe:
         )
 
     def english(self) -> None:
-        first = adapters.first_round(self._given.bases[0], *self._for_tuning)
-        adapters.second_round(first, *self._for_tuning).save(self._out(ENGLISH_CHECKER))
+        first = adapters.first_round(self._given.bases[0], adapters.ENGLISH, *self._for_tuning)
+        adapters.second_round(first, *self._for_tuning).save(self._unfinished(ENGLISH_CHECKER))
 
     def multilingual(self) -> None:
-        adapters.multilingual(self._given.bases[1], *self._for_tuning).save(self._out(MULTILINGUAL_CHECKER))
+        first = adapters.first_round(self._given.bases[1], adapters.MULTILINGUAL, *self._for_tuning)
+        first.save(self._unfinished(MULTILINGUAL_CHECKER))
+
+    def more_english(self) -> None:
+        self._finish(ENGLISH_CHECKER, adapters.ENGLISH, adapters.MORE_ENGLISH)
+
+    def more_multilingual(self) -> None:
+        self._finish(MULTILINGUAL_CHECKER, adapters.MULTILINGUAL, adapters.MORE_MULTILINGUAL)
 
     def combiners(self) -> None:
         held_out = self._rows.for_readings
@@ -89,6 +96,12 @@ class Recipe:
     @property
     def _for_tuning(self):
         return self._labelled, self._models[0], self._locator, self._given.work, self._progress
+
+    def _finish(self, shipped, *quotas) -> None:
+        adapters.last_round(self._unfinished(shipped), *quotas, *self._for_tuning).save(self._out(shipped))
+
+    def _unfinished(self, shipped) -> Path:
+        return self._given.work / Path(shipped).name
 
     def _readings(self, names, rows):
         english, other = map(adapters.checker_of, names)

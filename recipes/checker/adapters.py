@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import torch
 
+from headtrace.encoders.adapters import Adapter
 from headtrace.encoders.entailment import EntailmentModel
 from headtrace.engine import int8
 from headtrace.jobs.batching import in_chunks
@@ -14,7 +15,7 @@ from headtrace.training.stored_checker import StoredChecker
 from headtrace.training.support.pairs import Labelled, pairs_of
 from headtrace.training.support.tuning import tune
 
-# The most statements of each set: those with a fault, and the others. Any other set gives all that it has.
+# The most statements of each set: those with a fault, and the others. "*" stands for each other set.
 ENGLISH = {
     "ragtruth qa": (450, 600),
     "ragtruth data2txt": (70, 180),
@@ -28,21 +29,39 @@ ENGLISH = {
     "summedits": (40, 40),
     "sentences": (80, 150),
     "languages": (0, 0),
+    "*": (9999, 9999),
 }
-MULTILINGUAL = {"ragtruth qa": (40, 50), "languages": (250, 330), "brief": (30, 40), "sentences": (70, 130)}
-_OTHERS_FOR_MULTILINGUAL = (8, 10)
-_FIRST_RATE, _SECOND_RATE = 4e-4, 1.2e-4
+MULTILINGUAL = {
+    "ragtruth qa": (40, 50),
+    "languages": (250, 330),
+    "brief": (30, 40),
+    "sentences": (70, 130),
+    "*": (8, 10),
+}
+# The last round of each checker takes these from the statements that its first round did not see.
+MORE_ENGLISH = {
+    "ragtruth qa": (790, 1200),
+    "ragtruth data2txt": (0, 150),
+    "business": (420, 600),
+    "chat": (600, 750),
+    "records": (400, 500),
+    "sentences": (60, 150),
+    "languages": (0, 0),
+    "*": (9999, 9999),
+}
+MORE_MULTILINGUAL = {"ragtruth qa": (260, 340), "languages": (170, 280), "chat": (90, 110), "*": (20, 25)}
+_FIRST_RATE, _SECOND_RATE, _LAST_RATE = 4e-4, 1.2e-4, 4e-4
 _SEARCHED, _REPLAYED = 1000, 300  # statements that the first round did not see, and pairs that it did
 _SEARCHED_SETS = ("business", "news", "chat", "manuals", "records", "brief")
 _MISSED_BY = 0.3  # how far off a probability is, for its pair to be learned in the second round
 
 
-def chosen(labelled: list[Labelled], most, default=(9999, 9999)) -> list[Labelled]:
+def chosen(labelled: list[Labelled], most) -> list[Labelled]:
     counts = Counter()
 
     def has_room(own: Labelled) -> bool:
         counts[own.row.dataset, own.is_fault] += 1
-        return counts[own.row.dataset, own.is_fault] <= most.get(own.row.dataset, default)[not own.is_fault]
+        return counts[own.row.dataset, own.is_fault] <= most.get(own.row.dataset, most["*"])[not own.is_fault]
 
     return list(filter(has_room, labelled))
 
@@ -53,8 +72,8 @@ def checker_of(name) -> StoredChecker:
     return StoredChecker(EntailmentModel(str(name), torch.device("cpu"), dtype))
 
 
-def first_round(base, labelled, observations, locator, work, progress):
-    pairs = pairs_of(chosen(labelled, ENGLISH), observations, locator)
+def first_round(base, quotas, labelled, observations, locator, work, progress):
+    pairs = pairs_of(chosen(labelled, quotas), observations, locator)
     return tune(base, pairs, _FIRST_RATE, work, progress)
 
 
@@ -77,6 +96,8 @@ def second_round(adapter, labelled, observations, locator, work, progress):
     return tune(adapter, pairs, _SECOND_RATE, work, progress)
 
 
-def multilingual(base, labelled, observations, locator, work, progress):
-    pairs = pairs_of(chosen(labelled, MULTILINGUAL, _OTHERS_FOR_MULTILINGUAL), observations, locator)
-    return tune(base, pairs, _FIRST_RATE, work, progress)
+def last_round(file, first, more, labelled, observations, locator, work, progress):
+    """`first` and `more` are the quotas of the first round and of this one."""
+    seen = set(chosen(labelled, first))
+    pairs = pairs_of(chosen([own for own in labelled if own not in seen], more), observations, locator)
+    return tune(Adapter.load(file), pairs, _LAST_RATE, work, progress)

@@ -16,7 +16,7 @@ from tiny import (
 )
 
 from headtrace import Tracer
-from headtrace.encoders.deberta import keep_position_tables
+from headtrace.encoders.deberta import use_fused_attention
 from headtrace.encoders.entailment import EntailmentModel
 from headtrace.errors import ModelError
 from headtrace.training.stored_checker import StoredChecker
@@ -58,10 +58,10 @@ def narrow_folder(tmp_path_factory):
     return save_checker(tmp_path_factory.mktemp("narrow"), window=WINDOW)
 
 
-def test_kept_position_tables_give_the_stock_logits():
+def test_fused_attention_gives_the_stock_logits():
     plain, ours = tiny_checker_module(window=WINDOW), tiny_checker_module(window=WINDOW)
-    keep_position_tables(ours)
-    assert sum("disentangled_attention_bias" in vars(layer) for layer in ours.modules()) == 2
+    use_fused_attention(ours)
+    assert sum("forward" in vars(layer) for layer in ours.modules()) == 2
     generator = torch.Generator().manual_seed(0)
     # Within the exact distances, in the buckets, past the table's end, and short again with the same tables.
     for length in (3, 8, 9, 15, 16, 17, 60, 150, 5):

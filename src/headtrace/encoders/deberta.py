@@ -5,14 +5,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+_BLOCK = 48  # tokens whose position scores are one product
 
 
-def keep_position_tables(module: nn.Module) -> None:
-    """v3 projects its whole table of positions in each layer of each call. Have it do so once."""
+def use_fused_attention(module: nn.Module) -> None:
+    """v3 projects its whole table of positions in each layer of each call, and scores every distance."""
     for layer in module.modules():
         is_v3 = getattr(layer, "share_att_key", False) and set(layer.pos_att_type) == {"c2p", "p2c"}  # type: ignore[arg-type]
         if is_v3 and hasattr(layer, "disentangled_attention_bias"):
-            vars(layer)["disentangled_attention_bias"] = partial(_position_scores, layer, [])
+            vars(layer)["forward"] = partial(_attention, layer, [])
 
 
 def classify_from_first_token(module: Any) -> None:
@@ -22,28 +25,44 @@ def classify_from_first_token(module: Any) -> None:
         last.register_forward_pre_hook(lambda _, inputs: tuple(rows[:, :1] for rows in inputs))
 
 
-def _position_scores(
+def _attention(
     layer: Any,
     tables: list[Tensor],
-    query: Tensor,
-    key: Tensor,
-    distances: Tensor,
-    embeddings: Tensor,
-    terms: int,
-) -> Tensor:
-    """[batch x heads, rows, columns], from `query` and `key` of [batch x heads, tokens, width]."""
-    heads, span, length = layer.num_attention_heads, layer.pos_ebd_size, query.shape[1]
+    hidden: Tensor,
+    mask: Tensor,
+    _keeps_weights: bool = False,
+    *,
+    relative_pos: Tensor,
+    rel_embeddings: Tensor,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    def by_head(rows: Tensor) -> Tensor:
+        return rows.unflatten(-1, (layer.num_attention_heads, -1)).transpose(-2, -3)
+
+    query, key, value = (by_head(own(hidden)) for own in (layer.query_proj, layer.key_proj, layer.value_proj))
+    span, scale = layer.pos_ebd_size, (3 * query.shape[-1]) ** -0.5
     if not tables:
-        scale = (query.shape[-1] * terms) ** -0.5
-        for projection in (layer.key_proj, layer.query_proj):
-            tables.append(layer.transpose_for_scores(projection(embeddings[None, : 2 * span]), heads) * scale)
-    # A short input reaches only the middle of the table, whose far entries each stand for many distances.
-    reach = int(distances.max()) + 1 if distances.is_cpu else length
-    low, high = max(span - reach, 0), min(span + reach, 2 * span)
+        tables += [own(rel_embeddings[: 2 * span]) * scale for own in (layer.key_proj, layer.query_proj)]
+    # From the farthest column behind a row to the farthest ahead, and one more that is never read.
+    behind, ahead = relative_pos[0, -1], relative_pos[0, 0]
+    distances = torch.cat([behind, ahead[1:], ahead[-1:]])
+    of_query, of_key = (
+        _by_distance(content, by_head(table.index_select(0, (span + sign * distances).clamp(0, 2 * span - 1))))
+        for content, table, sign in zip((query, key), tables, (1, -1), strict=True)
+    )
+    bias = of_query.add_(of_key.mT)
+    if len(hidden) > 1:  # one input has no padding
+        bias.masked_fill_(~mask.bool(), torch.finfo(bias.dtype).min)
+    mixed = scaled_dot_product_attention(query, key, value, bias, scale=scale)
+    return mixed.transpose(1, 2).flatten(2), None
 
-    def scores(content: Tensor, table: Tensor, sign: int) -> Tensor:
-        at = (sign * distances.view(length, length) + span).clamp(0, 2 * span - 1) - low
-        by_position = content.unflatten(0, (-1, heads)) @ table[:, low:high].mT
-        return torch.gather(by_position.flatten(0, 1), -1, at.expand(len(content), -1, -1))
 
-    return scores(query, tables[0], 1) + scores(key, tables[1], -1).mT
+def _by_distance(content: Tensor, table: Tensor) -> Tensor:
+    """[..., i, j] is row i of `content` times row j - i + length - 1 of `table`."""
+    length, blocks = content.shape[-2], []
+    for start in range(0, length, _BLOCK):
+        rows, end = min(_BLOCK, length - start), 2 * length - start
+        scores = content[..., start : start + rows, :] @ table[:, end - length - rows : end].mT
+        # Read with rows that are one shorter, each starts one column further to the left.
+        blocks.append(scores.flatten(-2)[..., rows - 1 : -1].unflatten(-1, (rows, -1))[..., :length])
+    return torch.cat(blocks, -2)

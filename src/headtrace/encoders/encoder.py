@@ -11,7 +11,7 @@ import torch
 from safetensors import SafetensorError
 from tokenizers import Encoding, Tokenizer
 
-from headtrace.encoders.deberta import classify_from_first_token, keep_position_tables
+from headtrace.encoders.deberta import classify_from_first_token, use_fused_attention
 from headtrace.engine.cpu import use_fast_products
 from headtrace.engine.int8 import NARROWEST, is_available, is_int8, use_int8
 from headtrace.engine.placement import working_device
@@ -81,7 +81,7 @@ class Encoder:
         if dtype == torch.int8:
             use_int8(module, NARROWEST)
         use_fast_products(module)
-        keep_position_tables(module)
+        use_fused_attention(module)
         classify_from_first_token(module)
         # After rounding to 8 bits, the slightest effect of padding would grow into a visible one.
         self._batch_tokens = 1 if is_int8(module) else _BATCH_TOKENS
