@@ -90,6 +90,21 @@ def test_a_correction_that_fails_or_brings_words_of_its_own_gives_way_to_removal
 
 
 @pytest.mark.parametrize(
+    ("question", "left"),
+    [
+        ("How long is it?", " It is 412 m long."),
+        ("How long was it in 1987?", " It is 412 m long."),
+        ("How long is a walk of 2 crossings?", ""),
+        ("How long is it if I double it?", ""),
+    ],
+)
+def test_an_amount_that_the_question_may_have_changed_is_not_put_back(tracer, monkeypatch, question, left):
+    writing(monkeypatch, "It is 412 m long.")
+    result = tracer.repair(question, [BRIDGE], "It is a bridge. It is 1978 m long.")
+    assert result.answer == "It is a bridge." + left
+
+
+@pytest.mark.parametrize(
     ("answer", "left"),
     [
         ("It is a long bridge [1], and Zork built it [2].", "It is a long bridge [1]."),

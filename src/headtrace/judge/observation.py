@@ -66,8 +66,8 @@ class Observation:
     def mixed(self, weights: np.ndarray) -> np.ndarray:
         """[mixes, heads] -> [mixes, the answer's rows, prompt tokens]."""
         rows = self.attention[:, -len(self.answer.ids) - 1 :]
-        mixed = self.place.fetch(self.place.send(weights) @ rows.reshape(len(rows), -1))
-        return mixed.reshape(len(weights), *rows.shape[1:])
+        # A product for each row, since one for all would first copy the attention.
+        return self.place.fetch(self.place.send(weights) @ rows.swapaxes(0, 1)).swapaxes(0, 1)
 
     def summed(self, owners: np.ndarray, count: int) -> np.ndarray:
         """[heads, rows, count]: the attention on each part. `owners` has each token's part, rising, or -1.

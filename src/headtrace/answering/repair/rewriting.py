@@ -11,6 +11,7 @@ from headtrace.backends.backend import Backend
 from headtrace.chat.client import ChatClient, ChatError
 from headtrace.decoding import check_context_length
 from headtrace.errors import PromptTooLongError
+from headtrace.judge.numbers.quantities import find_quantities
 from headtrace.prompts.prompt import Prompt
 from headtrace.request import Request
 from headtrace.results import Claim, Result
@@ -31,6 +32,7 @@ _CLAUSE = regex.compile(
 _MARKERS = regex.compile(r"\s?\[[^\[\]]{1,12}\]")
 _CLOSING = regex.compile(rf"(?r)(?:{_MARKERS.pattern}|[.!?。！？])*\s*$")
 _FEWEST_WORDS = 3
+_SCALING = regex.compile(r"(?i)\b(?:doubl|tripl|hal[fvb]|twice|verdoppel|verdreifach|doppelt)")
 _INSTRUCTIONS = (
     'The user sends one JSON object. Its "evidence" contradicts its "sentence". Correct the sentence from '
     "the evidence alone. Change as few words as you can, add no fact, and keep its language and Markdown. "
@@ -66,6 +68,16 @@ def adds_nothing_new(claim: Claim, text: str, result: Result) -> bool:
     has_shape = all(text.count(mark) == claim.text.count(mark) for mark in "|\n")
     has_shape &= _left_open(text) == _left_open(claim.text)
     return is_known and has_shape and text != claim.text and bool(find_words(text))
+
+
+def may_undo_a_sum(claim: Claim, text: str, question: str) -> bool:
+    """Asked for twice a recipe, or for three nights, an answer is right to differ from the documents."""
+    return bool(_SCALING.search(question) or _amounts(question)) and _amounts(text) != _amounts(claim.text)
+
+
+def _amounts(text: str) -> list[str]:
+    found = (own for own in find_quantities(text) if not own.is_loose)
+    return [own.spelling for own in found if own.kind not in ("date", "time", "code")]
 
 
 def _left_open(text: str) -> list[int]:

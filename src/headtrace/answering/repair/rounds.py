@@ -7,7 +7,7 @@ from typing import Any
 from headtrace.answering.json_marks import is_json
 from headtrace.answering.policy import withheld
 from headtrace.answering.repair.editing import Edit, applied, edits_for, place_before
-from headtrace.answering.repair.rewriting import Rewriter, adds_nothing_new, without_faulty_clause
+from headtrace.answering.repair.rewriting import Rewriter, adds_nothing_new, may_undo_a_sum, without_faulty_clause
 from headtrace.results import Claim, Repair, Result
 from headtrace.results.support import judged_part
 from headtrace.text.claims import find_statements
@@ -60,7 +60,9 @@ def _wordings(draft: Result, claim: Claim, rewriter: Rewriter | None) -> Iterato
 
     def every() -> Iterator[str]:
         if rewriter and claim.support == "contradicted":
-            yield from (text for text in rewriter(draft, claim) if adds_nothing_new(claim, text, draft))
+            for text in rewriter(draft, claim):
+                if adds_nothing_new(claim, text, draft) and not may_undo_a_sum(claim, text, draft.question):
+                    yield text
         if rewriter and claim.faults and not is_code:
             yield from without_faulty_clause(claim)
 

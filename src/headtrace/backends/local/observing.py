@@ -53,7 +53,7 @@ def observation_of(
     predicting = recording.rows[-count - 1 : -1]
     blocks = [slice(start, start + _LENS_ROWS) for start in range(0, count, _LENS_ROWS)]
     logit_shares = [head_logits(model, recording, run.answer[block], predicting[block]) for block in blocks]
-    attention, place = _placed(recording.patterns[..., : len(prompt.ids)].contiguous())
+    attention, place = _placed(recording.patterns[..., : len(prompt.ids)])  # too large to copy
     observation = Observation(
         prompt,
         answer,

@@ -14,7 +14,7 @@ from headtrace.text.sample import Sample
 from headtrace.text.words import is_english
 
 FIRST_WORDS, SECOND_WORDS = 72, 200  # of evidence, in the two readings of a claim
-_DOUBT = 0.15  # the probability of a fault from which a claim is read again
+_DOUBT = 0.35  # the probability of a fault from which a claim is read again
 
 
 def cases_of(sample: Sample, inputs: ClaimInputs, locator: Probe) -> list[Case]:
