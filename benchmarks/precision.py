@@ -15,14 +15,21 @@ from headtrace import Tracer
 from headtrace.backends.engines import runner_for
 from headtrace.datasets.claim_loading import load_claim_rows
 from headtrace.datasets.origin_loading import load_origin_rows
+from headtrace.evaluation.claims import judged_rows
+from headtrace.jobs.runner import no_progress
 from headtrace.stats import auc, measure, paired_change
 from headtrace.text.words import contains_words
+from headtrace.training.stored_checker import stored_checkers
+
+DTYPES = ("int8", "float32")
 
 
-def traced(tracer, rows):
-    for row in rows:
-        result = tracer.trace(row.question, row.documents, row.answer)
-        yield [result.risk, [[claim.is_flagged, claim.p_supported] for claim in result.claims()]]
+def judged(rows, dtype):
+    """This shares its stored work with `headtrace eval`."""
+    pipeline = Tracer.from_pretrained(device="cpu", dtype=dtype).pipeline
+    pipeline.checkers = stored_checkers(pipeline.checkers)
+    for _, _, verdicts in judged_rows(pipeline, rows, no_progress):
+        yield verdicts.risk, [[own.is_flagged, own.p_supported] for own in verdicts.claims]
 
 
 def answered(tracer, rows):
@@ -30,7 +37,7 @@ def answered(tracer, rows):
 
 
 def both(work, rows):
-    for dtype in ("int8", "float32"):
+    for dtype in DTYPES:
         tracer = Tracer.from_pretrained(device="cpu", dtype=dtype)
         profile = tracer.pipeline.profile.summary.model_dump_json()
         yield list(runner_for(tracer.model).run("", partial(work, tracer), rows, repr, profile))
@@ -38,7 +45,7 @@ def both(work, rows):
 
 def flags(given):
     rows = load_claim_rows(given.files, limit=given.sources)
-    rounded, exact = both(traced, rows)
+    rounded, exact = (list(judged(rows, dtype)) for dtype in DTYPES)
     groups = [row.group for row, (_, claims) in zip(rows, exact, strict=True) for _ in claims]
     ours, theirs = (np.array([claim for _, claims in side for claim in claims]) for side in (rounded, exact))
     print(f"The same flag, of {len(groups)} claims: {measure(np.mean, groups, ours[:, 0] == theirs[:, 0])}")

@@ -24,7 +24,16 @@ from headtrace.profiles.profile import SHIPPED
 from headtrace.training.support.locator import fit_locator
 from headtrace.training.support.pairs import labelled_in
 
-STAGES = ("reading", "no_claim", "english", "multilingual", "more_english", "more_multilingual", "combiners", "rewording")
+STAGES = (
+    "reading",
+    "no_claim",
+    "english",
+    "multilingual",
+    "more_english",
+    "more_multilingual",
+    "combiners",
+    "rewording",
+)
 MODELS = [DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-135M-Instruct"]
 BASES = [
     "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli",

@@ -47,7 +47,9 @@ def _attention(
     behind, ahead = relative_pos[0, -1], relative_pos[0, 0]
     distances = torch.cat([behind, ahead[1:], ahead[-1:]])
     of_query, of_key = (
-        _by_distance(content, by_head(table.index_select(0, (span + sign * distances).clamp(0, 2 * span - 1))))
+        _by_distance(
+            content, by_head(table.index_select(0, (span + sign * distances).clamp(0, 2 * span - 1)))
+        )
         for content, table, sign in zip((query, key), tables, (1, -1), strict=True)
     )
     bias = of_query.add_(of_key.mT)

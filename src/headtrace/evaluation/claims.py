@@ -37,12 +37,7 @@ def evaluate_claims(
 ) -> Report:
     """Figures for each data set apart, since pooling would reward telling the sets apart. A run resumes."""
     judge, checkers, by_set = pipeline.profile.claim_judge, pipeline.checkers, defaultdict(list)
-    rows, probes = rows_that_fit(pipeline.backend, rows), pipeline.profile.origin_probes
-    for row, inputs in record_claims(pipeline.backend, rows, progress, probes):
-        assessment = judge.assess(row.sample(), inputs, checkers)
-        ours = assessment.decided(
-            judge.combiners[combiner_for(assessment.checker)], True, pipeline.flag_below
-        )
+    for row, assessment, ours in judged_rows(pipeline, rows, progress):
         verdicts = {_OURS if checkers else UNCHECKED: ours}
         # Only our own conflicts are worth a further call of the checker.
         unchecked, is_tuned = replace(assessment, checker=None), combiner_for(assessment.checker) == TUNED
@@ -59,6 +54,19 @@ def evaluate_claims(
     if false_alarms is not None:
         report.trade_off = trade_off(_labelled_claims(chain(*by_set.values())), false_alarms)
     return report
+
+
+def judged_rows(
+    pipeline: Pipeline, rows: Sequence[LabelledRow], progress: Progress
+) -> Iterator[tuple[LabelledRow, Assessment, Verdicts]]:
+    """Each row that fits the model's window, with the verdicts that `trace` would give."""
+    judge, probes = pipeline.profile.claim_judge, pipeline.profile.origin_probes
+    for row, inputs in record_claims(
+        pipeline.backend, rows_that_fit(pipeline.backend, rows), progress, probes
+    ):
+        assessment = judge.assess(row.sample(), inputs, pipeline.checkers)
+        combiner = judge.combiners[combiner_for(assessment.checker)]
+        yield row, assessment, assessment.decided(combiner, True, pipeline.flag_below)
 
 
 def _labelled_claims(outcomes: Iterable[_Outcome]) -> Iterator[tuple[LabelledRow, bool, float]]:

@@ -7,7 +7,12 @@ from typing import Any
 from headtrace.answering.json_marks import is_json
 from headtrace.answering.policy import withheld
 from headtrace.answering.repair.editing import Edit, applied, edits_for, place_before
-from headtrace.answering.repair.rewriting import Rewriter, adds_nothing_new, may_undo_a_sum, without_faulty_clause
+from headtrace.answering.repair.rewriting import (
+    Rewriter,
+    adds_nothing_new,
+    may_undo_a_sum,
+    without_faulty_clause,
+)
 from headtrace.results import Claim, Repair, Result
 from headtrace.results.support import judged_part
 from headtrace.text.claims import find_statements

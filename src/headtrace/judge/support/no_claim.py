@@ -14,8 +14,8 @@ from headtrace.text.words import find_words
 
 SLOTS = 2**15
 WEIGHTS_FILE = Path(__file__).with_name("no_claim.npy")  # one for each slot, and then the bias
-_SURE = 0.6  # it is a way past a gate, so the checker must be fairly sure
-_TOGETHER = -2.0  # in logits. On held-out rows it found 77% of 200 non-claims, and let 3 of 686 faults by.
+_SURE = 0.95  # it is a way past a gate, so the checker decides alone only from here
+_TOGETHER = -2.0  # in logits. On held-out rows it found 92% of 200 non-claims, and let 4 of 686 faults by.
 
 
 def slots_of(statement: Statement) -> np.ndarray:

@@ -33,7 +33,7 @@ _CITED_FROM = 0.12  # the share of a claim that a further citation must account 
 _WORD_FROM = 0.42  # the probability at which a word of a flagged claim is at fault
 _PLAINLY_CONTRADICTED = 0.85  # by the checker, whatever the other signs say
 # A number that no document has, in place of one that the evidence has, where the checker doubts the claim.
-_DOUBTED, _WRONG_NUMBER = 0.6, 0.9  # of 37 such held-out claims, 34 were faulty
+_DOUBTED, _WRONG_NUMBER = 0.6, 0.9  # of 49 such held-out claims, 43 were faulty
 _MISSING_LITERAL = 0.95  # the least probability of a fault, where the sources lack a flag, link or the like
 
 
