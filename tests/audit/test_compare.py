@@ -106,6 +106,23 @@ def test_audits_by_different_judges_neither_pass_nor_fail(audit, headtrace, caus
     assert (code, out) == (2, "") and cause in err and "with the same command" in err
 
 
+def test_two_judges_of_one_log_are_compared_but_gate_nothing(audit, headtrace):
+    for name, said in (("old.jsonl", RIGHT), ("other.jsonl", WRONG)):
+        write_rows(rows_of(*[said] * 9))
+        audit(out=name)
+    stricter = (replace(judged_by(own, answer=RIGHT), judge="other") for own in read_audit("other.jsonl"))
+    write_rows([record.to_json() for record in stricter], "new.jsonl")
+    assert "add --judges" in headtrace("compare", "old.jsonl", "new.jsonl")[2]
+    code, out, _ = headtrace("compare", "old.jsonl", "new.jsonl", "--judges")
+    assert code == 0 and "the judge's" in out and "100.0% (9)" in out
+    for wrong, cause in (
+        (["other.jsonl"], "different answers"),
+        (["new.jsonl", "--max-increase", 0], "no gate"),
+    ):
+        code, _, err = headtrace("compare", "old.jsonl", *wrong, "--judges")
+        assert code == 2 and cause in err
+
+
 def test_a_further_language_is_no_other_judge(compare, tracer):
     tracer.on_trace = lambda traced: setattr(tracer, "checker", "multilingual" if traced == 3 else "english")
     assert compare(rows_of(RIGHT, RIGHT), rows_of(RIGHT, RIGHT))[0] == 0

@@ -85,13 +85,17 @@ class _Side:
         return len(self.judged) + len(self.unjudged)
 
 
-def compare_audits(old_path: Path, new_path: Path, flag_below: float | None = None) -> Comparison:
+def compare_audits(
+    old_path: Path, new_path: Path, flag_below: float | None = None, of_judges: bool = False
+) -> Comparison:
     """Compare the answers that both audits judged. Raise `InputError` if none were, or not alike.
 
-    With `flag_below`, both are read at that threshold, whichever they were made with.
+    With `flag_below`, both are read at that threshold, whichever they were made with. With `of_judges`, the
+    judges may differ, and the answers may not.
     """
     old, new = _read(old_path, flag_below), _read(new_path, flag_below)
-    _check_same_judge(old, new)
+    if not of_judges:
+        _check_same_judge(old, new)
     by_id, only_old, only_new = _paired(old.judged, new.judged, lambda row: (str(row.id), _question(row)))
     # A question alone pairs rows whose ids are made anew for each run, unless it is asked more than once.
     asked = Counter(map(_question, old.judged)) | Counter(map(_question, new.judged))
@@ -99,6 +103,10 @@ def compare_audits(old_path: Path, new_path: Path, flag_below: float | None = No
         only_old, only_new, lambda row: _question(row) if asked[_question(row)] == 1 else row
     )
     pairs = by_id + by_question
+    if of_judges and any(was.answer != now.answer for was, now in pairs):
+        raise InputError(
+            f"{old_path} and {new_path} hold different answers. For --judges, audit one log twice."
+        )
     was, now = ([_SEVERITY[pair[side].verdict] > 0 for pair in pairs] for side in (0, 1))
     if (change := paired_change(now, was)) is None:
         raise InputError(
@@ -189,6 +197,7 @@ def _check_same_judge(old: _Side, new: _Side) -> None:
         if name in differing
     ]
     fix = "Audit both logs again with the same command and --restart, and compare those results."
+    fix += " To see how two judges differ on one log, add --judges."
     if differing == ["threshold"]:
         fix = "Add --flag-below P to compare both at one threshold."
     if differing:

@@ -12,6 +12,7 @@ from typer import Argument, Option
 from headtrace.cli import options
 from headtrace.cli.audit import BAD_ROWS, OVER_LIMIT, one_line, quoted
 from headtrace.cli.console import complain
+from headtrace.errors import InputError
 
 if TYPE_CHECKING:
     from headtrace.audit.comparison import Change, Comparison, Outcome
@@ -22,6 +23,7 @@ _VERDICTS = {
     "better": ("Support got better.", "bold green"),
     "no_clear_change": ("No clear change in support: the interval includes zero.", "bold"),
 }
+_OF_JUDGES = "The answers are the same, so each change is the judge's.", "bold"
 _HEADINGS = {"worse": "Rows that got worse", "better": "Rows that got better", "other": "Other changes"}
 
 
@@ -37,6 +39,10 @@ def compare(
         ),
     ] = None,
     flag_below: options.FlagBelow = None,
+    judges: Annotated[
+        bool,
+        Option("--judges", help="Compare two judges of the same answers, as after calibrating. No gate."),
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Say whether support got worse between two audits, and list the rows that changed."""
@@ -44,24 +50,26 @@ def compare(
 
     options.check_share("--max-increase", max_increase)
     options.check_share("--flag-below", flag_below)
-    comparison = compare_audits(old, new, flag_below)
+    if judges and max_increase is not None:
+        raise InputError("--judges is no gate, so it takes no --max-increase. Give one of them.")
+    comparison = compare_audits(old, new, flag_below, judges)
     if as_json:
         options.print_json(comparison)
     else:
-        _show(comparison)
+        _show(comparison, judges)
     for gap in comparison.gaps:
         complain("Incomplete", gap)
     rise = (comparison.new_flagged - comparison.old_flagged) / comparison.pairs
-    if comparison.verdict == "worse" if max_increase is None else rise > max_increase:
+    if not judges and (comparison.verdict == "worse" if max_increase is None else rise > max_increase):
         complain("Failed", f"The share of flagged answers rose by {100 * rise:.1f} points.")
         raise typer.Exit(OVER_LIMIT)
     if comparison.gaps:
         raise typer.Exit(BAD_ROWS)
 
 
-def _show(comparison: "Comparison") -> None:
+def _show(comparison: "Comparison", of_judges: bool) -> None:
     console, change, pairs = Console(highlight=False), comparison.change, comparison.pairs
-    console.print(Text(*_VERDICTS[comparison.verdict]))
+    console.print(Text(*(_OF_JUDGES if of_judges else _VERDICTS[comparison.verdict])))
     console.print(f"Answers with a contradicted or unsupported claim, among {pairs:,} paired rows:")
     for label, flagged in (("Old", comparison.old_flagged), ("New", comparison.new_flagged)):
         console.print(f"  {label:8}{flagged / pairs:.1%} ({flagged:,})")
