@@ -21,7 +21,7 @@ def test_each_kind_of_claim(default_tracer, case):
         "unsupported",
         "contradicted",
     )
-    assert result.risk > 0.4 if claim.is_flagged else result.risk < 0.2
+    assert result.risk > 0.5 if claim.is_flagged else result.risk < 0.2
     if case["cites"]:
         assert case["cites"] in claim.citations[0].quote
         assert not [span for span in claim.spans if span.conflicts]
