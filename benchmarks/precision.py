@@ -36,11 +36,10 @@ def answered(tracer, rows):
     return [tracer.ask(row.question, row.documents, 32, check=False).answer for row in rows]
 
 
-def both(work, rows):
-    for dtype in DTYPES:
-        tracer = Tracer.from_pretrained(device="cpu", dtype=dtype)
-        profile = tracer.pipeline.profile.summary.model_dump_json()
-        yield list(runner_for(tracer.model).run("", partial(work, tracer), rows, repr, profile))
+def stored_answers(rows, dtype):
+    tracer = Tracer.from_pretrained(device="cpu", dtype=dtype)
+    profile = tracer.pipeline.profile.summary.model_dump_json()
+    return runner_for(tracer.model).run("", partial(answered, tracer), rows, repr, profile)
 
 
 def flags(given):
@@ -61,7 +60,7 @@ def answers(given):
     rows = [row for row in loaded if row.labels[0].stated]
     rows = rows[:: max(len(rows) // given.sources, 1)][: given.sources]
     gold = [row.answer[row.labels[0].start : row.labels[0].end] for row in rows]
-    rounded, exact = (list(map(contains_words, side, gold)) for side in both(answered, rows))
+    rounded, exact = (list(map(contains_words, stored_answers(rows, dtype), gold)) for dtype in DTYPES)
     print(f"Right, of {len(rows)}: int8 {np.mean(rounded):.3f}, float32 {np.mean(exact):.3f}")
     print(f"Change: {paired_change(rounded, exact)}")
 
