@@ -106,8 +106,8 @@ def answer(answerer: Answerer, body: PageRequest, count: Callable[[Result], None
     summary, outline = answerer.tracer.pipeline.profile.summary, Outline(result)
     shift, tables = outline.final.start, []  # the observation holds no reasoning
     rendering = Rendering(result, shows_faults=False)
-    for span in result.spans:
-        looks = most_attended(summary, response, span.start - shift, span.end - shift)
+    places = ((span.start - shift, span.end - shift) for span in result.spans)
+    for span, looks in zip(result.spans, most_attended(summary, response, places), strict=True):
         tables.append(filled(_asset("heads.html"), text=rendering.within(span), looks=looks, outline=outline))
     said = notes.on_controls(result, request, body.unsteered)
     channel.send(_view(result, said, tables) | {"cut": response.is_cut_short})
