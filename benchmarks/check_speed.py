@@ -18,6 +18,7 @@ from pathlib import Path
 PEER, SMALL = "answerdotai/ModernBERT-base", "HuggingFaceTB/SmolLM2-135M-Instruct"
 SIDES = {
     "default": {},
+    "no diagnosis": {"diagnose": False},
     "135M": {"model": SMALL},
     "ModernBERT": {"peer": "float32"},
     "ModernBERT in bfloat16": {"peer": "bfloat16"},
@@ -97,7 +98,7 @@ def time_checks(rows, sides, releases):
             for name in list(sides)[:: -1 if number % 2 else 1]:
                 print(json.dumps(row), file=workers[name].stdin, flush=True)
                 seconds[name] += [float(workers[name].stdout.readline())] * (row not in warm_ups)
-    report("trace", seconds, "s", ["ModernBERT", *releases])
+    report("trace", seconds, "s", ["ModernBERT", "no diagnosis", *releases])
 
 
 def time_commands(rows, releases, rounds):

@@ -23,7 +23,8 @@ from headtrace.training.support.examples import examples_of
 
 def faults(examples, combiner, probe):
     signs = (own.signs.with_probe(probe.scores(own.features)) for own in examples)
-    return combiner.probability(stacked([own.of_claim for own in signs]))
+    fitted = combiner.probability(stacked([own.of_claim for own in signs]))
+    return np.maximum(fitted, [own.least_fault for own in examples])
 
 
 def labelled_claims(pipeline, file, count):

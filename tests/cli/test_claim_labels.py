@@ -194,19 +194,21 @@ def test_labels_change_the_weights_only_where_that_helps(
     assert (short > long) == is_better
 
 
-def test_a_threshold_is_chosen_for_a_share_of_false_alarms(headtrace, tiny_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("headtrace.judge.support.verdicts._WRONG_NUMBER", 0)  # or half the rows would tie
+@pytest.mark.parametrize(("floor", "shares"), [(0, (0.15, 0.25)), (0.999, (0, 0))])
+def test_a_threshold_is_chosen_for_a_share_of_false_alarms(headtrace, tiny_folder, tmp_path, monkeypatch, floor, shares):
+    # Half the rows have a wrong number. Where that sets their probability they tie, and none may be flagged.
+    monkeypatch.setattr("headtrace.judge.support.floors._WRONG_NUMBER", floor)
     data, using = marked(tmp_path, 40, lambda at: at > 35), ["--model", tiny_folder, "--json"]
     shown = json.loads(headtrace("eval", data[1], *using, "--false-alarms", 0.25)[1])["trade_off"][
         "thresholds"
     ]
     (chosen,) = [own for own in shown if own["is_chosen"]]
-    assert 0.15 < chosen["false_alarms"]["value"] <= 0.25 and len(shown) > 3
+    assert shares[0] <= chosen["false_alarms"]["value"] <= shares[1] and (floor or len(shown) > 3)
     figures = figures_of(headtrace("eval", data[1], *using, "--flag-below", chosen["flag_below"])[1])
     assert figures["marks: faithful answers with a warning"]["headtrace"] == chosen["false_alarms"]["value"]
     code, out, _ = headtrace("calibrate", tiny_folder, *data, "--false-alarms", 0.25, "--out", "own")
     (combiner,) = Profile.load(tmp_path / "own").summary.claims.combiners.values()
-    assert (code, "chosen" in out, 1 - combiner.flag_from) == (
+    assert (code, "chosen" in out, combiner.flag_below) == (
         0,
         True,
         pytest.approx(chosen["flag_below"], abs=2e-4),

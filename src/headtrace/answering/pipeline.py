@@ -88,7 +88,7 @@ class Pipeline:
         if self.flag_below is not None:
             return self.flag_below
         checker = self.checkers(True) if self.checkers else None  # that of any language is of the same kind
-        return 1 - self.profile.claim_judge.combiners[combiner_for(checker)].flag_from
+        return self.profile.claim_judge.combiners[combiner_for(checker)].flag_below
 
     def respond(self, request: Request) -> Response:
         """Answer one request."""

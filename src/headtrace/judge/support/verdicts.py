@@ -1,5 +1,6 @@
 """Decide for each claim of an answer whether the documents back it."""
 
+from headtrace.judge.support.floors import least_fault
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -32,9 +33,6 @@ _MOST_CITATIONS = 3
 _CITED_FROM = 0.12  # the share of a claim that a further citation must account for
 _WORD_FROM = 0.42  # the probability at which a word of a flagged claim is at fault
 _PLAINLY_CONTRADICTED = 0.85  # by the checker, whatever the other signs say
-# A number that no document has, in place of one that the evidence has, where the checker doubts the claim.
-_DOUBTED, _WRONG_NUMBER = 0.6, 0.9  # of 49 such held-out claims, 43 were faulty
-_MISSING_LITERAL = 0.95  # the least probability of a fault, where the sources lack a flag, link or the like
 
 
 class Verdicts(NamedTuple):
@@ -79,7 +77,7 @@ class Assessment:
         doubtful = [own for own, fault in faults.items() if DOUBTFUL[0] <= fault <= DOUBTFUL[1]]
         replies = reviewer.opinions([self.cases[own][0] for own in doubtful]) if reviewer else []
         opinions = {own: reply for own, reply in zip(doubtful, replies) if isinstance(reply, Opinion)}  # noqa: B905
-        threshold, claims = 1 - combiner.flag_from if flag_below is None else flag_below, []
+        threshold, claims = combiner.flag_below if flag_below is None else flag_below, []
         for own in self.statements:
             found: dict[str, Any] = {"support": "no_claim", "p_supported": 1.0, "citations": []}
             if own in faults:
@@ -99,11 +97,7 @@ class Assessment:
         if statement not in self.cases:  # there are no documents
             return 1.0
         case, signs = self.cases[statement][0], self.cases[statement][1].of_claim
-        is_doubted = self.checker and signs.get("neutral", 0) + signs.get("contradicted", 0) >= _DOUBTED
-        is_wrong = bool(is_doubted and {*case.comparison.missing} & {*case.comparison.clashing})
-        return max(
-            float(combiner.probability(signs)), _MISSING_LITERAL * lacks_literal, _WRONG_NUMBER * is_wrong
-        )
+        return max(float(combiner.probability(signs)), least_fault(case, signs, lacks_literal))
 
     def _evidence(self, statement: Statement) -> list[Citation]:
         return _citations(self.cases[statement][0]) if statement in self.cases else []

@@ -31,6 +31,11 @@ class Combiner(BaseModel):
     further_claims: float  # faults come together, so each claim after the worst adds only this much to risk
     correction: Probe | None = Field(default=None, exclude_if=lambda own: own is None)  # from a user's labels
 
+    @property
+    def flag_below(self) -> float:
+        """Rounded as `p_supported` is, so that a claim which equals it is never flagged."""
+        return round(1 - self.flag_from, 4)
+
     def probability(self, features: Mapping[str, Any]) -> np.ndarray:
         """Of a fault."""
         fault = self.fault.probability(features)

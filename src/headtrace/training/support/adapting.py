@@ -37,7 +37,8 @@ def adapted(examples: Sequence[Example], combiner: Combiner, probe: ClaimProbe |
         np.array([own.is_faulty for own in examples]),
         np.array([own.row.group for own in examples]),
     )
-    old = combiner.probability(features)
+    least = np.array([own.least_fault for own in examples])
+    old = np.maximum(combiner.probability(features), least)
     kept = Adapted(combiner, probe, old, measure(auc, groups, labels, old))
     if min(len(set(groups[labels])), len(set(groups[~labels]))) < _FEWEST:
         return kept
@@ -47,7 +48,7 @@ def adapted(examples: Sequence[Example], combiner: Combiner, probe: ClaimProbe |
     means = np.stack([own.features.mean(0, dtype=np.float32) for own in examples]) if probe else None
     rows, new = _Rows(features, means, labels, groups), np.zeros(len(labels))
     for seen, unseen in rows.folds(np.arange(len(labels))):
-        new[unseen] = rows.predicted(*rows.fitted(seen), unseen)
+        new[unseen] = np.maximum(rows.predicted(*rows.fitted(seen), unseen), least[unseen])
     kept = kept._replace(after=measure(auc, groups, labels, new))
     gain = measure(
         lambda truth, ours, theirs: auc(truth, ours) - auc(truth, theirs), groups, labels, new, old

@@ -1,5 +1,7 @@
 """Labelled claims with their signs, which is all that fitting needs of an observation."""
 
+from headtrace.judge.support.floors import least_fault
+from headtrace.judge.support.literals import missing_literals
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -25,6 +27,7 @@ class Example:
     signs: ClaimFeatures
     features: np.ndarray  # [words, features], for the claim probe
     faulty_words: np.ndarray  # [words]
+    least_fault: float = 0.0  # no weights can take its probability lower
 
     @property
     def is_faulty(self) -> bool:
@@ -55,4 +58,5 @@ def examples_of(
                 word_features(inputs, view.word_tokens).astype(np.float16) if is_probed else np.zeros(0)
             )
             signs = ClaimFeatures.of(case, reading)
-            yield Example(row, view.statement.start, support, signs, features, np.array(faulty))
+            least = least_fault(case, signs.of_claim, any(missing_literals(view.statement, sample)))
+            yield Example(row, view.statement.start, support, signs, features, np.array(faulty), least)
