@@ -26,9 +26,12 @@ class Score(BaseModel):
 
 def auc(labels: np.ndarray, scores: np.ndarray) -> float:
     """The area under the ROC curve, or NaN where one label is missing."""
-    from sklearn.metrics import roc_auc_score
+    from scipy.stats import rankdata  # a bootstrap would spend nearly all its time in scikit-learn's checks
 
-    return float(roc_auc_score(labels, scores)) if labels.any() and not labels.all() else np.nan
+    positives, negatives = np.count_nonzero(labels), np.count_nonzero(labels == 0)
+    if not (positives and negatives):
+        return np.nan
+    return float((rankdata(scores)[labels != 0].mean() - (positives + 1) / 2) / negatives)
 
 
 def balanced_accuracy(labels: np.ndarray, right: np.ndarray) -> float:
