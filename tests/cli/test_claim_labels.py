@@ -195,7 +195,9 @@ def test_labels_change_the_weights_only_where_that_helps(
 
 
 @pytest.mark.parametrize(("floor", "shares"), [(0, (0.15, 0.25)), (0.999, (0, 0))])
-def test_a_threshold_is_chosen_for_a_share_of_false_alarms(headtrace, tiny_folder, tmp_path, monkeypatch, floor, shares):
+def test_a_threshold_is_chosen_for_a_share_of_false_alarms(
+    headtrace, tiny_folder, tmp_path, monkeypatch, floor, shares
+):
     # Half the rows have a wrong number. Where that sets their probability they tie, and none may be flagged.
     monkeypatch.setattr("headtrace.judge.support.floors._WRONG_NUMBER", floor)
     data, using = marked(tmp_path, 40, lambda at: at > 35), ["--model", tiny_folder, "--json"]

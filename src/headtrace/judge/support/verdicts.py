@@ -1,6 +1,5 @@
 """Decide for each claim of an answer whether the documents back it."""
 
-from headtrace.judge.support.floors import least_fault
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from headtrace.judge.checker import CONTRADICTED, Checker, CheckerSource
 from headtrace.judge.support.cases import ClaimFeatures, cases_of, checker_for, readings_of
 from headtrace.judge.support.features import Case
+from headtrace.judge.support.floors import least_fault
 from headtrace.judge.support.inputs import ClaimInputs
 from headtrace.judge.support.literals import missing_literals
 from headtrace.judge.support.no_claim import is_idle

@@ -1,7 +1,5 @@
 """Labelled claims with their signs, which is all that fitting needs of an observation."""
 
-from headtrace.judge.support.floors import least_fault
-from headtrace.judge.support.literals import missing_literals
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -11,7 +9,9 @@ from headtrace.datasets.rows import LabelledRow
 from headtrace.judge.checker import CheckerSource
 from headtrace.judge.probe import Probe
 from headtrace.judge.support.cases import ClaimFeatures, cases_of, checker_for, readings_of
+from headtrace.judge.support.floors import least_fault
 from headtrace.judge.support.inputs import ClaimInputs
+from headtrace.judge.support.literals import missing_literals
 from headtrace.judge.support.no_claim import is_idle
 from headtrace.judge.support.weights import word_features
 from headtrace.results import Support
