@@ -13,6 +13,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from headtrace.engine.call import CURRENT, CacheFilled, Call, Packed
+from headtrace.engine.onednn import causal_attention, is_slow_in_torch, pairwise_products
 from headtrace.engine.placement import index_on, index_select
 from headtrace.engine.recorder import Deferred, Recorder
 from headtrace.engine.rows import overlap, within
@@ -150,6 +151,9 @@ def _attend(
         z = torch.cat([_folded(*step, None, scaling) for step in steps], 1)
     elif is_ours and query.shape[2] <= _FEW_ROWS and _folds(query, key, attention_mask):
         z = _folded(query, key, value, attention_mask, scaling)
+    elif is_ours and is_slow_in_torch(query) and _is_one_causal(query, key, attention_mask):
+        mask = None if attention_mask is None else attention_mask[0, 0]
+        z = causal_attention(query[0], key[0], value[0], mask, inputs(0).scaling)[None]
     elif is_ours and query.is_cpu and attention_mask is not None and key.shape[-1] == value.shape[-1]:
         mask = attention_mask[..., : key.shape[2]]  # transformers would copy the cache for each shared head
         z = scaled_dot_product_attention(query, key, value, mask, scale=scaling, enable_gqa=True)
@@ -221,6 +225,12 @@ def _record(recorder: Recorder, inputs: Inputs, call: Call, wanted: range) -> No
         recorder.add("regions", layer, torch.cat(pooled, 1).transpose(0, 1))
 
 
+def _is_one_causal(query: Tensor, key: Tensor, mask: Tensor | None) -> bool:
+    if mask is None:
+        return len(query) == 1 and query.shape[2] == key.shape[2]
+    return len(query) == mask.shape[1] == 1 and mask.dtype == torch.bool
+
+
 def _folds(query: Tensor, key: Tensor, mask: Tensor | None) -> bool:
     """Given a mask, transformers copies the whole cache for each shared head. A CPU also reads it anew."""
     is_step_on_cpu = query.shape[2] == 1 and query.is_cpu and query.dtype == torch.float32
@@ -257,12 +267,14 @@ def explicit_weights(
     columns, picked = inputs.columns, list(heads)
     # With all heads, those that share a key are rows of one product, so the cache is not copied for each.
     is_all = picked == list(range(len(inputs.query)))
-    key = (inputs.key.float() if is_all else inputs.shared(inputs.key, heads)).transpose(1, 2)
+    key = inputs.key.float() if is_all else inputs.shared(inputs.key, heads)
     step = max(1, _BLOCK_SCORES // (len(heads) * len(columns)))
     for start in range(rows.start, rows.stop, step):
         block = range(start, min(start + step, rows.stop))
         query = index_select(inputs.query[:, within(block, inputs.rows)], picked).float() * inputs.scaling
-        scores = (query.reshape(len(key), -1, key.shape[1]) @ key).view(len(picked), len(block), -1)
+        scores = pairwise_products(query.reshape(len(key), -1, key.shape[2]), key).view(
+            len(picked), len(block), -1
+        )
         if inputs.softcap is not None:
             scores = torch.tanh(scores / inputs.softcap) * inputs.softcap
         scores = call.apply(inputs.layer, "scores", scores, heads, block, columns)

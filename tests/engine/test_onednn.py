@@ -1,0 +1,23 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from headtrace.engine import Record, onednn
+
+pytestmark = pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
+
+
+@pytest.mark.parametrize("cached", [0, 5])
+def test_blocks_of_attention_give_what_the_fused_kernel_does(model, prompt, monkeypatch, cached):
+    def run():
+        prefix = model.prefill(prompt[:cached]) if cached else None
+        return model.run(prompt, [4, 8], record=Record(model.heads, rows=slice(6, None)), prefix=prefix)
+
+    fused = run()
+    for name, value in {"_MANY_ROWS": 2, "_ATTENDING_ROWS": 3}.items():
+        monkeypatch.setattr(onednn, name, value)
+    for name in ("is_amd", "is_available"):
+        monkeypatch.setattr(onednn, name, lambda: True)
+    blocks = run()
+    assert_close(blocks.logits, fused.logits, atol=1e-4, rtol=1e-4)
+    assert_close(blocks.recording.patterns, fused.recording.patterns, atol=1e-4, rtol=1e-4)
