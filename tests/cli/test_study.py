@@ -9,7 +9,7 @@ from headtrace.jobs import cluster, parallel
 from headtrace.studies.competition import Trials
 from headtrace.studies.focus.long_prompts import NEW_TOKENS
 
-PARTS = ["lens", "attribution", "suppression", "steer", "premise", "domain"]
+PARTS = ["lens", "attribution", "suppression", "steer", "premise", "domain", "familiarity"]
 
 
 @pytest.fixture

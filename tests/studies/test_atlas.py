@@ -178,3 +178,11 @@ def test_the_probe_finds_a_planted_head(bench, monkeypatch):
     assert [found["localisation"][name]["rows"] for name in ("attention", "attnlrp")] == [60, 7]
     assert found["localisation"]["chance"]["value"] == pytest.approx(1 / 6, abs=1e-3)
     assert found["picture"]["method"] == "PCA" and np.shape(found["picture"]["points"]) == (120, 2)
+    apart, shuffled = found["separation"].values()
+    assert apart["low"] > 0.8 and 0.35 < shuffled["low"] < 0.5 < shuffled["high"] < 0.65
+
+
+def test_a_picture_that_only_tells_prompts_apart_has_no_separation():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(100, 2)).repeat(2, 0) + rng.normal(0, 0.05, (200, 2))
+    assert provenance.separation(points)["found"]["high"] < 0.65

@@ -15,6 +15,7 @@ from headtrace.studies.competition import (
     attribution,
     domain,
     factual_heads,
+    familiarity,
     label_domains,
     lens,
     load_facts,
@@ -23,6 +24,7 @@ from headtrace.studies.competition import (
     steer,
     suppression,
 )
+from headtrace.studies.competition.familiar_domains import deviation
 from headtrace.studies.competition.trials import GROUPS
 
 NOKIA = {
@@ -199,6 +201,28 @@ def test_facts_from_the_hub(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"a\.json, b\.json"):
         load_facts("owner/facts")
     assert asked == ["owner/facts"] * 3
+
+
+def test_a_small_domain_does_not_deviate_for_being_small():
+    rng = np.random.default_rng(0)
+    few, many = rng.normal(size=(10, 200, 2)), rng.normal(size=(500, 200, 2))
+    assert deviation(few, many) < 0.15  # the means themselves are 0.32 apart
+    assert deviation(few + 1, many) == pytest.approx(1, abs=0.05)
+
+
+def test_familiarity_is_that_of_the_fact_without_its_counterfactual(model, trials, monkeypatch):
+    monkeypatch.setattr("headtrace.studies.competition.familiar_domains.FEWEST_FACTS", 2)
+    facts = list({row.fact.base_prompt: row.fact for row in trials.rows}.values())[:7]
+    named = [own.model_copy(update={"domain": name}) for own, name in zip(facts, "aabbccd", strict=True)]
+    found = familiarity(own := prepare(model, named))
+    assert [(entry["domain"], entry["facts"]) for entry in found["domains"]] == [("a", 2), ("b", 2), ("c", 2)]
+    bare = (model.tokenizer.encode(row.fact.base_prompt, add_special_tokens=False) for row in own.rows)
+    logs = [
+        model.run([*ids, *row.shared], row.answers[:1]).log_probs()[0]
+        for ids, row in zip(bare, own.rows, strict=True)
+    ]
+    assert found["domains"][1]["familiarity"] == pytest.approx(np.mean(logs[2:4]), abs=1e-3)
+    assert found["correlations"]["lead"]["rows"] == 3
 
 
 def test_a_classifier_labels_only_rows_without_a_domain(tmp_path, tiny_folder):

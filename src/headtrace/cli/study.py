@@ -81,7 +81,8 @@ def competition(
     only: Annotated[
         list[str] | None,
         Option(
-            help="lens, attribution, suppression, steer, premise or domain. Can be repeated.", metavar="PART"
+            help="lens, attribution, suppression, steer, premise, domain or familiarity. Can be repeated.",
+            metavar="PART",
         ),
     ] = None,
     limit: Annotated[int | None, Option(min=1, help="Take the first N usable rows.", metavar="N")] = None,

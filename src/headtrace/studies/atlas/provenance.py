@@ -27,6 +27,7 @@ _ASKED_PER_ROW = 2
 _FEWEST = 4  # prompts of each split
 _HEADS = 40  # the paper's; at most a quarter of a small model's
 _PENALTY, _FOLDS = 30.0, 4
+_NEIGHBOURS, _SHUFFLES = 5, 200
 _SPLITS: tuple[Split, Split] = "dev", "test"
 
 
@@ -66,6 +67,7 @@ def probe(
         "attnlrp": [heatmap["inputs"] for heatmap in heatmaps],
     }
     hits = {name: np.array(list(map(_hits, own, test))) for name, own in maps.items()}
+    picture = _picture(features)
     return summary | {
         "auc": _area(scores),
         "auc_uncentred": _area(_cases(test, "uncentred")[0] @ uncentred),
@@ -78,7 +80,8 @@ def probe(
         | {"chance": estimate([row["answer"].size / row["passage"].size for row in test])},
         "when_given": {"auc": _area(scores.reshape(-1, 2)[given])}
         | {name: estimate(own[given[: len(own)]]) for name, own in hits.items()},
-        "picture": _picture(features) | {"from_context": labels.tolist()},
+        "picture": picture | {"from_context": labels.tolist()},
+        "separation": separation(np.array(picture["points"])),
     }
 
 
@@ -163,6 +166,27 @@ def _roc(labels: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def _hits(by_token: np.ndarray, row: Arrays) -> bool:
     return row["passage"][by_token[row["passage"]].argmax()] in row["answer"]
+
+
+def separation(points: np.ndarray) -> dict[str, Any]:
+    """How often most of a case's nearest points, of other prompts, are of its own kind.
+
+    `points` has each prompt's two cases in turn. In `shuffled`, a coin tells which of the two is which.
+    """
+    prompts, rng = np.arange(len(points)) // 2, np.random.default_rng(0)
+    distances = np.where(prompts[:, None] == prompts, np.inf, np.square(points[:, None] - points).sum(-1))
+    nearest = distances.argsort(1, kind="stable")[:, :_NEIGHBOURS]
+
+    def by_prompt(is_swapped: np.ndarray) -> np.ndarray:
+        labels = np.column_stack([is_swapped, ~is_swapped]).ravel()
+        return ((labels[nearest].mean(1) > 0.5) == labels).reshape(-1, 2).mean(1)
+
+    shuffled = [by_prompt(coins).mean() for coins in rng.random((_SHUFFLES, len(points) // 2)) < 0.5]
+    spread = dict(
+        zip(("low", "value", "high"), plain(np.quantile(shuffled, [0.025, 0.5, 0.975])), strict=True)
+    )
+    found = estimate(by_prompt(np.zeros(len(points) // 2, bool)))
+    return {"found": found, "shuffled": found | spread}
 
 
 def _picture(features: np.ndarray) -> dict[str, Any]:

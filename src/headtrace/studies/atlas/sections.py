@@ -130,6 +130,8 @@ def _probe(part: Part) -> Section:
         "Located by chance": found.get("chance"),
         "AUC where the model gives the passage's answer": given.get("auc"),
         "Located there by weighted attention": given.get("attention"),
+        "In the picture, among points of their own kind": part.get("separation", {}).get("found"),
+        "The same, with the kinds shuffled": part.get("separation", {}).get("shuffled"),
     }
     table = Table(("Measure", "Points"), [[name, shown(score)] for name, score in scores.items()])
     return Section("Context or memory", text, table, figures.draw_probe)

@@ -104,6 +104,18 @@ def draw_premise(entries: list[Part], figure: Figure) -> None:
     _by_alpha(figure, [entry["premise"] for entry in entries], entries)
 
 
+def draw_familiarity(part: Part, figure: Figure) -> None:
+    """A point for each domain, whose area grows with its facts."""
+    figure.set_size_inches(9, 3.5)
+    columns = {
+        key: [own[key] for own in part["domains"]] for key in ("familiarity", "deviation", "lead", "facts")
+    }
+    labels = {"deviation": "deviation of the lens, in logits", "lead": _DIFFERENCE}
+    for axes, (key, label) in zip(figure.subplots(1, 2), labels.items(), strict=True):
+        axes.scatter(columns["familiarity"], columns[key], 6 * np.sqrt(columns["facts"]), BLUE, alpha=0.7)
+        axes.set(xlabel="log-probability of the fact, without the counterfactual", ylabel=label)
+
+
 def draw_domain(layers: list[int], entries: list[Part], figure: Figure) -> None:
     """The shares of the answers in each domain, above its lens and its attention blocks."""
     if len(entries) > _MOST_DOMAINS:

@@ -29,6 +29,7 @@ def report_of(results: Results) -> Report:
         "steer": _steer,
         "premise": _premise,
         "domain": partial(_domain, results["layers"]),
+        "familiarity": _familiarity,
     }
     return Report(f"Competition of mechanisms: {results['model']}", notes, results, builders)
 
@@ -98,6 +99,30 @@ def _premise(entries: list[Part]) -> Section:
 def _domain(layers: list[int], entries: list[Part]) -> Section:
     text = f"Steering, the lens and the attention blocks, for each domain. {_edit(entries[0]['steer'])}"
     return Section("Domains", text, _table("domain", entries), partial(figures.draw_domain, layers))
+
+
+def _familiarity(part: Part) -> Section:
+    text = (
+        "Familiarity is the true answer's log-probability without the counterfactual. The deviation is "
+        "that of the lens from its course in the other domains. The lead is the factual less the "
+        "counterfactual logit."
+    )
+    for key, found in part["correlations"].items():
+        if found["value"] is not None:
+            shown = "{value:+.2f} ({low:+.2f} to {high:+.2f})".format(**found)
+            text += f" The rank correlation of familiarity with the {key} is {shown}."
+    keys = "familiarity", "deviation", "lead"
+    rows = [
+        [own["domain"].replace("_", " "), own["facts"], *(f"{own[key]:.2f}" for key in keys)]
+        for own in part["domains"]
+    ]
+    table = Table(("Domain", "Facts", *map(str.capitalize, keys)), rows)
+    return Section(
+        "Familiarity",
+        text if rows else "Too few facts have each domain to compare them.",
+        table,
+        figures.draw_familiarity,
+    )
 
 
 def _table(key: str, entries: list[Part]) -> Table:

@@ -11,6 +11,7 @@ from headtrace.studies.competition import (
     attribution,
     domain,
     factual_heads,
+    familiarity,
     lens,
     premise,
     steer,
@@ -27,7 +28,7 @@ from headtrace.studies.report import (
     write_results,
 )
 
-PARTS = ("lens", "attribution", "suppression", "steer", "premise", "domain")
+PARTS = ("lens", "attribution", "suppression", "steer", "premise", "domain", "familiarity")
 
 
 def run_study(
@@ -66,6 +67,7 @@ def run_study(
         "steer": lambda: steer(trials, named, alphas, scale),
         "premise": lambda: premise(trials, named, alphas, scale, words),
         "domain": lambda: domain(trials, named, alphas, scale),
+        "familiarity": lambda: familiarity(trials),
     }
     found = {name: parts[name]() for name in PARTS if name in only}
     return write_report(folder, report_of(write_results(folder, setting, found, PARTS, options)))

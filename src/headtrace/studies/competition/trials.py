@@ -146,6 +146,12 @@ def prepare(
     return Trials(model, rows, dict(left_out), bos, runner)
 
 
+def bare_ids(model: Model, trial: Trial, bos: bool) -> tuple[int, ...]:
+    """The fact's prompt without the counterfactual."""
+    text = Named("text", trial.fact.base_prompt.rstrip())
+    return Prompt.build(model.tokenizer, text, add_bos=bos).ids + trial.shared
+
+
 def _screened(
     model: Model, runner: Runner, facts: Sequence[Fact], bos: bool, ask: bool
 ) -> Iterator[tuple[Trial | None, bool]]:
@@ -155,10 +161,7 @@ def _screened(
         runs = model.run_batch([Job(prompt) for prompt in prompts])
         return [int(run.logits[0].argmax()) for run in runs]
 
-    def bare(trial: Trial) -> tuple[int, ...]:
-        text = Named("text", trial.fact.base_prompt.rstrip())
-        return Prompt.build(model.tokenizer, text, add_bos=bos).ids + trial.shared
-
+    bare = partial(bare_ids, model, bos=bos)
     said: dict[tuple[int, ...], int] = {}
     for start in range(0, len(facts), _SCREENED_TOGETHER):
         trials = [_trial(model, fact, bos) for fact in facts[start : start + _SCREENED_TOGETHER]]
