@@ -25,7 +25,7 @@ from headtrace.text.sentences import split_sentences
 from headtrace.training.recording import record_origins, rows_that_fit
 
 _KEPT_FOR_TESTS, _PENALTY = 500, 3.0
-_ARTICLES, _CONVERSATIONS, _QUESTIONS = 4, 6, 50  # there are only a dozen weights
+_ARTICLES, _CONVERSATIONS, _QUESTIONS = 4, 120, 50  # MTRAG has one turn of each conversation
 
 
 def natural_questions(path: Path, count: int):
