@@ -1,6 +1,7 @@
 """Repair: the edits keep the Markdown whole, and nothing flagged is left."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 from scripted import script_verdicts
@@ -9,6 +10,7 @@ from tiny import BRIDGE, QUESTION, SOUP
 
 from headtrace.answering.repair import rewriting
 from headtrace.answering.repair.editing import applied, edits_for
+from headtrace.results import Fault
 from headtrace.text.claims import find_statements
 
 TABLE = "| a | b |\n|---|---|\n"
@@ -105,6 +107,53 @@ def test_an_amount_that_the_question_may_have_changed_is_not_put_back(tracer, mo
 
 
 @pytest.mark.parametrize(
+    ("more", "left"),
+    [
+        ("It cost 9 euros.", " It is 412 m long."),
+        ("Its ramp is 30 m long.", ""),
+        ("Its road is 1978 m long.", " It is 412 m long."),
+    ],
+)
+def test_a_wrong_total_is_not_replaced_by_one_of_its_parts(tracer, monkeypatch, more, left):
+    writing(monkeypatch, "It is 412 m long.")
+    result = tracer.repair("How long is it?", [f"{BRIDGE} {more}"], "It is a bridge. It is 1978 m long.")
+    assert result.answer == "It is a bridge." + left
+
+
+@pytest.mark.parametrize(
+    ("written", "left"),
+    [
+        (" 1987 to all.", " It opened in 1987 to all."),
+        (" long 1987 to all.", ""),
+        (" 1987 and it is 412 m long to all.", ""),
+    ],
+)
+def test_the_local_model_only_swaps_a_short_value_for_a_copied_one(tracer, monkeypatch, written, left):
+    monkeypatch.setattr(rewriting.LocalRewriter, "_written_on", lambda *_: written.lstrip())
+    result = tracer.repair(QUESTION, [BRIDGE], "It is a bridge. It opened in 1978 to all.")
+    assert result.answer == "It is a bridge." + left
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("According to the Courier, Zork built it.", None),
+        ("For a small child, Zork is the dose.", None),
+        ("Yes, based on the report, Zork built it.", None),
+        ("**Dose:** If it is late, Zork helps.", None),
+        ("Nach dem Bericht der Zeitung, sagt Zork, ist sie offen.", None),
+        ("For a small child, the dose is 5 ml, says Zork.", "For a small child, the dose is 5 ml."),
+        ("**Parking:** it is free, says Zork.", "**Parking:** it is free."),
+        ("At the desk, add this record with Zork:", "At the desk, add this record:"),
+    ],
+)
+def test_a_cut_leaves_a_main_clause_and_its_ending(text, left):
+    fault = Fault(start=text.index("Zork"), end=text.index("Zork") + 4)
+    claim = SimpleNamespace(text=text, start=0, faults=[fault])
+    assert next(rewriting.without_faulty_clause(claim), None) == left
+
+
+@pytest.mark.parametrize(
     ("answer", "left"),
     [
         ("It is a long bridge [1], and Zork built it [2].", "It is a long bridge [1]."),
@@ -129,7 +178,6 @@ def test_json_is_corrected_only_so_that_it_still_parses(tracer, monkeypatch, tex
 
 def test_a_window_with_no_room_for_rewriting_leaves_removal(tracer, monkeypatch):
     monkeypatch.setattr(rewriting, "_FEW_TOKENS", tracer.model.window)
-    monkeypatch.setattr(rewriting, "_MOST_TOKENS", tracer.model.window)
     assert (
         tracer.repair(None, [SOUP, BRIDGE], "It is long. It opened in 1978.", top_k=1).answer == "It is long."
     )

@@ -1,6 +1,7 @@
 """New wordings for a flagged claim. None of them is trusted until it has been checked again."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -11,27 +12,34 @@ from headtrace.backends.backend import Backend
 from headtrace.chat.client import ChatClient, ChatError
 from headtrace.decoding import check_context_length
 from headtrace.errors import PromptTooLongError
-from headtrace.judge.numbers.quantities import find_quantities
+from headtrace.judge.numbers.quantities import Quantity, find_quantities
 from headtrace.prompts.prompt import Prompt
 from headtrace.request import Request
 from headtrace.results import Claim, Result
 from headtrace.results.support import judged_part
 from headtrace.results.types import shown_documents
-from headtrace.text.sentences import split_sentences
 from headtrace.text.stress import Stressed
-from headtrace.text.words import find_words, stems_of, stop_words
+from headtrace.text.words import contains_words, find_words, is_english, stems_of, stop_words
 
 # For a contradicted claim of a result: texts to put in its place, likeliest first.
 Rewriter = Callable[[Result, Claim], Iterator[str]]
 
 _AROUND, _LEAD = 400, 600  # characters: of a document on each side of the conflict, and of the answer before
-_FEW_TOKENS, _MOST_TOKENS = 14, 64
+_FEW_TOKENS, _FEW_WORDS = 14, 4  # of a value that the local model writes, and of the one that it replaces
 _CLAUSE = regex.compile(
     r"[,;，；](?!\d)|\s[—–-]\s|—|\s\(|\s(?=(?:and|but|because|which|while|with|as well as|und|aber|et|y)\s)"
 )
 _MARKERS = regex.compile(r"\s?\[[^\[\]]{1,12}\]")
-_CLOSING = regex.compile(rf"(?r)(?:{_MARKERS.pattern}|[.!?。！？])*\s*$")
+_CLOSING = regex.compile(rf"(?r)(?:{_MARKERS.pattern}|[.!?:。！？：])*\s*$")
 _FEWEST_WORDS = 3
+_COMMA = regex.compile(r"[,，](?!\d)")
+# How an English phrase opens when it only leads up to the main clause.
+_LEADING = regex.compile(
+    r"(?i)\W*(?:[^:]{1,40}:\W*)?(?:(?:and|but|so|only|even|just)\s)?(?:\w+(?:ed|ing)|a[st]|about|across|after"
+    r"|(?:al)?though|among|apart|around|because|before|between|by|compared|despite|due|for|from|given|if|in"
+    r"|instead|like|of|on|once|outside|over|per|since|thanks|through(?:out)?|to|under|unless|unlike|until|upon"
+    r"|when(?:ever)?|where(?:as)?|whether|while|with(?:in|out)?)\b(?!:)"
+)
 _SCALING = regex.compile(r"(?i)\b(?:doubl|tripl|hal[fvb]|twice|verdoppel|verdreifach|doppelt)")
 _INSTRUCTIONS = (
     'The user sends one JSON object. Its "evidence" contradicts its "sentence". Correct the sentence from '
@@ -51,6 +59,8 @@ def without_faulty_clause(claim: Claim) -> Iterator[str]:
     head, end = text[: before[-1]].rstrip(",; "), next((cut for cut in cuts if cut >= last), closing.start())
     if text.startswith(" (", before[-1]):
         end = text.find(")", last - 1) + 1 or end
+    elif not _has_main_clause(head):
+        return
     # A clause that stays has its own markers, so those at the end were the removed one's.
     ending = _MARKERS.sub("", closing[0]) if head.endswith("]") else closing[0]
     for tail in dict.fromkeys(
@@ -58,6 +68,12 @@ def without_faulty_clause(claim: Claim) -> Iterator[str]:
     ):
         if len(find_words(head)) >= _FEWEST_WORDS and _left_open(head + tail) == _left_open(text):
             yield head + tail
+
+
+def _has_main_clause(head: str) -> bool:
+    """In other languages a leading phrase cannot be told, so the first part is taken for one."""
+    parts = _COMMA.split(head)[0 if is_english(head) else 1 :]
+    return any(len(find_words(part)) >= _FEWEST_WORDS and not _LEADING.match(part) for part in parts)
 
 
 def adds_nothing_new(claim: Claim, text: str, result: Result) -> bool:
@@ -70,14 +86,27 @@ def adds_nothing_new(claim: Claim, text: str, result: Result) -> bool:
     return is_known and has_shape and text != claim.text and bool(find_words(text))
 
 
-def may_undo_a_sum(claim: Claim, text: str, question: str) -> bool:
-    """Asked for twice a recipe, or for three nights, an answer is right to differ from the documents."""
-    return bool(_SCALING.search(question) or _amounts(question)) and _amounts(text) != _amounts(claim.text)
+def may_undo_a_sum(claim: Claim, text: str, result: Result) -> bool:
+    """Whether the amount that is replaced may have been worked out, so that no copied one is right.
+
+    It may where the question gives an amount, or where the documents lack it and have several of its kind.
+    """
+    old, new = _amounts(claim.text), _amounts(text)
+    if [own.spelling for own in old] == [own.spelling for own in new]:
+        return False
+    stated = set().union(*(_values(_amounts(own.text)) for own in shown_documents(result)))
+    kinds = Counter(kind for kind, _ in stated)
+    is_worked_out = any(kinds[kind] > 1 for kind, _ in _values(old) - _values(new) - stated)
+    return is_worked_out or bool(_SCALING.search(result.question) or _amounts(result.question))
 
 
-def _amounts(text: str) -> list[str]:
-    found = (own for own in find_quantities(text) if not own.is_loose)
-    return [own.spelling for own in found if own.kind not in ("date", "time", "code")]
+def _amounts(text: str) -> list[Quantity]:
+    found = (own for own in find_quantities(text) if not (own.is_loose or own.dates))
+    return [own for own in found if own.kind not in ("date", "time", "code")]
+
+
+def _values(amounts: list[Quantity]) -> set[tuple[str, float | None]]:
+    return {(own.kind, own.value) for own in amounts}
 
 
 def _left_open(text: str) -> list[int]:
@@ -89,7 +118,7 @@ def _left_open(text: str) -> list[int]:
 
 @dataclass(frozen=True)
 class LocalRewriter:
-    """A small model follows no instruction to correct. But it writes on well from where a fault began."""
+    """A small model follows no instruction to correct, and garbles sentences. But it copies a value well."""
 
     backend: Backend
     ranker: Ranker
@@ -98,14 +127,14 @@ class LocalRewriter:
     def __call__(self, result: Result, claim: Claim) -> Iterator[str]:
         for fault in claim.faults[:2]:
             before, after = result.answer[claim.start : fault.start], result.answer[fault.end : claim.end]
-            written = self._written_on(result, claim, fault.start, _FEW_TOKENS)
-            if value := _up_to(written, after):
+            if len(find_words(result.answer, fault.start, fault.end)) > _FEW_WORDS:
+                continue
+            value = _up_to(self._written_on(result, claim, fault.start), after)
+            is_copied = any(contains_words(own.quote, value) for own in claim.conflicts + claim.evidence)
+            if 0 < len(find_words(value)) <= _FEW_WORDS and is_copied:
                 yield before + value + after
-        written = self._written_on(result, claim, claim.faults[0].start, _MOST_TOKENS)
-        whole = result.answer[claim.start : claim.faults[0].start] + written
-        yield from (whole[:end] for _, end in split_sentences(whole)[:1] if written and "|" not in whole)
 
-    def _written_on(self, result: Result, claim: Claim, place: int, most: int) -> str:
+    def _written_on(self, result: Result, claim: Claim, place: int) -> str:
         """The model reads only what is around the conflict, and its heads are turned to that."""
         conflict = claim.conflicts[0]
         document, low = shown_documents(result)[conflict.document], max(conflict.start - _AROUND, 0)
@@ -115,10 +144,10 @@ class LocalRewriter:
         said = result.answer[max(claim.start - _LEAD, judged_part(result).start) : place]
         session = self.backend.session(Request(result.question, (excerpt,), focus=focus))
         start = session.extended(Prompt("", (), ()), said.strip()).ids
-        session.request = replace(session.request, max_new_tokens=len(start) + most)
+        session.request = replace(session.request, max_new_tokens=len(start) + _FEW_TOKENS)
         session.interrupt = self.interrupt
         try:
-            check_context_length(self.backend.model, len(session.prompt.ids), len(start) + most)
+            check_context_length(self.backend.model, len(session.prompt.ids), len(start) + _FEW_TOKENS)
         except PromptTooLongError:  # the claim can still be removed
             return ""
         if focus:

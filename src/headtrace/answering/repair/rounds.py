@@ -66,7 +66,7 @@ def _wordings(draft: Result, claim: Claim, rewriter: Rewriter | None) -> Iterato
     def every() -> Iterator[str]:
         if rewriter and claim.support == "contradicted":
             for text in rewriter(draft, claim):
-                if adds_nothing_new(claim, text, draft) and not may_undo_a_sum(claim, text, draft.question):
+                if adds_nothing_new(claim, text, draft) and not may_undo_a_sum(claim, text, draft):
                     yield text
         if rewriter and claim.faults and not is_code:
             yield from without_faulty_clause(claim)
