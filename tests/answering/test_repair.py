@@ -134,12 +134,21 @@ def test_the_local_model_only_swaps_a_short_value_for_a_copied_one(tracer, monke
     assert result.answer == "It is a bridge." + left
 
 
+def test_a_value_does_not_repeat_its_neighbours(tracer, monkeypatch):
+    monkeypatch.setattr(rewriting.LocalRewriter, "_written_on", lambda *_: "412 per lane.")
+    result = tracer.repair(
+        QUESTION, ["The bridge takes 412 per lane."], "It is a bridge. It takes 1978 a lane."
+    )
+    assert result.answer == "It is a bridge."
+
+
 @pytest.mark.parametrize(
     ("text", "left"),
     [
         ("According to the Courier, Zork built it.", None),
         ("For a small child, Zork is the dose.", None),
         ("Yes, based on the report, Zork built it.", None),
+        ("Your complaint is with Zork.", None),
         ("**Dose:** If it is late, Zork helps.", None),
         ("Nach dem Bericht der Zeitung, sagt Zork, ist sie offen.", None),
         ("For a small child, the dose is 5 ml, says Zork.", "For a small child, the dose is 5 ml."),

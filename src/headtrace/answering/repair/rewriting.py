@@ -19,7 +19,7 @@ from headtrace.results import Claim, Result
 from headtrace.results.support import judged_part
 from headtrace.results.types import shown_documents
 from headtrace.text.stress import Stressed
-from headtrace.text.words import contains_words, find_words, is_english, stems_of, stop_words
+from headtrace.text.words import contains_words, content_stems, find_words, is_english, stems_of, stop_words
 
 # For a contradicted claim of a result: texts to put in its place, likeliest first.
 Rewriter = Callable[[Result, Claim], Iterator[str]]
@@ -40,6 +40,7 @@ _LEADING = regex.compile(
     r"|instead|like|of|on|once|outside|over|per|since|thanks|through(?:out)?|to|under|unless|unlike|until|upon"
     r"|when(?:ever)?|where(?:as)?|whether|while|with(?:in|out)?)\b(?!:)"
 )
+_DANGLING = regex.compile(r"(?i)\b(?:am|is|are|was|were|be|been|both|either|between)\W*$")
 _SCALING = regex.compile(r"(?i)\b(?:doubl|tripl|hal[fvb]|twice|verdoppel|verdreifach|doppelt)")
 _INSTRUCTIONS = (
     'The user sends one JSON object. Its "evidence" contradicts its "sentence". Correct the sentence from '
@@ -73,7 +74,8 @@ def without_faulty_clause(claim: Claim) -> Iterator[str]:
 def _has_main_clause(head: str) -> bool:
     """In other languages a leading phrase cannot be told, so the first part is taken for one."""
     parts = _COMMA.split(head)[0 if is_english(head) else 1 :]
-    return any(len(find_words(part)) >= _FEWEST_WORDS and not _LEADING.match(part) for part in parts)
+    has_clause = any(len(find_words(part)) >= _FEWEST_WORDS and not _LEADING.match(part) for part in parts)
+    return has_clause and not _DANGLING.search(head)
 
 
 def adds_nothing_new(claim: Claim, text: str, result: Result) -> bool:
@@ -131,7 +133,8 @@ class LocalRewriter:
                 continue
             value = _up_to(self._written_on(result, claim, fault.start), after)
             is_copied = any(contains_words(own.quote, value) for own in claim.conflicts + claim.evidence)
-            if 0 < len(find_words(value)) <= _FEW_WORDS and is_copied:
+            is_repeated = set(content_stems(value, "en")) & set(stems_of(after)[:2] + stems_of(before)[-2:])
+            if len(find_words(value)) <= _FEW_WORDS and is_copied and not is_repeated:
                 yield before + value + after
 
     def _written_on(self, result: Result, claim: Claim, place: int) -> str:
