@@ -41,11 +41,9 @@ if __name__ == "__main__":
             )
             adapter.save(file := given.work / f"{Path(base).name}.safetensors")
             scores.append(adapters.checker_of(file)(pairs)[:, [NEUTRAL, CONTRADICTED]].sum(1))
-            gap = measure(
-                lambda is_fault, own, first: auc(is_fault, own) - auc(is_fault, first),
-                groups,
-                labels,
-                scores[-1],
-                scores[0],
-            )
-            print(f"{base}: AUC {measure(auc, groups, labels, scores[-1])}, over the first {gap}", flush=True)
+            print(f"{base}: AUC {measure(auc, groups, labels, scores[-1])}", flush=True)
+    for base, own in zip(given.bases[1:], scores[1:], strict=True):
+        gap = measure(
+            lambda truth, new, old: auc(truth, new) - auc(truth, old), groups, labels, own, scores[0]
+        )
+        print(f"{base} over the first: {gap}")
