@@ -40,7 +40,7 @@ def test_every_part_has_its_section_and_figure_and_text_stays_text(study, tmp_pa
         assert (tmp_path / "out" / f"{part}.pdf").read_bytes().startswith(b"%PDF")
         assert (tmp_path / "out" / f"{part}.png").read_bytes().startswith(b"\x89PNG")
     page = (tmp_path / "out" / "report.html").read_text()
-    assert (page.count("<img"), "<script>" in page, "&lt;script&gt;" in page) == (6, False, True)
+    assert (page.count("<img"), "<script>" in page, "&lt;script&gt;" in page) == (len(PARTS), False, True)
 
 
 @pytest.mark.usefixtures("no_figures")
