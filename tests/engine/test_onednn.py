@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from headtrace.engine import Record, onednn
+from headtrace.engine.cpu import use_fast_products
 
 pytestmark = pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
 
@@ -21,3 +22,11 @@ def test_blocks_of_attention_give_what_the_fused_kernel_does(model, prompt, monk
     blocks = run()
     assert_close(blocks.logits, fused.logits, atol=1e-4, rtol=1e-4)
     assert_close(blocks.recording.patterns, fused.recording.patterns, atol=1e-4, rtol=1e-4)
+
+
+def test_a_gradient_passes_through_fast_products(monkeypatch):
+    monkeypatch.setattr(onednn, "is_available", lambda: True)
+    layer, rows = torch.nn.Linear(16, 4), torch.randn(32, 16, requires_grad=True)
+    use_fast_products(layer)
+    layer(rows).sum().backward()
+    assert_close(rows.grad, layer.weight.sum(0).expand(32, -1))

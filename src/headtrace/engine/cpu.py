@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from headtrace.engine import onednn
@@ -40,6 +41,7 @@ def _product_in_our_calls(layer: Any, rows: Tensor) -> Any:
 
 def _product(layer: Any, rows: Tensor) -> Any:
     # A few rows are bound by memory. MKL reaches that bound, except on AMD processors.
-    if rows.numel() < (1 if onednn.is_amd() else 8) * rows.shape[-1] or not onednn.fits(rows):
+    are_few = rows.numel() < (1 if onednn.is_amd() else 8) * rows.shape[-1]
+    if are_few or not onednn.fits(rows) or torch.is_grad_enabled():  # oneDNN's product passes no gradient on
         return type(layer).forward(layer, rows)
     return onednn.linear(rows, layer.weight if type(layer) is nn.Linear else layer.weight.T, layer.bias)
