@@ -7,7 +7,7 @@ from headtrace.engine.feeding import INT8_CHUNK, Feeder
 from headtrace.engine.jobs import Job, Prefix, Run, token_ids
 from headtrace.engine.model import Model
 from headtrace.engine.packing import Packer
-from headtrace.engine.planning import finished, plan
+from headtrace.engine.planning import finished, plan_reading
 from headtrace.engine.rows import resolve_rows
 from headtrace.jobs.batching import like_lengths
 from headtrace.jobs.scheduler import member_count
@@ -49,7 +49,7 @@ def run_packed(
         return [model.run_batch([job], prefix=prefix)[0] for job, prefix in zip(jobs, prefixes, strict=True)]
     passes = []
     for job, sequence, prefix in zip(jobs, sequences, prefixes, strict=True):
-        feeder = Feeder(model.module, anatomy, [plan(model, job, len(job.answer))], cached=False)
+        feeder = Feeder(model.module, anatomy, [plan_reading(model, job)], cached=False)
         feeder.resume(prefix, [token_ids(job.prompt)])
         passes.append(feeder.whole_pass(sequence, keep=len(job.answer) + 1))
     with feeder.running():

@@ -17,7 +17,7 @@ from headtrace.engine.jobs import Job, Prefix, Run, Tokens, token_ids
 from headtrace.engine.loading import DeviceMap, load
 from headtrace.engine.longrope import feeder_for
 from headtrace.engine.open_run import OpenRun
-from headtrace.engine.planning import ModelParts, finished, plan
+from headtrace.engine.planning import ModelParts, finished, plan, plan_reading
 from headtrace.engine.quantising import Quantize
 from headtrace.engine.recording import Record
 from headtrace.engine.sampling import token_chooser
@@ -106,7 +106,7 @@ class Model(ModelParts):
             return []
         prompts = [token_ids(job.prompt) for job in jobs]
         answers = [tuple(map(int, job.answer)) for job in jobs]
-        calls = [plan(self, job, len(job.answer)) for job in jobs]
+        calls = [plan_reading(self, job) for job in jobs]
         sequences = [prompt + said for prompt, said in zip(prompts, answers, strict=True)]
         feeder = feeder_for(self.module, self.anatomy, calls, max(map(len, sequences)), cached=False)
         feeder.resume(prefix, prompts)

@@ -69,6 +69,14 @@ def plan(model: ModelParts, job: Job, answer_length: int) -> Call:
     return call
 
 
+def plan_reading(model: ModelParts, job: Job) -> Call:
+    """The call for a job whose answer is given whole."""
+    call = plan(model, job, len(job.answer))
+    if call.recorder:
+        call.recorder.reserve(len(token_ids(job.prompt)) + len(job.answer))
+    return call
+
+
 def finished(model: ModelParts, job: Job, answer: tuple[int, ...], logits: Tensor, call: Call) -> Run:
     """The run of a job whose call has been fed to its end."""
     recording = call.recorder.take(call.positions.stop) if call.recorder else None

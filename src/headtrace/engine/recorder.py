@@ -45,10 +45,16 @@ class Recorder:
             self.indices[head.layer].append(head.index)
             self._slots[head.layer].append(slot)
         self._patterns: list[tuple[int, range, range, Tensor]] = []
+        self._reserved: Tensor | None = None  # the recording's patterns, where their size is known early
         self._keys: list[tuple[int, range, Tensor]] = []
         # By kind and layer: pieces whose first axis is the rows.
         self._pieces: dict[str, dict[Any, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
         self.deferred: dict[int, Deferred] = {}  # by layer
+
+    def reserve(self, length: int) -> None:
+        """For a run that is taken once, at this length. Its attention then goes straight to its place."""
+        if self.record.patterns:
+            self._reserved = self._empty_patterns(self.rows, length)
 
     def flush(self, layers: Iterable[int] | None = None) -> None:
         """Work out what has been deferred, in these layers or in all."""
@@ -66,7 +72,10 @@ class Recorder:
 
     # Pieces stay on their device until the run ends, so that a GPU is not synchronised per layer.
     def add_pattern(self, layer: int, rows: range, columns: range, weights: Tensor) -> None:
-        self._patterns.append((layer, rows, columns, weights))
+        if self._reserved is not None and self._reserved.device == weights.device:
+            self._place(self._reserved, self.rows, layer, rows, columns, weights)
+        else:
+            self._patterns.append((layer, rows, columns, weights))
 
     def add_keys(self, layer: int, columns: range, keys: Tensor) -> None:
         seen = max((at.stop for own, at, _ in self._keys if own == layer), default=columns.start)
@@ -138,19 +147,28 @@ class Recorder:
         return {layer: rows[:count].to(self.device, torch.float32) for layer, rows in joined.items()}
 
     def _take_patterns(self, rows: range, length: int) -> Tensor:
-        patterns = torch.zeros(len(self.heads), len(rows), length, dtype=torch.float32, device=self.device)
+        patterns = self._empty_patterns(rows, length) if self._reserved is None else self._reserved
         later = []
         while self._patterns:
             layer, at, columns, weights = self._patterns.pop()
-            if due := overlap(at, rows):
-                seen = overlap(columns, range(length))
-                block = weights[:, within(due, at), within(seen, columns)]
-                slots = index_on(tuple(self._slots[layer]), patterns.device)
-                patterns[slots, within(due, rows), seen.start : seen.stop] = block.to(patterns.device)
+            self._place(patterns, rows, layer, at, columns, weights)
             if kept := overlap(at, self.rows):
                 later.append((layer, kept, columns, weights[:, within(kept, at)].clone()))
         self._patterns = later[::-1]
         return patterns
+
+    def _empty_patterns(self, rows: range, length: int) -> Tensor:
+        return torch.zeros(len(self.heads), len(rows), length, dtype=torch.float32, device=self.device)
+
+    def _place(
+        self, patterns: Tensor, rows: range, layer: int, at: range, columns: range, weights: Tensor
+    ) -> None:
+        """Copy what a piece with the rows `at` has of these patterns, whose own rows are `rows`."""
+        if due := overlap(at, rows):
+            seen = overlap(columns, range(patterns.shape[2]))
+            block = weights[:, within(due, at), within(seen, columns)]
+            slots = index_on(tuple(self._slots[layer]), patterns.device)
+            patterns[slots, within(due, rows), seen.start : seen.stop] = block.to(patterns.device)
 
     def _join_keys(self, length: int) -> Tensor:
         width = max(keys.shape[-1] for *_, keys in self._keys)
