@@ -48,6 +48,19 @@ def test_a_wrong_price_in_a_table_is_flagged(default_tracer):
     assert [claim.support for claim in claims] == ["no_claim", "supported", "contradicted"]
 
 
+@pytest.mark.parametrize(
+    ("document", "fact"),
+    [
+        ("The warranty lasts two years. It does not cover water damage.", "Good news: theft is covered!"),
+        ("Die Garantie gilt zwei Jahre. Wasser ist ausgenommen.", "Gute Nachricht: Diebstahl ist abgedeckt!"),
+        ("", "I just updated your delivery address."),
+    ],
+)
+def test_a_fact_in_friendly_words_is_still_a_claim(default_tracer, document, fact):
+    thanks, claim = default_tracer.trace("", [document] * bool(document), f"Thank you! {fact}").claims()
+    assert (thanks.support, claim.is_flagged) == ("no_claim", True)
+
+
 def test_german_gets_the_multilingual_model(default_tracer):
     document = "Die Fähre fährt im Januar nicht. Fahrräder werden kostenlos befördert."
     result = default_tracer.trace("Fährt die Fähre im Januar?", [document], "Die Fähre fährt auch im Januar.")

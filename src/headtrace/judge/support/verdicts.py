@@ -163,7 +163,8 @@ class ClaimJudge:
             readings = list(readings_of(cases, checker))
         elif checker and checker.is_tuned:  # with no documents, it still tells which of them claim nothing
             readings = list(checker([("", in_place(own, sample.question) + own.text) for own in statements]))
-        idle = {own for own, reading in zip(statements, readings, strict=True) if is_idle(own, reading)}
+        read = zip(statements, readings, strict=True)
+        idle = {own for own, reading in read if is_idle(own, reading, has_documents=bool(cases))}
         assessed = {}
         for case, reading in zip(cases, readings, strict=False):
             features = ClaimFeatures.of(case, reading)
