@@ -70,7 +70,7 @@ def tracer(tiny_folder):
 
 
 def test_only_a_wide_model_of_our_own_is_rounded_by_default(tiny_tracer, tiny_folder, tmp_path):
-    wide = tiny_module(hidden_size=256, intermediate_size=256, num_hidden_layers=1)
+    wide = tiny_module(hidden_size=256, intermediate_size=128, num_hidden_layers=1)
     for part in (wide.bfloat16(), tiny_tokenizer()):
         part.save_pretrained(tmp_path)
     stored = (tmp_path / "model.safetensors").read_bytes()
@@ -80,6 +80,7 @@ def test_only_a_wide_model_of_our_own_is_rounded_by_default(tiny_tracer, tiny_fo
         precisions == ["int8", "float32", "float32"]
         and (tmp_path / "model.safetensors").read_bytes() == stored
     )
+    assert not [part for part in loaded[0].module.modules() if type(part) is torch.nn.Linear]
     assert tiny_tracer.trace(QUESTION, [BRIDGE], "In 1987.").dtype == "float32"
     with pytest.raises(ModelError, match="stay exact"):
         Model.from_pretrained(tiny_folder, dtype="int8")

@@ -69,6 +69,11 @@ def is_int8(module: Any) -> bool:
     return getattr(module, "has_int8_products", False)
 
 
+def has_wide_layers(module: nn.Module) -> bool:
+    """Whether rounding would make it quicker."""
+    return any(_is_wide(part, NARROWEST) for part in module.modules())
+
+
 def use_int8(module: nn.Module, narrowest: int) -> None:
     """Change a model for good. One with no layer this wide only becomes float32."""
     embeddings: Any = module.get_input_embeddings()  # type: ignore[operator]

@@ -22,7 +22,8 @@ def load_fastest(
         choose_dtype(dtype, module.device)  # which refuses int8
         return module, tokenizer
     weights = identify(module)
-    int8.use_int8(module, 1 if is_asked else int8.NARROWEST)
+    # All layers or none, since one float32 product would make a result depend on its batch.
+    int8.use_int8(module, 1 if is_asked or int8.has_wide_layers(module) else int8.NARROWEST)
     if int8.is_int8(module):
         module.exact_weights = weights
     return module, tokenizer
