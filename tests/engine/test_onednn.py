@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from headtrace.engine import Record, onednn
-from headtrace.engine.cpu import use_fast_products
+from headtrace.engine.cpu import use_fast_products, use_packed_weights
 
 pytestmark = pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
 
@@ -30,3 +30,14 @@ def test_a_gradient_passes_through_fast_products(monkeypatch):
     use_fast_products(layer)
     layer(rows).sum().backward()
     assert_close(rows.grad, layer.weight.sum(0).expand(32, -1))
+
+
+@pytest.mark.skipif(not onednn.is_available(), reason="needs AVX-512")
+def test_packed_weights_give_the_same_products_and_pass_a_gradient():
+    layer, rows = torch.nn.Linear(64, 48).bfloat16(), torch.randn(2, 5, 64).bfloat16()
+    plain = layer(rows)
+    use_packed_weights(layer)
+    with torch.no_grad():
+        assert "forward" in vars(layer)
+        assert_close(layer(rows), plain, atol=0.02, rtol=0.02)
+    assert layer(rows).requires_grad

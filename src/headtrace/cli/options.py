@@ -186,8 +186,11 @@ def load_model(
         quiet_transformers()
         if is_exact:
             from headtrace.engine import Model
+            from headtrace.engine.cpu import use_packed_weights
 
-            return Model.from_pretrained(name, device=device, dtype=dtype)
+            model = Model.from_pretrained(name, device=device, dtype=dtype)
+            use_packed_weights(model.module)
+            return model
     return as_model(*load_parts(name, device, dtype, device_map, quantize))
 
 

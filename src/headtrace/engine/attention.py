@@ -153,7 +153,8 @@ def _attend(
         z = _folded(query, key, value, attention_mask, scaling)
     elif is_ours and is_slow_in_torch(query) and _is_one_causal(query, key, attention_mask):
         mask = None if attention_mask is None else attention_mask[0, 0]
-        z = causal_attention(query[0], key[0], value[0], mask, inputs(0).scaling)[None]
+        z = causal_attention(query[0].float(), key[0].float(), value[0].float(), mask, inputs(0).scaling)
+        z = z[None].to(query.dtype)
     elif is_ours and query.is_cpu and attention_mask is not None and key.shape[-1] == value.shape[-1]:
         mask = attention_mask[..., : key.shape[2]]  # transformers would copy the cache for each shared head
         z = scaled_dot_product_attention(query, key, value, mask, scale=scaling, enable_gqa=True)
@@ -233,7 +234,7 @@ def _is_one_causal(query: Tensor, key: Tensor, mask: Tensor | None) -> bool:
 
 def _folds(query: Tensor, key: Tensor, mask: Tensor | None) -> bool:
     """Given a mask, transformers copies the whole cache for each shared head. A CPU also reads it anew."""
-    is_step_on_cpu = query.shape[2] == 1 and query.is_cpu and query.dtype == torch.float32
+    is_step_on_cpu = query.shape[2] == 1 and query.is_cpu
     return query.shape[1] > key.shape[1] and (mask is not None or is_step_on_cpu)
 
 

@@ -1,4 +1,4 @@
-"""A faster float32 matrix product for CPUs, patched into a model's linear layers during a run."""
+"""Faster matrix products for CPUs, patched into a model's linear layers."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -28,6 +28,22 @@ def use_fast_products(module: nn.Module) -> None:
     """`fast_products` for good, on a model that has no other owner."""
     for layer in _suited(plain_linears(module)):
         vars(layer)["forward"] = partial(_product, layer)
+
+
+def use_packed_weights(module: nn.Module) -> None:
+    """Keep a second copy of bfloat16 weights in oneDNN's layout, on a model whose weights never change.
+
+    torch lays them out anew for every product, which takes over half of the time of writing a token.
+    """
+    for layer in plain_linears(module):
+        if type(layer) is nn.Linear and (packed := onednn.packed(layer.weight)) is not None:
+            vars(layer)["forward"] = partial(_packed_product, layer, packed)
+
+
+def _packed_product(layer: nn.Linear, packed: Tensor, rows: Tensor) -> Tensor:
+    if torch.is_grad_enabled() or rows.dtype != packed.dtype:
+        return nn.Linear.forward(layer, rows)
+    return onednn.linear(rows.contiguous(), packed, layer.bias)
 
 
 def _suited(linears: Sequence[nn.Module]) -> list[nn.Module]:

@@ -1,4 +1,4 @@
-"""Float32 products through oneDNN. torch sends them to MKL, which leaves AVX-512 unused on AMD processors."""
+"""Products through oneDNN. torch sends float32 to MKL, which leaves AVX-512 unused on AMD processors."""
 
 import platform
 from functools import cache
@@ -40,11 +40,17 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 
+def packed(weight: Tensor) -> Tensor | None:
+    """A bfloat16 weight laid out for `linear`. Every processor with AVX-512 can multiply by it."""
+    is_suited = weight.is_cpu and weight.dtype == torch.bfloat16 and is_available()
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), None) if is_suited else None
+
+
 def is_slow_in_torch(rows: Tensor) -> bool:
     """Whether the two functions below are quicker on these [..., rows, width] than torch's own."""
-    return (
-        rows.shape[-2] >= _MANY_ROWS and fits(rows) and not rows.requires_grad and is_amd() and is_available()
-    )
+    is_plain = type(rows) is Tensor and rows.is_cpu and rows.dtype in (torch.float32, torch.bfloat16)
+    is_long = rows.shape[-2] >= _MANY_ROWS
+    return is_long and is_plain and not rows.requires_grad and is_amd() and is_available()
 
 
 def pairwise_products(rows: Tensor, others: Tensor) -> Tensor:
