@@ -21,6 +21,7 @@ from headtrace.studies.focus.sections import report_of
 from headtrace.studies.focus.sharing import by_context, replies_by_setting
 from headtrace.studies.focus.training import choose_strength, fit_directions
 from headtrace.studies.report import earlier_results, write_report
+from headtrace.text.words import find_words
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +89,8 @@ def test_questions_to_train_on_share_contexts_and_are_never_reported(bench, tmp_
 
 
 @pytest.mark.parametrize(
-    ("family", "rows"), [("llama", "answer"), ("llama", "all"), ("mistral", "answer"), ("lfm2", "answer")]
+    ("family", "rows"),
+    [("llama", "answer"), ("llama", "question"), ("llama", "all"), ("mistral", "answer"), ("lfm2", "answer")],
 )
 def test_a_shared_context_is_read_once_and_changes_no_reply(bench, monkeypatch, family, rows):
     model = Model(tiny_module(family, eos_token_id=None), tiny_tokenizer())
@@ -96,17 +98,49 @@ def test_a_shared_context_is_read_once_and_changes_no_reply(bench, monkeypatch, 
     width = model.run([5], record=Record(outputs=True)).recording.outputs.shape[-1]
     vectors = 300 * torch.randn(len(model.heads), width, generator=torch.Generator().manual_seed(0))
     prompts = [own.prompt(replace(first, question=asked)) for asked in ("Who?", "And when was that?")]
-    settings = ([], [ShiftQuery(model.heads, vectors, rows=rows)])
-    jobs = [[Job(prompt, edits=edits) for edits in settings] for prompt in prompts]
+    shifts = [ShiftQuery(model.heads, vectors, rows=own.acting(prompt)) for prompt in prompts]
+    jobs = [[Job(prompt), Job(prompt, edits=[shift])] for prompt, shift in zip(prompts, shifts, strict=True)]
     runs = [[model.generate(job.prompt, 5, edits=job.edits) for job in row] for row in jobs]
     prefills, prefill = [], model.prefill
     monkeypatch.setattr(model, "prefill", lambda ids: prefills.append(ids) or prefill(ids))
     said = replies_by_setting(own.passes, "", jobs, 5, one_line=False)
     assert said == [[Prompt.from_ids(model.tokenizer, run.answer).text for run in row] for row in runs]
-    assert len(prefills) == (rows == "answer")
+    assert len(prefills) == (rows != "all")
     for logits, row in zip(by_context(own.passes, "", jobs, last_logits), runs, strict=True):
         np.testing.assert_allclose(logits, [run.logits[0].numpy() for run in row], atol=1e-3)
         assert not np.allclose(*logits, atol=1e-3)
+
+
+def test_a_reply_ends_once_it_has_the_answer(bench):
+    model = Model(tiny_module(eos_token_id=None), tiny_tokenizer())
+    passes, jobs = focus.prepare(model).passes, [[Job(bench.prompt(bench.held_out[0]))]]
+    ((whole,),) = replies_by_setting(passes, "", jobs, 20, one_line=False)
+    answer = next(word.form for word in find_words(whole) if has_answer(whole, [word.form]))
+    ((short,),) = replies_by_setting(passes, "", jobs, 20, one_line=False, until=[[answer]])
+    assert has_answer(short, [answer]) and len(short) < len(whole)
+
+
+def test_the_papers_rows_train_among_their_own_distractors(bench, tmp_path):
+    own = focus.prepare(bench.model, limit=10, passages=3, learn_among="retrieved")
+    given = {row.question: set(row.documents) for row in bench.material.questions}
+    assert all(set(row.documents) <= given[row.question] for row in own.training)
+    assert not {row.question for row in own.training + own.validation} & {r.question for r in own.held_out}
+    material = focus.load_material(train=gold_rows(tmp_path / "a.jsonl", range(10)))
+    with pytest.raises(InputError, match="Leave out --train"):
+        focus.prepare(bench.model, material, learn_among="retrieved")
+
+
+def test_a_question_in_several_places_counts_once(bench, monkeypatch):
+    def accuracy(_, __, rows, settings):
+        """Only the strongest direction is right, and only where the gold passage is first."""
+        asked.extend(rows)
+        return np.array([[at == 3 and row.gold == 0 for row in rows] for at in range(len(settings))], float)
+
+    asked, trained = [], focus.Trained(bench.model.heads[:2], torch.zeros(2, 8))
+    monkeypatch.setattr(Bench, "accuracy", accuracy)
+    monkeypatch.setattr(gains, "train_with_control", lambda _: (trained, trained))
+    gain = focus.control(replace(bench, passages=6), places=2)["points"][1]["contextual"]
+    assert (gain["value"], gain["rows"], len({(row.question, row.gold) for row in asked})) == (0.2, 10, 20)
 
 
 def last_logits(model, jobs, prefix):
@@ -138,8 +172,8 @@ def test_sparsity_finds_a_planted_late_head(bench, monkeypatch):
 
 def test_gains_are_paired_between_heads_and_between_models(bench, monkeypatch):
     def answering(gained):
-        right = np.zeros((5, 10))  # unedited, two alphas on contextual heads, and two on random ones
-        right[2, :gained], right[4, 0] = 1, 1
+        right = np.zeros((6, 10))  # unedited, split softmax, and two alphas on each kind of heads
+        right[3, :gained], right[5, 0] = 1, 1
         monkeypatch.setattr(Bench, "accuracy", lambda *_: right)
 
     heads, vectors = bench.model.heads, torch.zeros(2, 8)

@@ -172,8 +172,15 @@ def focus(
         Path | None, Option(help="Another model's study, for alignment to compare with.", metavar="DIR")
     ] = None,
     rows: Annotated[
-        Literal["answer", "all"], Option(help="Where edits act. all is the paper's, and slower.")
+        Literal["answer", "question", "all"], Option(help="Where edits act. all is the paper's, and slower.")
     ] = "answer",
+    learn_among: Annotated[
+        Literal["golds", "retrieved"],
+        Option(help="The distractors in training. retrieved is the paper's, and slower."),
+    ] = "golds",
+    places: Annotated[
+        int, Option(min=1, max=5, help="For control: how many places each gold passage takes.", metavar="N")
+    ] = 1,
     model: options.ModelName = DEFAULT_MODEL,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
@@ -188,9 +195,17 @@ def focus(
     compared = alignment_in(against, parts) if against else None
     loaded = _model_for("focus", out, model, device, dtype)
     with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
-        bench = prepare(loaded, material, limit=limit, passages=passages, rows=rows, progress=progress)
+        bench = prepare(
+            loaded,
+            material,
+            limit=limit,
+            passages=passages,
+            rows=rows,
+            learn_among=learn_among,
+            progress=progress,
+        )
         tokens = context_tokens or min(2048, loaded.window or 2048)
-        report = run_study(bench, out, parts, tokens, task_rows, share, compared)
+        report = run_study(bench, out, parts, tokens, task_rows, share, compared, places)
     _show(out, report, parts)
 
 

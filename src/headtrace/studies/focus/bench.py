@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from headtrace.datasets.retrieval import Retrieval, fitting, has_answer, with_passages
 from headtrace.datasets.rows import in_split
 from headtrace.engine import Edit, Job, Model, Prompt
+from headtrace.engine.rows import Rows
 from headtrace.errors import InputError
 from headtrace.jobs.runner import Progress, no_progress
 from headtrace.prompts.prompt_format import PromptFormat, document_span, title_span
@@ -22,6 +23,9 @@ from headtrace.studies.passes import Passes
 NEW_TOKENS = 24
 _BRIEFLY = "Give the answer alone, in a few words."
 SINK = 2  # positions
+_RANKING_ROWS = 30  # among retrieved passages, where every prompt is read anew
+Acting = Literal["answer", "question", "all"]
+Among = Literal["golds", "retrieved"]
 Setting = Callable[[Prompt, Retrieval], Sequence[Edit]]
 
 
@@ -33,8 +37,9 @@ class Bench:
     material: Material
     limit: int
     passages: int
-    rows: Literal["answer", "all"]  # where edits act
+    rows: Acting  # where edits act
     passes: Passes
+    learn_among: Among = "golds"
 
     @cached_property
     def held_out(self) -> list[Retrieval]:
@@ -44,6 +49,8 @@ class Bench:
     @cached_property
     def validation(self) -> list[Retrieval]:
         """Development questions with their own distractors, for choosing alpha."""
+        if self.learn_among == "retrieved":
+            return self.training[: self.swept]
         rows = self._distracted("dev")
         count = self.limit // 2 if self.material.training else min(self.swept, len(rows) // 3 + 1)
         rows = rows[:count]
@@ -54,7 +61,10 @@ class Bench:
         """Questions among each other's gold passages, so that style gives nothing away.
 
         They are the material's own for training, or else the development questions that choose nothing.
+        The paper's are among their own retrieved passages, as `learn_among` can ask.
         """
+        if self.learn_among == "retrieved":
+            return self._fitting(with_passages(self._distracted("dev"), self.passages), self.limit)
         if self.material.training:
             return self._fitting(_in_shared_contexts(self.material.training, self.passages), self.limit)
         rows, rng = self._split("dev"), random.Random(0)
@@ -64,6 +74,11 @@ class Bench:
             others = (gold for gold in golds if not has_answer(gold.text, row.answers))
             placed.append(row.among(list(islice(others, self.passages - 1)), at))
         return self._fitting(placed, self.limit)
+
+    @property
+    def ranking(self) -> list[Retrieval]:
+        """The training rows that pick the contextual heads."""
+        return self.training[: _RANKING_ROWS if self.learn_among == "retrieved" else None]
 
     @property
     def swept(self) -> int:
@@ -77,11 +92,16 @@ class Bench:
             return usual.prompt(question, row.documents)
         return usual.prompt(f"{question} {_BRIEFLY}", row.documents).extended(usual.tokenizer, "Answer:")
 
+    def acting(self, prompt: Prompt) -> Rows:
+        """Where edits act in this prompt."""
+        return slice(prompt.span("question").start, None) if self.rows == "question" else self.rows
+
     def accuracy(self, stage: str, rows: Sequence[Retrieval], settings: Sequence[Setting]) -> np.ndarray:
         """[settings, rows]: whether the reply has an answer."""
         prompted = zip(map(self.prompt, rows), rows, strict=True)
         jobs = [[Job(prompt, edits=edits(prompt, row)) for edits in settings] for prompt, row in prompted]
-        answered = zip(rows, replies_by_setting(self.passes, stage, jobs, NEW_TOKENS), strict=True)
+        said = replies_by_setting(self.passes, stage, jobs, NEW_TOKENS, until=[row.answers for row in rows])
+        answered = zip(rows, said, strict=True)
         right = [[has_answer(reply, row.answers) for reply in replies] for row, replies in answered]
         return np.array(right, dtype=float).reshape(len(rows), len(settings)).T
 
@@ -117,7 +137,8 @@ def prepare(
     *,
     limit: int = 200,
     passages: int = 6,
-    rows: Literal["answer", "all"] = "answer",
+    rows: Acting = "answer",
+    learn_among: Among = "golds",
     progress: Progress = no_progress,
 ) -> Bench:
     """Choose the rows.
@@ -126,11 +147,20 @@ def prepare(
         limit: Held-out questions behind each headline figure, where there are as many.
         passages: In each prompt, with the gold one.
         rows: "answer" edits from the prompt's last token on, so that a prompt is read once for a whole
-            sweep. "all" edits every position, as the paper does.
+            sweep. "question" edits from the question on, so that the passages are. "all" edits every
+            position, as the paper does.
+        learn_among: What stands beside a gold passage in training: other questions' gold passages, or its
+            own retrieved ones, as in the paper.
     """
-    if limit < 2 or passages < 2 or rows not in ("answer", "all"):
-        raise InputError('Give a limit and passages of 2 or more, and rows "answer" or "all".')
-    return Bench(model, material or load_material(), limit, passages, rows, Passes(model, progress))
+    if limit < 2 or passages < 2 or rows not in get_args(Acting) or learn_among not in get_args(Among):
+        raise InputError(
+            f"Give a limit and passages of 2 or more, rows from {get_args(Acting)}, and learn_among from "
+            f"{get_args(Among)}."
+        )
+    material = material or load_material()
+    if material.training and learn_among == "retrieved":
+        raise InputError("Among retrieved passages, development questions are learned on. Leave out --train.")
+    return Bench(model, material, limit, passages, rows, Passes(model, progress), learn_among)
 
 
 def _in_shared_contexts(rows: Sequence[Retrieval], size: int) -> list[Retrieval]:

@@ -55,7 +55,7 @@ def sparsity(bench: Bench) -> dict[str, Any]:
     It describes the training rows, whose passages are of one style. Each of `figures` has a control, which
     is the same figure for the mean distractor.
     """
-    rows, model, chosen = bench.training, bench.model, contextual_heads(bench)
+    rows, model, chosen = bench.ranking, bench.model, contextual_heads(bench)
     shares = _measured(bench, "Finding contextual heads", rows)[0].astype(float)
     counts = np.array([max(1, len(row.distractors)) for row in rows])
     spans = {"relevant": shares[:, 0], "distractor": shares[:, 1] / counts[:, None]}
@@ -83,7 +83,7 @@ def sparsity(bench: Bench) -> dict[str, Any]:
 
 def contextual_heads(bench: Bench, count: int = HEADS) -> tuple[Head, ...]:
     """Best first. At most half of a small model's heads."""
-    relevant = _measured(bench, "Finding contextual heads", bench.training)[0][:, 0].mean(0)
+    relevant = _measured(bench, "Finding contextual heads", bench.ranking)[0][:, 0].mean(0)
     ranked = np.argsort(-relevant, kind="stable")[: max(1, min(count, len(relevant) // 2))]
     return tuple(bench.model.heads[at] for at in ranked)
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from headtrace.datasets.retrieval import has_answer
 from headtrace.engine import Head, Job, Model, Prefix, Record
 from headtrace.errors import InputError, PromptTooLongError
 from headtrace.studies.focus.bench import SINK, Bench, unedited
 from headtrace.studies.focus.helmet import check_length, task_contexts
+from headtrace.studies.focus.reweighting import split_softmax
 from headtrace.studies.focus.sharing import by_context
 from headtrace.studies.focus.training import train_directions, train_with_control
 from headtrace.studies.report import digest_of
@@ -19,15 +21,25 @@ _ALPHAS = (0.2, 0.5)  # fixed beforehand: the poster's, and a stronger one
 _SINK_ROWS = 8  # of each task; a share of attention varies far less than a score does
 
 
-def control(bench: Bench) -> dict[str, Any]:
+def control(bench: Bench, places: int = 1) -> dict[str, Any]:
     """Accuracy with directions on the contextual heads, and with directions trained alike on random ones.
 
-    Each point has both changes from `unedited`, and the `lead` of the first, on the held-out rows.
+    Each point has both changes from `unedited`, and the `lead` of the first. `ceilings` has what can be won
+    when the gold passage is known. Each held-out question is asked with that passage in so many `places`,
+    and scores its mean.
     """
-    base, (ours, random) = _right(bench)
+    base, split, (ours, random) = _right(bench, places)
+    answered = zip(bench.replies("Gold alone", bench.held_out, True), bench.held_out, strict=True)
+    alone = [has_answer(reply.text, row.answers) for reply, row in answered]
     return {
         "random_heads": list(map(str, train_with_control(bench)[1].heads)),
+        "places": places,
         "unedited": estimate(base),
+        "ceilings": {
+            "split softmax": difference(split, base),
+            "gold alone": difference(alone, base),
+            "lead": difference(split, alone),
+        },
         "points": [
             {
                 "alpha": alpha,
@@ -51,7 +63,7 @@ def alignment(
     """
     check_length(bench, tokens)
     check_comparable(bench, against)
-    base, (ours, _) = _right(bench)
+    base, _, (ours, _) = _right(bench)
     heads = train_directions(bench).heads
     measured = {
         "model": bench.model.name,
@@ -80,12 +92,18 @@ def check_comparable(bench: Bench, against: dict[str, Any] | None) -> None:
         )
 
 
-def _right(bench: Bench) -> tuple[np.ndarray, np.ndarray]:
-    """[rows] without an edit, and [contextual or random, alphas, rows]."""
-    points = product(train_with_control(bench), _ALPHAS)
-    settings = [trained.setting(len(trained.heads), alpha, bench.rows) for trained, alpha in points]
-    right = bench.accuracy("Comparing heads", bench.held_out, [unedited, *settings])
-    return right[0], right[1:].reshape(2, len(_ALPHAS), -1)
+def _right(bench: Bench, places: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """[questions] unedited and with split softmax, and [contextual or random, alphas, questions]."""
+    both = train_with_control(bench)
+    settings = [unedited, split_softmax(bench, both[0].heads)]
+    settings += [own.setting(len(own.heads), alpha, bench) for own, alpha in product(both, _ALPHAS)]
+    rows = [
+        row.among(row.distractors, number + 2 * place) if place else row  # two on, of the five usual places
+        for number, row in enumerate(bench.held_out)
+        for place in range(places)
+    ]
+    right = bench.accuracy("Comparing heads", rows, settings).reshape(len(settings), -1, places).mean(-1)
+    return right[0], right[1], right[2:].reshape(2, len(_ALPHAS), -1)
 
 
 def _sink_by_task(bench: Bench, heads: Sequence[Head], tokens: int, share: int) -> dict[str, Any]:

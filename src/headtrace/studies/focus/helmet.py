@@ -1,12 +1,15 @@
 """The `helmet` part: focus directions on long-context tasks (HELMET, arXiv 2410.02694)."""
 
 import random
+from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from headtrace.engine import Edit, Job
+from headtrace.engine.rows import Rows
 from headtrace.errors import InputError
 from headtrace.studies.focus.bench import Bench
 from headtrace.studies.focus.long_prompts import NEW_TOKENS, Posed, contexts
@@ -40,7 +43,10 @@ def helmet(bench: Bench, tokens: int = 2048, task_rows: int | None = None, share
     for name, (category, rows) in bench.material.tasks.items():
         groups = task_contexts(bench, name, tokens, task_rows or bench.swept, share)
         cases, metrics = list(chain(*groups)), sorted({row.metric for row in rows})
-        jobs = [[Job(case.prompt, edits=own) for own in settings.values()] for case in cases]
+        jobs = [
+            [Job(case.prompt, edits=own(bench.acting(case.prompt))) for own in settings.values()]
+            for case in cases
+        ]
         new_tokens = _CHOICE_TOKENS if metrics == ["choice"] else NEW_TOKENS[category]
         is_list = any(row.metric == "recall" and len(row.answers) > 1 for row in rows)
         said = zip(cases, replies_by_setting(bench.passes, name, jobs, new_tokens, not is_list), strict=True)
@@ -70,15 +76,15 @@ def helmet(bench: Bench, tokens: int = 2048, task_rows: int | None = None, share
     }
 
 
-def _settings(bench: Bench) -> dict[str, list[Edit]]:
+def _settings(bench: Bench) -> dict[str, Callable[[Rows], list[Edit]]]:
     trained, control = train_with_control(bench)
     posters = {
-        f"{count} heads, {alpha:+g}": trained.edits(count, alpha, bench.rows)
+        f"{count} heads, {alpha:+g}": partial(trained.edits, count, alpha)
         for alpha in (-_ALPHA, _ALPHA)
         for count in trained.counts
     }
     name = f"{len(control.heads)} random heads, {_ALPHA:+g}"
-    return {"baseline": [], **posters, name: control.edits(len(control.heads), _ALPHA, bench.rows)}
+    return {"baseline": lambda _: [], **posters, name: partial(control.edits, len(control.heads), _ALPHA)}
 
 
 def task_contexts(bench: Bench, name: str, tokens: int, count: int, share: int) -> list[list[Posed]]:

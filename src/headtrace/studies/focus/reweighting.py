@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -17,6 +18,17 @@ _RAISED, _LOWERED = 0.1, 3.0  # the headline taus, fixed beforehand
 _TAUS, _COUNTS = (0.1, 0.3, 0.6, 1.5, 3.0), (5, 20, 50)
 
 
+def split_softmax(bench: Bench, heads: Sequence[Head] | int, tau: float = _RAISED) -> Setting:
+    """On the gold passage. A number stands for that many random heads, drawn anew for each question."""
+
+    def edits(prompt: Prompt, row: Retrieval) -> list[Edit]:
+        rng = random.Random(row.question)
+        own = rng.sample(bench.model.heads, heads) if isinstance(heads, int) else heads
+        return [SplitSoftmax(own, passage_span(prompt, row.gold), tau, rows=bench.acting(prompt))]
+
+    return edits
+
+
 def reweight(bench: Bench) -> dict[str, Any]:
     """Accuracy with the contextual heads turned to the gold passage or from it, and with random heads.
 
@@ -26,16 +38,7 @@ def reweight(bench: Bench) -> dict[str, Any]:
     """
     rows, chosen = bench.held_out, contextual_heads(bench)
 
-    def split(heads: Sequence[Head] | int, tau: float) -> Setting:
-        """A number stands for that many random heads, drawn anew for each question."""
-
-        def edits(prompt: Prompt, row: Retrieval) -> list[Edit]:
-            rng = random.Random(row.question)
-            own = rng.sample(bench.model.heads, heads) if isinstance(heads, int) else heads
-            return [SplitSoftmax(own, passage_span(prompt, row.gold), tau, rows=bench.rows)]
-
-        return edits
-
+    split = partial(split_softmax, bench)
     headline = {
         "all passages": unedited,
         f"tau {_RAISED:g}": split(chosen, _RAISED),

@@ -93,8 +93,14 @@ def _control(part: Part) -> Section:
     text = (
         f"Directions are trained alike on the contextual heads and on {len(part['random_heads'])} others, "
         f"drawn at random. The table has their changes in accuracy from {shown(part['unedited'])}, "
-        f"on {part['unedited']['rows']} rows."
+        f"on {part['unedited']['rows']} questions."
     )
+    if ceilings := part.get("ceilings"):
+        split, alone, lead = (shown(own, True) for own in ceilings.values())
+        text += (
+            f" Each is asked with its gold passage in {part['places']} of 5 places. Split softmax on that "
+            f"passage changes accuracy by {split} and the passage alone by {alone}, a difference of {lead}."
+        )
     keys = ("contextual", "random", "lead")
     rows = [[f"{point['alpha']:g}", *(shown(point[key], True) for key in keys)] for point in part["points"]]
     header = ("Alpha", "Contextual heads", "Random heads", "The first less the second")

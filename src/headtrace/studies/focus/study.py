@@ -39,18 +39,22 @@ def run_study(
     task_rows: int | None = None,
     share: int = 1,
     against: dict[str, Any] | None = None,
+    places: int = 1,
 ) -> Report:
     """results.json is written after each part, since a whole run is long."""
     if {"helmet", "alignment"} & set(only):
         check_length(bench, tokens)
     check_comparable(bench, against)
-    parts: list[Callable[[Bench], Any]] = [heads, sparsity, reweight, directions, control]
+    parts: list[Callable[[Bench], Any]] = [heads, sparsity, reweight, directions]
+    parts.append(partial(control, places=places))
     parts.append(partial(helmet, tokens=tokens, task_rows=task_rows, share=share))
     parts.append(partial(alignment, tokens=tokens, share=share, against=against))
     material = bench.material
     data = {"limit": bench.limit, "passages": bench.passages, "rows": bench.rows, "notes": material.notes}
     if material.training:
         data["training"] = len(material.training)
+    if bench.learn_among != "golds":
+        data["learn_among"] = bench.learn_among
     setting = setting_of("focus", bench.model, material.questions + material.training, **data)
     long = {
         "tokens": tokens,
@@ -58,6 +62,7 @@ def run_study(
         "tasks": {name: len(own) for name, (_, own) in material.tasks.items()},
     }
     of_parts = {
+        "control": {"places": places},
         "helmet": long | {"task_rows": task_rows},
         "alignment": long | {"against": digest_of(against)},
     }

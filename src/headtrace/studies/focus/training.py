@@ -39,9 +39,9 @@ class Trained:
         """Shift the queries of the first `count` heads by `alpha` times their directions."""
         return [ShiftQuery(self.heads[:count], self.vectors[:count], alpha, rows=rows)] if alpha else []
 
-    def setting(self, count: int, alpha: float, rows: Rows) -> Setting:
-        """The same edits, for every prompt."""
-        return lambda _, __: self.edits(count, alpha, rows)
+    def setting(self, count: int, alpha: float, bench: Bench) -> Setting:
+        """The same edits in every prompt, where the bench's act."""
+        return lambda prompt, _: self.edits(count, alpha, bench.acting(prompt))
 
     @property
     def counts(self) -> list[int]:
@@ -104,7 +104,7 @@ def choose_strength(bench: Bench, trained: Trained) -> dict[str, Any]:
     whether it still wins.
     """
     grid = [(count, alpha) for alpha in _ALPHAS if alpha > 0 for count in trained.counts]
-    settings = [trained.setting(*point, bench.rows) for point in grid]
+    settings = [trained.setting(*point, bench) for point in grid]
     base, *right = bench.accuracy("Choosing alpha", bench.validation, [unedited, *settings])
     gains = np.array(right) - base
     margins = (gains.sum(1) - np.sqrt(np.abs(gains).sum(1))).round(6)
@@ -125,7 +125,7 @@ def directions(bench: Bench) -> dict[str, Any]:
     first, best = rows[: bench.swept], choose_strength(bench, trained)
     grid = sorted(product(trained.counts, _ALPHAS), key=lambda point: (abs(point[1]), -point[1]))
     grid = [point for point in grid if point[1] or point == grid[0]]
-    settings = [trained.setting(*point, bench.rows) for point in grid]
+    settings = [trained.setting(*point, bench) for point in grid]
     swept, at = bench.accuracy("Sweeping alpha", first, settings), grid.index((best["heads"], best["alpha"]))
     rest = bench.accuracy("With the chosen alpha", rows[bench.swept :], [settings[0], settings[at]])
     base, ours = np.concatenate([swept[[0, at]], rest], 1)
@@ -187,9 +187,11 @@ def _attention(
 ) -> np.ndarray:
     """[rows, alphas, SPANS]. Without the reply, which gives the passage away, it is the last row alone."""
     jobs, bounds = _teacher_forced(bench, rows, Record(trained.heads), asked)
-    edits = [trained.edits(len(trained.heads), alpha, bench.rows) for alpha in _ALPHAS]
+    settings = [trained.setting(len(trained.heads), alpha, bench) for alpha in _ALPHAS]
+    jobs = jobs if with_reply else [replace(job, answer=()) for job in jobs]
     shifted = [
-        [replace(job, answer=job.answer if with_reply else (), edits=own) for own in edits] for job in jobs
+        [replace(job, edits=edits(bench.prompt(row), row)) for edits in settings]
+        for job, row in zip(jobs, asked, strict=True)
     ]
     return stack(by_context(bench.passes, "Following attention", shifted, _by_alpha, bounds), "shares")
 
