@@ -14,10 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from headtrace.cli.console import progress_display
+from headtrace.cli.options import load_model
 from headtrace.datasets.nq_swap import SwapQuestion
 from headtrace.datasets.rows import in_split
 from headtrace.defaults import DEFAULT_MODEL
-from headtrace.engine import Model
 from headtrace.studies import atlas
 from headtrace.studies.atlas.material import narrowed
 from headtrace.studies.atlas.sections import report_of
@@ -70,6 +70,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--dtype", default="auto")
     parser.add_argument("--scored", type=int, default=32, help="questions with a passage that score heads")
     parser.add_argument("--questions", type=int, help="held-out, by default all; half as many fit the probe")
     parser.add_argument("--explained", type=int, default=40, help="prompts that AttnLRP locates on")
@@ -89,7 +90,7 @@ def main() -> None:
         own = {row.text: row.swapped_answer for row in material.questions}
         test = [with_substitute(row, own[row.text]) for row in test]
     asked = replace(material, questions=dev[: len(test) // 2] + test)
-    model = Model.from_pretrained(given.model)
+    model = load_model(given.model, "auto", given.dtype, is_exact=True)
     notes = [f"{len(test)} fresh questions, with {'their own' if given.control else 'sensible'} substitutes."]
     check_same_run(given.out, setting := setting_of("atlas", model, asked, notes=notes))
     with progress_display() as progress:

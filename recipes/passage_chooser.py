@@ -101,17 +101,17 @@ def graded(row: Retrieval, own: list[Document], documents: tuple[Document, ...])
     return Retrieval(row.question, row.answers, documents, tuple(grades))
 
 
-def training_rows(data: Path) -> list[Retrieval]:
+def training_rows(data: Path, most: int | None) -> list[Retrieval]:
     natural = load_retrievals([data / "lost-in-the-middle/nq-open-oracle.jsonl.gz"])
     taken = {row.question for row in natural}  # QED shares questions with it, those kept for testing too
     qed = [row for row in qed_rows(data / "qed/qed-dev.jsonl.gz") if row.question not in taken]
     mtrag = list(mtrag_rows(data / "mtrag/reference.jsonl.gz"))
     sources = (natural[KEPT_FOR_TESTING:], 60), (qed, 10), (mtrag, 8)
-    return [row for rows, count in sources for own in sets_of(rows, count) for row in own]
+    return [row for rows, count in sources for own in sets_of(rows, most or count) for row in own]
 
 
-def main(data: Path, name: str, out: Path | None) -> None:
-    rows, model = training_rows(data), load_model(name, "auto", "auto")
+def main(data: Path, name: str, out: Path | None, most: int | None) -> None:
+    rows, model = training_rows(data, most), load_model(name, "auto", "auto")
     prompt_format = PromptFormat(model.tokenizer)
     profile, folder = profile_to_update(model, prompt_format, out), writable_folder(model, prompt_format, out)
     with progress_display() as progress:
@@ -125,5 +125,6 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--out", type=Path)
+    parser.add_argument("--most", type=int, help="Sets of questions from each source, for a trial.")
     given = parser.parse_args()
-    main(given.data, given.model, given.out)
+    main(given.data, given.model, given.out, given.most)

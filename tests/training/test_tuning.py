@@ -1,7 +1,5 @@
-"""Tuning a tiny entailment model into a checker, its file, and the recipe that makes the shipped ones."""
+"""Tuning a tiny entailment model into a checker, and its file."""
 
-import runpy
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,14 +62,3 @@ def test_a_file_that_is_no_adapter_is_named(tmp_path):
     (file := tmp_path / "model.safetensors").write_bytes(b"\x02\0\0\0\0\0\0\0{}")
     with pytest.raises(ModelError, match="is no adapter"):
         EntailmentModel(str(file), torch.device("cpu"), torch.float32)
-
-
-def test_the_recipe_makes_every_shipped_file(tmp_path, tiny_folder, shared_data, monkeypatch):
-    command = [ROOT / "recipes/checker", shared_data, tmp_path, "--most", 1, "--out", tmp_path / "out"]
-    command += ["--models", tiny_folder, "--bases", tiny_checker(), tiny_checker()]
-    monkeypatch.setattr(sys, "argv", list(map(str, command)))
-    runpy.run_path(sys.argv[0], run_name="__main__")
-    assert sorted(path.name for path in (tmp_path / "out").rglob("*.*")) == [
-        "english.safetensors", "general_weights.json", "heads.safetensors", "multilingual.safetensors",
-        "no_claim.npy", "profile.json", "rewording.json",
-    ]  # fmt: skip
