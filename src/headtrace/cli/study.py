@@ -221,7 +221,8 @@ def _model_for(name: str, out: Path, model: str, device: str, dtype: str) -> "Mo
     from headtrace.studies.report import check_same_run, model_setting
 
     check_same_run(out, {"study": name})
-    loaded = options.in_transformers(options.load_model(model, device, dtype, is_exact=True), "A study")
+    is_exact = (name, dtype) != ("focus", "int8")  # it needs no gradients, and compares no logits
+    loaded = options.in_transformers(options.load_model(model, device, dtype, is_exact=is_exact), "A study")
     check_same_run(out, model_setting(loaded))
     return loaded
 
