@@ -39,6 +39,19 @@ def test_sums_do_not_saturate_on_avx2():
     )
 
 
+@pytest.mark.skipif(not int8._steps_need_fbgemm(), reason="this processor takes every product in oneDNN")
+def test_steps_give_the_same_numbers_once_fbgemm_takes_them():
+    generator = torch.Generator().manual_seed(0)
+    weight, bias, rows = (torch.randn(*shape, generator=generator) for shape in ((96, 512), (96,), (70, 512)))
+    weight[0], rows[-1] = 0, 0
+    weight[0, ::16], rows[-1, ::16] = 1, 1  # the largest sums
+    layer = int8.Int8Linear(weight, bias, False)
+    whole = layer(rows)
+    assert "_packed_for_steps" not in vars(layer)
+    assert torch.equal(torch.cat([layer(row) for row in rows.split(1)]), whole)
+    assert "_packed_for_steps" in vars(layer)
+
+
 def test_a_product_is_close_despite_outliers_and_the_same_for_a_row_alone():
     generator = torch.Generator().manual_seed(0)
     weight, bias, rows = (torch.randn(*shape, generator=generator) for shape in ((96, 512), (96,), (70, 512)))

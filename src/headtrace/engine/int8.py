@@ -7,7 +7,9 @@ import ctypes
 import mmap
 import sys
 import threading
+import warnings
 import weakref
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -19,6 +21,8 @@ NARROWEST = 256  # a smaller product costs less than rounding its input
 _BLOCK = 16  # inputs that are mixed
 _ZERO = 128  # the code of an input of 0. oneDNN is quickest on unsigned inputs.
 _ROWS_AT_ONCE = 256  # of a weight, which then stay in the processor's cache while they are rounded
+_FEW_ROWS = 16
+_STEPS_TO_REPAY = 32  # packing a weight for FBGEMM costs about as much as it saves in so many products
 _latest = threading.local()
 
 
@@ -38,6 +42,13 @@ def is_available() -> bool:
     return has_kernels and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
+@cache
+def _steps_need_fbgemm() -> bool:
+    """Without VNNI, oneDNN lays a weight out anew for each product. That is four fifths of a step's time."""
+    has_fbgemm = torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(torch, "qint8")
+    return has_fbgemm and not any(map(torch.cpu.get_capabilities().get, ("avx512_vnni", "avx_vnni")))
+
+
 class Int8Linear(nn.Module):
     """Stands in for a linear layer. `weight` is the exact [outputs, inputs], where a lens needs it."""
 
@@ -53,13 +64,33 @@ class Int8Linear(nn.Module):
         self._scales, self._zeros = scales / _BLOCK, torch.zeros(len(codes), dtype=torch.long)
         # oneDNN would sum the weights anew in each call, if it were told of the inputs' zero.
         self._offsets = -_ZERO * sums * self._scales
+        self._steps = 0
+
+    @cached_property
+    def _packed_for_steps(self) -> Any:
+        with warnings.catch_warnings(action="ignore"):  # that torch will drop such tensors
+            codes = torch.quantize_per_tensor(
+                self._packed.to_dense().T.contiguous().float(), 1.0, 0, torch.qint8
+            )
+        return torch.ops.quantized.linear_prepack(codes, None)
+
+    def _product(self, codes: Tensor) -> Tensor:
+        """Both libraries give the very same numbers."""
+        is_step = len(codes) <= _FEW_ROWS and _steps_need_fbgemm()
+        self._steps += is_step
+        if is_step and self._steps > _STEPS_TO_REPAY:
+            product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
+            return (
+                product(codes.float(), 1.0, 0, self._packed_for_steps).mul_(self._scales).add_(self._offsets)
+            )
+        weight = self._packed, self._scales, self._zeros, self._offsets
+        return torch.ops.onednn.qlinear_pointwise(
+            codes, 1.0, 0, *weight, 1.0, 0, torch.float32, "none", [], ""
+        )
 
     def forward(self, hidden: Tensor) -> Tensor:
         codes, scales = _rounded_input(hidden)
-        weight = self._packed, self._scales, self._zeros, self._offsets
-        rows = torch.ops.onednn.qlinear_pointwise(
-            codes, 1.0, 0, *weight, 1.0, 0, torch.float32, "none", [], ""
-        )
+        rows = self._product(codes)
         rows.mul_(scales)
         return (rows if self.bias is None else rows.add_(self.bias)).view(*hidden.shape[:-1], -1)
 
