@@ -45,7 +45,7 @@ class Request:
     logprobs: int | None = None  # note each token's log-probability, and those of this many of the likeliest
     trust: Trust | None = None
     strength: float = 1.0
-    focus: tuple[Stressed, ...] | Literal[True, "directions"] = ()  # True lets the heads choose
+    focus: tuple[Stressed, ...] | Literal[True] = ()  # True lets the heads choose
     top_k: TopK = None
     most_tokens: int | None = None  # a server's limit, which top_k="auto" keeps to as it does to the window
     require_context: bool = False
@@ -102,11 +102,9 @@ def check_threshold(flag_below: object) -> None:
 
 def _checked_focus(
     focus: Focus | None, documents: tuple[Document, ...]
-) -> tuple[Stressed, ...] | Literal[True, "directions"]:
+) -> tuple[Stressed, ...] | Literal[True]:
     if focus is None or isinstance(focus, bool):
         return focus or ()
-    if isinstance(focus, str) and focus == "directions":  # an array would be compared item by item
-        return "directions"
     return tuple(stressed_by_user(focus, documents))
 
 

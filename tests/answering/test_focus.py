@@ -7,15 +7,15 @@ import pytest
 import torch
 from tiny import BRIDGE, QUESTION, SOUP
 
-from headtrace import Document, InputError, ProfileError, Result
-from headtrace.answering.focus import chosen_edits, direction_edits, stress_edits
-from headtrace.engine import Record, ShiftQuery, SplitSoftmax
+from headtrace import Document, InputError, Result
+from headtrace.answering.focus import stress_edits
+from headtrace.engine import Record, SplitSoftmax
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
-from headtrace.profiles.profile import SHIPPED, Directions, Profile
+from headtrace.profiles.profile import Directions, Profile
 from headtrace.text.documents import as_documents
 from headtrace.text.sample import Sample
-from headtrace.text.stress import Stressed, stressed_by_user
+from headtrace.text.stress import stressed_by_user
 
 DOCUMENTS = [{"text": text, "id": name} for name, text in zip("abcd", ["", SOUP, SOUP, BRIDGE], strict=True)]
 
@@ -57,8 +57,8 @@ def test_several_parts_are_raised_as_one(tiny_tracer):
         ([(3, 5, 500)], "holds no text"),
         ([0.5, 0.1], "each of 4"),
         ([0.5, 0.1, 0, float("nan")], "finite"),
-        ([True], "Give True, .* or a list"),
-        ("direction", 'Give True, "directions"'),
+        ([True], "Give True, or a list"),
+        ("directions", "Give True, or a list"),
     ],
 )
 def test_a_focus_that_would_do_nothing_is_refused(tiny_tracer, focus, message):
@@ -81,40 +81,16 @@ def test_focus_changes_the_answer_but_not_how_it_is_judged(tiny_tracer):
     )
 
 
-def test_directions_shift_the_queries_and_choose_no_document(tiny_tracer, monkeypatch):
-    with pytest.raises(ProfileError, match="no focus directions"):
-        tiny_tracer.ask(QUESTION, DOCUMENTS, 8, focus="directions")
+def test_a_profile_keeps_its_directions_but_focus_does_not_apply_them(tiny_tracer, monkeypatch, tmp_path):
     pipeline, heads = tiny_tracer.pipeline, list(map(str, tiny_tracer.model.heads))
-    prompt = pipeline.backend.prompt_format.prompt(QUESTION, as_documents(DOCUMENTS))
-    width = tiny_tracer.model.run(prompt, record=Record(outputs=True)).recording.outputs.shape[-1]
-    vectors = np.random.default_rng(0).normal(0, 200, (len(heads), width)).astype(np.float32)
-    trained = {"directions": Directions(heads=heads, alpha=0.5, rows=1)}
-    summary, arrays = pipeline.profile.summary.model_copy(update=trained), pipeline.profile.arrays
-    monkeypatch.setattr(pipeline, "profile", Profile(summary, arrays | {"directions": vectors}))
-
-    shift = ShiftQuery(heads, torch.tensor(vectors), 0.5, rows="answer")
-    expected = tiny_tracer.model.tokenizer.decode(tiny_tracer.model.generate(prompt, 8, edits=shift).answer)
-    result = tiny_tracer.ask(QUESTION, DOCUMENTS, 8, focus="directions")
-    assert result.answer == expected.strip() != tiny_tracer.ask(QUESTION, DOCUMENTS, 8).answer
-    assert (
-        result.stressed == tiny_tracer.ask(QUESTION, DOCUMENTS, 1, focus="directions", top_k=1).stressed == []
-    )
-
-
-@pytest.mark.parametrize(
-    ("alpha", "alpha_alone", "with_stress", "alone"),
-    [(0.2, None, [0.2], [0.2]), (0, 0.5, [], [0.5]), (0.2, 0.5, [0.2], [0.5]), (0, None, [], [])],
-)
-def test_directions_have_a_strength_of_their_own(tiny_tracer, alpha, alpha_alone, with_stress, alone):
-    pipeline = tiny_tracer.pipeline
-    trained = Directions(heads=["L0H0"], alpha=alpha, alpha_alone=alpha_alone, rows=1)
-    chooser = Profile.load(SHIPPED / "SmolLM2-360M-Instruct").summary.chooser  # which must not matter
-    summary = pipeline.profile.summary.model_copy(update={"directions": trained, "chooser": chooser})
-    profile = Profile(summary, {"directions": np.ones((1, 4), np.float32)})
-    prompt = pipeline.backend.prompt_format.prompt(QUESTION, as_documents(DOCUMENTS))
-    _, *shifts = chosen_edits(prompt, profile, [Stressed(1, 0, 5, 1.0)])
-    assert [edit.scale for edit in shifts] == with_stress
-    assert [edit.scale for edit in direction_edits(prompt, profile, alone=True)] == alone
+    before = tiny_tracer.ask(QUESTION, DOCUMENTS, 8, focus=True)
+    trained, vectors = Directions(heads=heads, alpha=50, rows=1), np.ones((len(heads), 4), np.float32)
+    summary = pipeline.profile.summary.model_copy(update={"directions": trained})
+    Profile(summary, pipeline.profile.arrays | {"directions": vectors}).save(tmp_path)
+    monkeypatch.setattr(pipeline, "profile", Profile.load(tmp_path))
+    assert pipeline.profile.summary.directions == trained
+    assert (pipeline.profile.arrays["directions"] == vectors).all()
+    assert before.stressed and tiny_tracer.ask(QUESTION, DOCUMENTS, 8, focus=True) == before
 
 
 def test_the_result_says_what_was_stressed_in_the_callers_own_offsets(tiny_tracer):

@@ -3,9 +3,10 @@ import pickle
 from contextlib import nullcontext
 
 import pytest
-from tiny import QUESTION, tiny_module, tiny_tokenizer
+from tiny import tiny_module, tiny_tokenizer
 
 from headtrace.jobs import cluster, parallel
+from headtrace.profiles.profile import Profile
 from headtrace.studies.competition import Trials
 from headtrace.studies.focus.long_prompts import NEW_TOKENS
 
@@ -138,26 +139,9 @@ def test_the_focus_study_writes_every_part_and_a_profile_that_ask_uses(
     assert "less that of" in (tmp_path / "other" / "report.html").read_text()
     assert "options of alignment" in headtrace(*compare)[2]
     assert "no alignment part" in headtrace(*compare, "--against", "nowhere")[2]
-    ask = (
-        "ask",
-        QUESTION,
-        "--doc",
-        "bridge.txt",
-        "soup.md",
-        "--focus",
-        "--model",
-        tiny_folder,
-        "--max-new-tokens",
-        8,
-        "--json",
-    )
-    stored = tmp_path / "out" / "profile" / "profile.json"
-    summary, answers = json.loads(stored.read_text()), set()
-    assert summary["directions"]["alpha_alone"] > 0
-    for alpha in (0, 50):
-        stored.write_text(json.dumps(summary | {"directions": summary["directions"] | {"alpha": alpha}}))
-        answers.add(json.loads(headtrace(*ask, "--profile", stored.parent)[1])["answer"])
-    assert len(answers) == 2
+    stored, best = Profile.load(tmp_path / "out" / "profile"), results(tmp_path)["directions"]["best"]
+    assert stored.summary.directions.alpha_alone == best["alpha"]
+    assert len(stored.arrays["directions"]) == len(stored.summary.directions.heads) == best["heads"]
 
 
 @pytest.mark.usefixtures("no_figures")

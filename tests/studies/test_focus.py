@@ -12,7 +12,6 @@ from tiny import tiny_module, tiny_tokenizer
 from headtrace import InputError
 from headtrace.datasets.retrieval import has_answer
 from headtrace.engine import Job, Model, Prompt, Record, ShiftQuery
-from headtrace.profiles.profile import SHIPPED, Profile
 from headtrace.studies import focus
 from headtrace.studies.focus import contextual, gains
 from headtrace.studies.focus.bench import Bench
@@ -227,11 +226,3 @@ def test_results_of_the_first_release_still_give_a_report(tmp_path):
     )
     sections = write_report(tmp_path, report_of(earlier_results(tmp_path))).sections()
     assert list(sections) == ["heads", "reweight", "directions", "helmet"]
-
-
-@pytest.mark.parametrize("name", ["SmolLM2-360M-Instruct", "SmolLM2-135M-Instruct"])
-def test_shipped_directions_act_only_when_they_are_asked_for(name):
-    profile = Profile.load(SHIPPED / name)
-    stored, vectors = profile.summary.directions, profile.arrays["directions"]
-    assert stored.alpha == 0 < stored.alpha_alone
-    assert vectors.shape == (len(stored.heads), 64) and np.linalg.norm(vectors, axis=1).min() > 1

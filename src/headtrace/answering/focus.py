@@ -9,9 +9,8 @@ from scipy.special import expit
 from headtrace.answering.ranking import Ranker
 from headtrace.backends.local.backend import LocalSession
 from headtrace.backends.session import Session
-from headtrace.engine import Edit, Prompt, ShiftQuery
+from headtrace.engine import Edit, Prompt
 from headtrace.engine.edits import Stress
-from headtrace.errors import ProfileError
 from headtrace.profiles.profile import Profile
 from headtrace.prompts.prompt_format import document_span, title_span
 from headtrace.text.documents import Document
@@ -26,19 +25,9 @@ _SHARPNESS = 8
 def apply_focus(session: Session, ranker: Ranker) -> None:
     """Set the edits that the request's `focus` asks for. For True, the documents are first ranked."""
     assert isinstance(session, LocalSession)  # no other backend lists focus among its controls
-    prompt, profile, focus = session.writing_prompt, ranker.profile, session.request.focus
-    if focus is True:
-        session.stressed = _chosen(session, ranker)
-        session.edits = chosen_edits(prompt, profile, session.stressed)
-    elif focus == "directions":
-        session.edits = direction_edits(prompt, profile, alone=True)
-        if not session.edits:
-            raise ProfileError(
-                f"The profile of {session.backend.model.name} has no focus directions. Use focus=True, or "
-                "train some with `headtrace study focus` and give the profile that it writes."
-            )
-    else:
-        session.stressed, session.edits = focus, stress_edits(prompt, profile, focus)
+    focus = session.request.focus
+    session.stressed = _chosen(session, ranker) if focus is True else focus
+    session.edits = stress_edits(session.writing_prompt, ranker.profile, session.stressed)
 
 
 def _chosen(session: LocalSession, ranker: Ranker) -> list[Stressed]:
@@ -59,11 +48,6 @@ def stressed_by_logits(logits: np.ndarray, documents: Sequence[Document]) -> lis
     return [Stressed(at, 0, len(documents[at].text), weight) for at, weight in enumerate(weights) if weight]
 
 
-def chosen_edits(prompt: Prompt, profile: Profile, parts: Sequence[Stressed]) -> list[Edit]:
-    """Those of `focus=True`."""
-    return stress_edits(prompt, profile, parts) + (direction_edits(prompt, profile) if parts else [])
-
-
 def stress_edits(prompt: Prompt, profile: Profile, parts: Sequence[Stressed]) -> list[Edit]:
     """Split softmax in the contextual heads, from the prompt's last row on."""
     shares = torch.zeros(len(prompt.ids))
@@ -75,12 +59,3 @@ def stress_edits(prompt: Prompt, profile: Profile, parts: Sequence[Stressed]) ->
         shares[max(tokens.start, 1) : tokens.stop].clamp_(min=weight)  # idle heads rest on the first token
     heads, rows = profile.summary.contextual_heads[:HEADS], slice(len(prompt.ids) - 1, None)
     return [Stress(heads, shares, TAU, rows=rows)] if shares.any() else []
-
-
-def direction_edits(prompt: Prompt, profile: Profile, alone: bool = False) -> list[Edit]:
-    """The profile's trained focus directions, if it has any. `alone` is for use without any stress."""
-    trained = profile.summary.directions
-    if trained is None or not (alpha := (alone and trained.alpha_alone) or trained.alpha):
-        return []
-    vectors = torch.tensor(profile.arrays["directions"])
-    return [ShiftQuery(trained.heads, vectors, alpha, rows=slice(len(prompt.ids) - 1, None))]

@@ -192,7 +192,6 @@ class Tracer:
                 one. `result.abstained` is then true, `result.answer` says why, and `result.draft` keeps it.
             focus: What to stress: indices or ids of documents, `(document, start, end)` spans of them, or a
                 float for each, such as a retriever's scores. True goes by the scores of `rerank`.
-                "directions" chooses nothing, and shifts the heads' queries by the profile's focus directions.
             top_k: Cut the documents into passages, and read only this many. "auto" reads the documents whole
                 if the window holds them, and otherwise a few passages, with a warning.
             verify: Give each citation a `fall`: what its span loses in log-probability without it.

@@ -46,9 +46,6 @@ def ask(
     focus_on: Annotated[
         list[str] | None, Option(help="Stress the document of this name. Can be repeated.", metavar="NAME")
     ] = None,
-    focus_directions: Annotated[
-        bool, Option("--focus-directions", help="Shift the heads by the profile's trained focus directions.")
-    ] = False,
     top_k: options.TopK = None,
     retriever: options.Retriever = None,
     verify: options.Verify = False,
@@ -86,12 +83,10 @@ def ask(
     if answer is None and not question.strip():
         raise InputError("There is no question. Give one, or a text to check with --answer.")
     paths = _paths(doc, more_documents)
-    if answer is not None and (trust or require_context or focus or focus_on or focus_directions):
+    if answer is not None and (trust or require_context or focus or focus_on):
         raise InputError(
             "--answer is traced as it is. Leave it out to use --trust, --focus or --require-context."
         )
-    if focus_directions and (focus or focus_on):
-        raise InputError("--focus-directions chooses no document. Leave out --focus and --focus-on.")
     if strength != 1 and not trust:
         raise InputError("--strength does nothing alone. Add --trust context or --trust memory.")
     documents = read_documents(paths)
@@ -105,7 +100,7 @@ def ask(
             documents,
             max_new_tokens,
             trust,
-            "directions" if focus_directions else focus_on or focus,
+            focus_on or focus,
             strength=strength,
             require_context=require_context,
             temperature=temperature,

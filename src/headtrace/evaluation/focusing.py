@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headtrace.answering.focus import chosen_edits, direction_edits, stress_edits, stressed_by_logits
+from headtrace.answering.focus import stress_edits, stressed_by_logits
 from headtrace.answering.pipeline import Pipeline
 from headtrace.answering.ranking import SHORTLIST, Ranker
 from headtrace.backends.engines import runner_for
@@ -65,9 +65,7 @@ def evaluate_focus(pipeline: Pipeline, rows: Sequence[Retrieval], progress: Prog
     """With the figures of reranking, which cost nothing more: focus can be no better than its choice."""
     if not all(row.answers for row in rows):
         raise InputError('Focus is measured on rows with "answers". For graded passages, use --task rerank.')
-    summary = pipeline.profile.summary
-    is_fitted = summary.chooser or (summary.directions and summary.directions.alpha)
-    if is_fitted and any(in_split("dev", row.question) for row in rows):
+    if pipeline.profile.summary.chooser and any(in_split("dev", row.question) for row in rows):
         _log.warning("Focus may have been trained or tuned on these rows. Add --split test.")
     rows = _fitting(pipeline, rows, _NEW_TOKENS)
     found = _each("Answering", pipeline, rows, _answers, progress)
@@ -155,7 +153,7 @@ def _answers(session: LocalSession, ranker: Ranker, wrong: str, gold: int) -> tu
     scores = _scores(session, ranker, wrong, gold)
 
     def chosen_by(method: str) -> list[Edit]:
-        return chosen_edits(prompt, profile, stressed_by_logits(np.array(scores[method]), documents))
+        return stress_edits(prompt, profile, stressed_by_logits(np.array(scores[method]), documents))
 
     def given(focus: Focus) -> list[Edit]:
         return stress_edits(prompt, profile, stressed_by_user(focus, documents))
@@ -169,8 +167,6 @@ def _answers(session: LocalSession, ranker: Ranker, wrong: str, gold: int) -> tu
     }
     if _ENCODER in scores:
         edits["focus by the cross-encoder"] = chosen_by(_ENCODER)
-    if alone := direction_edits(prompt, profile, alone=True):
-        edits['focus="directions"'] = alone
     distinct = [name for name in edits if edits[name] or name == "no focus"]
     jobs = [Job(prompt, edits=edits[name]) for name in distinct]
     said = dict(zip(distinct, replies([session], jobs, prefix=session.prefix), strict=True))

@@ -44,12 +44,12 @@ class Dial(BaseModel):
 
 
 class Directions(BaseModel):
-    """Trained focus directions. The vectors are the array "directions"."""
+    """What the focus study trained, for the engine's `ShiftQuery`. The vectors are the array "directions"."""
 
     heads: list[str]
-    alpha: float  # beside the stress of focus=True, which 0 leaves as it is
+    alpha: float  # the chosen strength, or 0 where its gain was not clear
     rows: int  # that they were trained on
-    alpha_alone: float | None = None  # for focus="directions"; by default `alpha`
+    alpha_alone: float | None = None  # the best strength, however small its gain
 
 
 class Summary(BaseModel):

@@ -95,7 +95,7 @@ class ChatRequest(_Body):
     documents: Documents = None
     trust: Literal["context", "memory"] | None = None
     strength: float = 1.0
-    focus: StrictBool | Literal["directions"] | list[Any] = False
+    focus: StrictBool | list[Any] = False
     require_context: bool = False
     flag_below: Threshold | None = None
     repair: bool = False

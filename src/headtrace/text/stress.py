@@ -3,15 +3,14 @@
 import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from headtrace.errors import InputError
 from headtrace.text.documents import Document, is_whole
 
-Focus = bool | Literal["directions"] | Iterable[int | str | float | tuple[int | str, int, int]]
+Focus = bool | Iterable[int | str | float | tuple[int | str, int, int]]
 _FORMS = (
-    'True, "directions", or a list of document indices, ids, (document, start, end) spans, '
-    "or a float for each document"
+    "True, or a list of document indices, ids, (document, start, end) spans, or a float for each document"
 )
 
 

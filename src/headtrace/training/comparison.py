@@ -50,8 +50,6 @@ def _losses(new: Summary, in_use: Summary) -> Iterator[str]:
         yield "it has fewer of your own rows"
     if in_use.chooser and not new.chooser:
         yield "it has no passage chooser"
-    if in_use.directions and not new.directions:
-        yield "it has no focus directions"
 
 
 def _scores(

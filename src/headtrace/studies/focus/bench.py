@@ -86,7 +86,7 @@ class Bench:
         return max(self.limit // 4, min(self.limit, 8))
 
     def prompt(self, row: Retrieval) -> Prompt:
-        """It begins as that of `ask` does, since the directions are used there."""
+        """It begins as that of `ask` does."""
         usual, question = PromptFormat(self.model.tokenizer), row.question.rstrip("? ") + "?"
         if not usual.is_chat:
             return usual.prompt(question, row.documents)

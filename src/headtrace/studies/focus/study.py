@@ -85,24 +85,15 @@ def alignment_in(folder: Path, only: Sequence[str]) -> dict[str, Any]:
     return part
 
 
-def with_directions(bench: Bench, profile: Profile, best: dict[str, Any], joins_stress: bool) -> Profile:
-    """A copy of the profile, in which `focus="directions"` has the strength that `choose_strength` gave.
-
-    With `joins_stress`, `focus=True` applies them too.
-    """
-    trained, count, alpha = train_directions(bench), best["heads"], best["alpha"]
-    names, rows = list(map(str, trained.heads[:count])), len(bench.training)
-    stored = Directions(heads=names, alpha=alpha * joins_stress, rows=rows, alpha_alone=alpha)
-    arrays = profile.arrays | {"directions": trained.vectors[:count].numpy()}
-    return Profile(profile.summary.model_copy(update={"directions": stored}), arrays)
-
-
 def _store_directions(bench: Bench, best: dict[str, Any], folder: Path) -> None:
-    """In a copy of the model's profile, so that a study never changes what `ask` does unasked."""
+    """In a copy of the model's profile, which says what weights and prompt they were trained for."""
     try:
         profile = find_profile(bench.model, PromptFormat(bench.model.tokenizer))
     except ProfileError as error:
         _log.warning("The directions are not stored in a profile. %s", error)
         return
-    with_directions(bench, profile, best, joins_stress=best["is_clear"]).save(folder)
-    _log.warning("To use the directions in ask, add: --focus-directions --profile %s", folder)
+    trained, count, alpha = train_directions(bench), best["heads"], best["alpha"]
+    names, rows = list(map(str, trained.heads[:count])), len(bench.training)
+    stored = Directions(heads=names, alpha=alpha * best["is_clear"], rows=rows, alpha_alone=alpha)
+    arrays = profile.arrays | {"directions": trained.vectors[:count].numpy()}
+    Profile(profile.summary.model_copy(update={"directions": stored}), arrays).save(folder)
