@@ -127,9 +127,9 @@ def test_focus_stresses_what_rerank_puts_first_whatever_the_template(choosing):
         )
 
 
-def test_documents_are_stressed_only_where_they_nearly_tie_with_the_best():
-    parts = stressed_by_logits(np.log([0.57, 0.6, 0.3]), PASSAGES)
-    assert [(part.document, part.weight) for part in parts] == [(0, 0.66), (1, 1)]
+def test_documents_are_stressed_by_their_probability():
+    parts = stressed_by_logits(np.log([0.3, 0.6, 0.001]), PASSAGES)
+    assert [(part.document, part.weight) for part in parts] == [(0, 0.25), (1, 1)]
     assert stressed_by_logits(np.array([-4.0, -9, -9]), PASSAGES) == []
 
 

@@ -18,8 +18,6 @@ from headtrace.text.stress import Stressed
 
 HEADS, TAU = 20, 0.1  # the poster's
 _RELEVANT_FROM = 0.05
-# Among stressed documents the heads follow their own liking, which is worse than the ranking.
-_SHARPNESS = 8
 
 
 def apply_focus(session: Session, ranker: Ranker) -> None:
@@ -38,13 +36,13 @@ def _chosen(session: LocalSession, ranker: Ranker) -> list[Stressed]:
 
 
 def stressed_by_logits(logits: np.ndarray, documents: Sequence[Document]) -> list[Stressed]:
-    """Each by its probability against the best's, so sharply that only near ties share the stress.
+    """Each by its probability against the best's, squared as scores are.
 
     Where none seems to answer, the model is not pushed to copy from one.
     """
     if expit(logits.max()) < _RELEVANT_FROM:
         return []
-    weights = np.exp(_SHARPNESS * (logits - logits.max())).round(2).tolist()
+    weights = (np.exp(logits - logits.max()) ** 2).round(2).tolist()
     return [Stressed(at, 0, len(documents[at].text), weight) for at, weight in enumerate(weights) if weight]
 
 
