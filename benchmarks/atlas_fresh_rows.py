@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--scored", type=int, default=32, help="questions with a passage that score heads")
-    parser.add_argument("--questions", type=int, help="held-out, by default all; half as many fit the probe")
+    parser.add_argument("--questions", type=int, help="held-out, by default all; as many fit the probe")
     parser.add_argument("--explained", type=int, default=40, help="prompts that AttnLRP locates on")
     parser.add_argument("--likeliest", type=int, default=10, help="tokens that both answers must be among")
     parser.add_argument("--roles", action="store_true", help="run the heads and roles parts too")
@@ -89,13 +89,13 @@ def main() -> None:
     if given.control:
         own = {row.text: row.swapped_answer for row in material.questions}
         test = [with_substitute(row, own[row.text]) for row in test]
-    asked = replace(material, questions=dev[: len(test) // 2] + test)
+    asked = replace(material, questions=dev[: given.questions] + test)
     model = load_model(given.model, "auto", given.dtype, is_exact=True)
     notes = [f"{len(test)} fresh questions, with {'their own' if given.control else 'sensible'} substitutes."]
     check_same_run(given.out, setting := setting_of("atlas", model, asked, notes=notes))
     with progress_display() as progress:
         scoring = atlas.prepare(model, scored, limit=2 * given.scored, progress=progress)
-        probing = replace(scoring, material=asked, limit=2 * len(test))  # so that it takes them all
+        probing = replace(scoring, material=asked, limit=2 * len(asked.questions))  # so that it takes them all
         parts = {"heads": atlas.heads(scoring), "roles": atlas.roles(scoring)} if given.roles else {}
         parts["probe"] = atlas.probe(probing, scoring, given.explained, given.likeliest)
     results = write_results(given.out, setting, parts, list(parts))

@@ -157,6 +157,18 @@ def test_the_probe_keeps_prompts_on_which_both_answers_are_likely_enough(bench, 
     assert list(map(len, kept)) == [0, 4]
 
 
+def test_the_probe_leaves_out_a_prompt_whose_answer_starts_with_a_bare_space(bench, monkeypatch):
+    tokenizer = bench.model.tokenizer
+    reply = Prompt.from_ids(tokenizer, tokenizer.encode(" Paris"))
+    monkeypatch.setattr(atlas.Bench, "replies", lambda _, stage, jobs: [reply] * len(jobs))
+    kept = {}
+    for answer in ("7", "8"):
+        question = SwapQuestion("Which?", ("Oslo",), "It is Oslo.", f"It is {answer} one.", f"{answer} one")
+        monkeypatch.setattr(atlas.Bench, "questions", lambda *_, own=question: [own])
+        kept[answer] = len(provenance._contested(bench, bench.model.heads[:2], "test", 10**6)[1])
+    assert kept == {"7": 1, "8": 0}  # this tokenizer has " 7", but no " 8"
+
+
 def test_the_probe_finds_a_planted_head(bench, monkeypatch):
     rng = np.random.default_rng(0)
 

@@ -23,6 +23,7 @@ from headtrace.text.vocabulary import NEGATIONS
 from headtrace.text.words import contains_words
 
 _TOP = 10  # likeliest tokens, over which a feature is centred
+_LEAST_SPREAD = 1e-6
 _ASKED_PER_ROW = 2
 _FEWEST = 4  # prompts of each split
 _HEADS = 40  # the paper's; at most a quarter of a small model's
@@ -38,7 +39,7 @@ def probe(
 
     Each prompt gives two cases: the token of the passage's answer, and that of the model's closed-book
     answer. A case has one feature for each retrieval head: what the head adds to that token's logit, less
-    what it adds to the ten likeliest tokens'. `auc_uncentred` is without that step, as in the paper.
+    what it adds to the ten likeliest tokens', over their spread. `auc_uncentred` is raw, as in the paper.
     `when_given` has the prompts on which the passage's token is the model's first choice.
 
     Args:
@@ -119,8 +120,11 @@ def _contested(
         if contains_words(question.swapped_passage, said) or phrases[0].words[0].form in NEGATIONS:
             continue  # it could have been read, or is no answer
         read, recalled = (prompt.continuation(tokenizer, lead + text, " ").ids for text in (swapped, said))
-        if (shared := tuple(os.path.commonprefix([read, recalled]))) not in (read, recalled):
-            pair = read[len(shared)], recalled[len(shared)]
+        if (shared := tuple(os.path.commonprefix([read, recalled]))) in (read, recalled):
+            continue
+        pair = read[len(shared)], recalled[len(shared)]
+        # The space before a number is no answer, and no head can find it in the passage.
+        if all(tokenizer.decode([token]).strip() for token in pair):
             jobs.append(Job(prompt.ids + shared, pair, record=Record(heads, rows="last", outputs=True)))
             spans.append({"answer": answer, "passage": [at for at in prompt.span("document 0") if at]})
     rows, kept = list[Arrays](), list[int]()
@@ -140,7 +144,7 @@ def _features(model: Model, job: Job) -> Arrays:
     added = head_logits(model, run.recording, tokens)[:, 0].T.numpy()
     return {
         # A head that raises all digits, or all names, says nothing for one of them.
-        "features": added[:2] - added[2:].mean(0),
+        "features": (added[:2] - added[2:].mean(0)) / (added[2:].std(0) + _LEAST_SPREAD),
         "uncentred": added[:2],
         "attention": run.recording.patterns[:, 0].numpy(),
         "logits": logits[pair].numpy(),

@@ -122,7 +122,7 @@ def _probe(part: Part) -> Section:
         text += f" AttnLRP was run on {explained} of the prompts."
     scores = {
         "AUC": part.get("auc"),
-        "AUC without centring, as in the paper": part.get("auc_uncentred"),
+        "AUC on raw features, as in the paper": part.get("auc_uncentred"),
         "AUC of the model's own probability": part.get("auc_of_logit"),
         "Accuracy at the held-out threshold": part.get("accuracy"),
         "Located by weighted attention": found.get("attention"),
