@@ -122,7 +122,7 @@ def test_the_atlas_writes_every_part(headtrace, tiny_folder, tmp_path):
     assert [one["curve"]["heads"] for one in results(tmp_path)["ablation"]] == [[0, 1]] * 3
 
 
-def test_the_focus_study_writes_every_part_and_a_profile_that_ask_uses(
+def test_the_focus_study_writes_every_part_and_a_profile_with_its_directions(
     headtrace, tiny_folder, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("headtrace.studies.focus.bench.NEW_TOKENS", 3)
@@ -142,6 +142,14 @@ def test_the_focus_study_writes_every_part_and_a_profile_that_ask_uses(
     stored, best = Profile.load(tmp_path / "out" / "profile"), results(tmp_path)["directions"]["best"]
     assert stored.summary.directions.alpha_alone == best["alpha"]
     assert len(stored.arrays["directions"]) == len(stored.summary.directions.heads) == best["heads"]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_focus_study_runs_in_int8_and_says_where_its_edits_act(headtrace, tiny_folder, tmp_path):
+    small = ("--limit", 2, "--passages", 2, "--only", "control", "--rows", "question", "--dtype", "int8")
+    code, out, _ = headtrace("study", "focus", "--out", "out", "--model", tiny_folder, *small)
+    assert (code, results(tmp_path)["dtype"]) == (0, "int8")
+    assert "from the question on" in " ".join(out.split())
 
 
 @pytest.mark.usefixtures("no_figures")

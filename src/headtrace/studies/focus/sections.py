@@ -7,11 +7,13 @@ from headtrace.studies.focus import figures
 from headtrace.studies.report import Report, Results, Section, Table
 from headtrace.studies.scores import shown
 
+_ACTING = {"answer": "the answer's rows", "question": "the rows from the question on", "all": "every row"}
+
 
 def report_of(results: Results) -> Report:
     """The report on whichever parts `results` has."""
     data = results["data"]
-    where = "the answer's rows" if data["rows"] == "answer" else "every row"
+    where = _ACTING[data["rows"]]
     learned = "questions from other files" if "training" in data else "development questions"
     introduction = [
         f"Each question has one gold passage among {data['passages']}. Heads and directions are learned on "
