@@ -12,7 +12,7 @@ from headtrace import Tracer
 from headtrace.backends.local.backend import LocalBackend
 from headtrace.judge.network import Network
 from headtrace.profiles import profile as profile_module
-from headtrace.profiles.profile import Profile
+from headtrace.profiles.profile import PRIORS, Profile
 
 ANSWERS = [
     {"answer": "The bridge opened in 1987.", "support": "supported", "evidence": "opened in 1987"},
@@ -38,6 +38,17 @@ def figures_of(out):
     }
 
 
+def test_enough_labels_of_ones_own_give_a_probe_and_its_own_combiners(
+    headtrace, tiny_folder, tiny_tracer, tmp_path, labels, monkeypatch
+):
+    monkeypatch.setattr("headtrace.cli.calibrate._FOR_A_PROBE", 1)
+    own = ("--only", "claims", "--scenes", 2, "--data", labels, "--out", "probed")
+    code, _, err = headtrace("calibrate", tiny_folder, *own)
+    assert code == 0, err
+    fitted, default = (Profile.load(folder).summary.claims for folder in (tmp_path / "probed", PRIORS))
+    assert "mine" in fitted.rows and fitted.combiners["check=False"] != default.combiners["check=False"]
+
+
 def test_only_claims_adds_a_probe_and_keeps_the_heads(headtrace, tiny_folder, tiny_tracer, tmp_path, labels):
     code, out, err = headtrace("calibrate", tiny_folder, "--only", "claims", "--scenes", 2, "--out", "probed")
     assert (code, "Claim probe:" in out) == (0, True), err
@@ -46,6 +57,7 @@ def test_only_claims_adds_a_probe_and_keeps_the_heads(headtrace, tiny_folder, ti
         exclude={"claims", "heads_sha256"}
     )
     # Three shares for each of 12 heads, two layers of 32 states, and a bias.
+    assert after.summary.claims.combiners == Profile.load(PRIORS).summary.claims.combiners
     assert after.arrays["claims"].shape == (2, 3 * 12 + 2 * 32 + 1)
     assert "short" in after.summary.claims.rows
     using = ["--model", tiny_folder, "--profile", "probed", "--json"]

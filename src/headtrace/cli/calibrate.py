@@ -77,7 +77,7 @@ def calibrate(
             f"--only {only} keeps the profile's heads, and reads built-in rows only. "
             "Leave out --data, --scenes and --method."
         )
-    from headtrace.datasets.claim_loading import has_claim_labels, load_claim_rows, written_rows
+    from headtrace.datasets.claim_loading import has_claim_labels, load_claim_rows
     from headtrace.datasets.origin_loading import load_origin_rows
     from headtrace.training.support.calibration import check_trainable, with_claim_probe, with_own_labels
 
@@ -143,8 +143,7 @@ def calibrate(
         if only == "probes":
             profile = with_refitted_probes(loaded, prompt_format, profile, progress)
         elif checkers and (needs_probe or not claims):
-            labelled = claims + written_rows(scenes)
-            profile = with_claim_probe(loaded, prompt_format, profile, labelled, checkers, progress)
+            profile = with_claim_probe(loaded, prompt_format, profile, claims, scenes, checkers, progress)
         elif checkers:
             backend = backend_for(loaded, prompt_format)
             profile, learned = with_own_labels(backend, profile, claims, checkers, false_alarms, progress)

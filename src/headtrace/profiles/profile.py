@@ -30,6 +30,7 @@ from headtrace.stats import Score
 FORMAT_VERSION = 4
 SUMMARY_FILE, HEADS_FILE = "profile.json", "heads.safetensors"
 SHIPPED = Path(__file__).with_name("shipped")
+PRIORS = SHIPPED / "SmolLM2-360M-Instruct"  # its small regressions differ little from another model's
 _COPYING_HEADS = 4
 _Backend = TypeVar("_Backend", bound=Backend)
 

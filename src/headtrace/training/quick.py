@@ -14,14 +14,13 @@ from headtrace.jobs.runner import Progress
 from headtrace.judge.origin.examples import examples_of
 from headtrace.profiles.finding import NoProfileError, find_profile
 from headtrace.profiles.folders import user_folder
-from headtrace.profiles.profile import SHIPPED, SUMMARY_FILE, Profile
+from headtrace.profiles.profile import PRIORS, SUMMARY_FILE, Profile
 from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.training import budget
 from headtrace.training.origin.calibration import fit_profile, with_dial
 from headtrace.training.origin.closed_book import closed_book_answers
 from headtrace.training.recording import record_origins
 
-_PRIORS = SHIPPED / "SmolLM2-360M-Instruct"  # the probes' weights differ little from model to model
 _STEPS = (budget.ORIGINS, budget.RECALL, budget.DIAL)
 _REPORT_SECONDS = 20
 _log = logging.getLogger("headtrace")
@@ -58,7 +57,7 @@ def quick_profile(model: LanguageModel, prompt_format: PromptFormat, progress: P
     examples = examples_of(rows, [found for found, _ in record_origins(backend, rows, steps[0])])
     recalled = closed_book_answers(backend, plan.questions, steps[1])
     made = {"method": "attention", "size": "quick", "scenes": len(plan.scenes), "built_in_rows": len(rows)}
-    profile = fit_profile(backend, examples, recalled, made, priors=Profile.load(_PRIORS).summary.probes)
+    profile = fit_profile(backend, examples, recalled, made, priors=Profile.load(PRIORS).summary.probes)
     return with_dial(model, prompt_format, profile, plan.dial_cases, steps[2])
 
 

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from headtrace.backends.backend import Backend, state_layers
 from headtrace.backends.engines import backend_for
 from headtrace.backends.protocols import LanguageModel
+from headtrace.datasets.claim_loading import written_rows
 from headtrace.datasets.rows import LabelledRow
 from headtrace.errors import InputError
 from headtrace.jobs.runner import Progress, cache_folder
 from headtrace.judge.checker import CONTRADICTED, NEUTRAL, CheckerSource
 from headtrace.judge.support.inputs import ClaimInputs
 from headtrace.judge.support.weights import ClaimSettings, combiner_for, general_weights
-from headtrace.profiles.profile import Profile
+from headtrace.profiles.profile import PRIORS, Profile
 from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.stats import Score, auc, measure
 from headtrace.training.recording import record_claims, rows_that_fit
@@ -63,19 +64,25 @@ def with_claim_probe(
     model: LanguageModel,
     prompt_format: PromptFormat,
     profile: Profile,
-    rows: Sequence[LabelledRow],
+    own: Sequence[LabelledRow],
+    scenes: int,
     checkers: CheckerSource,
     progress: Progress,
 ) -> Profile:
-    """The profile with a large claim probe, and combiners of its own."""
-    observed = observed_rows(model, prompt_format, profile, rows, progress)
+    """The profile with a large claim probe, from the user's `own` rows and those of built-in `scenes`."""
+    observed = observed_rows(model, prompt_format, profile, [*own, *written_rows(scenes)], progress)
     examples = list(examples_of(observed, general_weights().locator, checkers))
     probe, held_out = fit_claim_probe(examples, 3 * len(model.heads))
-    # The combiners must learn how far to trust the probe on text that it has not seen.
-    signs = [example.signs.with_probe(scores) for example, scores in zip(examples, held_out, strict=True)]
+    if own:
+        # The combiners must learn how far to trust the probe on text that it has not seen.
+        signs = [one.signs.with_probe(scores) for one, scores in zip(examples, held_out, strict=True)]
+        combiners = fit_combiners(examples, signs, checkers(True).is_tuned)
+    else:
+        # Combiners that had seen only the built-in answers would flag half of a chat model's faithful ones.
+        combiners = dict(Profile.load(PRIORS).claim_judge.combiners)
     settings = ClaimSettings(
         layers=list(state_layers(model)),
-        combiners=fit_combiners(examples, signs, checkers(True).is_tuned),
+        combiners=combiners,
         rows=Counter(row.dataset for row in dict.fromkeys(example.row for example in examples)),
     )
     return profile.with_claims(probe, settings)
