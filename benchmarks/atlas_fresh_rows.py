@@ -95,9 +95,7 @@ def main() -> None:
     check_same_run(given.out, setting := setting_of("atlas", model, asked, notes=notes))
     with progress_display() as progress:
         scoring = atlas.prepare(model, scored, limit=2 * given.scored, progress=progress)
-        probing = replace(
-            scoring, material=asked, limit=2 * len(asked.questions)
-        )  # so that it takes them all
+        probing = replace(scoring, material=asked, limit=2 * len(asked.questions))  # it takes them all
         parts = {"heads": atlas.heads(scoring), "roles": atlas.roles(scoring)} if given.roles else {}
         parts["probe"] = atlas.probe(probing, scoring, given.explained, given.likeliest)
     results = write_results(given.out, setting, parts, list(parts))
