@@ -50,7 +50,8 @@ def run_study(
     parts.append(partial(helmet, tokens=tokens, task_rows=task_rows, share=share))
     parts.append(partial(alignment, tokens=tokens, share=share, against=against))
     material = bench.material
-    data = {"limit": bench.limit, "passages": bench.passages, "rows": bench.rows, "notes": material.notes}
+    data: dict[str, Any] = {"limit": bench.limit, "passages": bench.passages, "rows": bench.rows}
+    data["notes"] = material.notes
     if material.training:
         data["training"] = len(material.training)
     if bench.learn_among != "golds":
