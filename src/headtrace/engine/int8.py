@@ -76,13 +76,12 @@ class Int8Linear(nn.Module):
 
     def _product(self, codes: Tensor) -> Tensor:
         """Both libraries give the very same numbers."""
-        is_step = len(codes) <= _FEW_ROWS and _steps_need_fbgemm()
-        self._steps += is_step
-        if is_step and self._steps > _STEPS_TO_REPAY:
-            product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
-            return (
-                product(codes.float(), 1.0, 0, self._packed_for_steps).mul_(self._scales).add_(self._offsets)
-            )
+        if _steps_need_fbgemm() and len(codes) <= _FEW_ROWS:
+            if self._steps >= _STEPS_TO_REPAY:
+                product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
+                sums = product(codes.float(), 1.0, 0, self._packed_for_steps)
+                return sums.mul_(self._scales).add_(self._offsets)
+            self._steps += 1
         weight = self._packed, self._scales, self._zeros, self._offsets
         return torch.ops.onednn.qlinear_pointwise(
             codes, 1.0, 0, *weight, 1.0, 0, torch.float32, "none", [], ""
