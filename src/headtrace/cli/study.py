@@ -193,7 +193,8 @@ def focus(
 
     parts, material = _parts(only, PARTS), load_material(data or (), train or ())
     compared = alignment_in(against, parts) if against else None
-    loaded = _model_for("focus", out, model, device, dtype)
+    # This study needs no gradients and compares no logits, so it can run in int8.
+    loaded = _model_for("focus", out, model, device, dtype, is_exact=dtype != "int8")
     with working_on(cluster_of(ray, workers), loaded, device), progress_display() as progress:
         bench = prepare(
             loaded,
@@ -216,12 +217,11 @@ def _parts(only: list[str] | None, known: Collection[str]) -> list[str]:
     return parts
 
 
-def _model_for(name: str, out: Path, model: str, device: str, dtype: str) -> "Model":
+def _model_for(name: str, out: Path, model: str, device: str, dtype: str, is_exact: bool = True) -> "Model":
     """Load the model. A folder that cannot take the results is refused as soon as that can be known."""
     from headtrace.studies.report import check_same_run, model_setting
 
     check_same_run(out, {"study": name})
-    is_exact = (name, dtype) != ("focus", "int8")  # it needs no gradients, and compares no logits
     loaded = options.in_transformers(options.load_model(model, device, dtype, is_exact=is_exact), "A study")
     check_same_run(out, model_setting(loaded))
     return loaded
