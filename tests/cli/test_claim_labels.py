@@ -56,8 +56,8 @@ def test_only_claims_adds_a_probe_and_keeps_the_heads(headtrace, tiny_folder, ti
     assert after.summary.model_dump(exclude={"claims", "heads_sha256"}) == before.summary.model_dump(
         exclude={"claims", "heads_sha256"}
     )
-    # Three shares for each of 12 heads, two layers of 32 states, and a bias.
     assert after.summary.claims.combiners == Profile.load(PRIORS).summary.claims.combiners
+    # Three shares for each of 12 heads, two layers of 32 states, and a bias.
     assert after.arrays["claims"].shape == (2, 3 * 12 + 2 * 32 + 1)
     assert "short" in after.summary.claims.rows
     using = ["--model", tiny_folder, "--profile", "probed", "--json"]
