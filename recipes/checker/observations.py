@@ -1,6 +1,7 @@
 """Have a language model read labelled rows once, and keep what the claim check needs of each."""
 
 import hashlib
+import random
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -27,8 +28,9 @@ class Observations:
         return Tracer.from_pretrained(self.model, check=False, calibrate=False).pipeline
 
     def make(self, rows, progress) -> None:
-        """Those that are missing. Several processes can share the work, from different ends."""
-        for number, row in enumerate(rows := list(dict.fromkeys(rows)), 1):
+        """Those that are missing. Each process takes its own order, so that several share the work."""
+        rows = list(set(rows))
+        for number, row in enumerate(random.Random().sample(rows, len(rows)), 1):
             if not self._path(row).exists():
                 write_whole(self._path(row), save(self._observed(row.sample())))
             progress(f"Reading with {self.model}", number, len(rows))
