@@ -20,7 +20,7 @@ from headtrace.defaults import DEFAULT_MODEL, ENGLISH_CHECKER, MULTILINGUAL_CHEC
 from headtrace.judge.origin.rewording import PROBE_FILE
 from headtrace.judge.support.no_claim import WEIGHTS_FILE
 from headtrace.judge.support.weights import GENERAL_FILE, GeneralWeights
-from headtrace.profiles.profile import SHIPPED
+from headtrace.profiles.profile import SHIPPED, Profile
 from headtrace.training.support.locator import fit_locator
 from headtrace.training.support.pairs import labelled_in
 
@@ -32,6 +32,7 @@ STAGES = (
     "more_english",
     "more_multilingual",
     "combiners",
+    "borrowers",
     "rewording",
 )
 MODELS = [DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-135M-Instruct"]
@@ -39,6 +40,7 @@ BASES = [
     "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli",
     "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7",
 ]
+BORROWERS = ("SmolLM3-3B", "granite-4.0-350m")  # they have probes, but too few kinds of row for combiners
 _STOCK_EVERY, _REWORDING_EVERY = 5, 9  # held-out rows; these two have few weights
 
 
@@ -88,6 +90,13 @@ class Recipe:
                 combiners = fitting.combiners_of(examples, tuned, stock, reads_probe=False)
                 general = GeneralWeights(locator=self._locator, combiners=combiners)
                 self._out(GENERAL_FILE).write_text(general.model_dump_json() + "\n")
+
+    def borrowers(self) -> None:
+        lent = Profile.load(self._out(SHIPPED / Path(self._models[0].model).name)).summary.claims.combiners
+        for name in BORROWERS:
+            own = Profile.load(SHIPPED / name)
+            settings = own.summary.claims.model_copy(update={"combiners": lent})
+            own.with_claims(None, settings).save(self._out(SHIPPED / name))
 
     def rewording(self) -> None:
         rows = [row for row in self._rows.for_combiners[::_REWORDING_EVERY] if row.is_complete]

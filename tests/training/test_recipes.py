@@ -10,6 +10,7 @@ from tiny import tiny_checker
 
 from headtrace import Tracer
 from headtrace.judge.diagnosis import WEIGHTS_FILE
+from headtrace.profiles.profile import Profile
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,10 +27,12 @@ def run(monkeypatch):
 def test_the_checkers_recipe_makes_every_shipped_file(run, tmp_path, tiny_folder, shared_data):
     models = "--models", tiny_folder, "--bases", tiny_checker(), tiny_checker()
     run("recipes/checker", shared_data, tmp_path, "--most", 1, "--out", tmp_path / "out", *models)
-    assert sorted(path.name for path in (tmp_path / "out").rglob("*.*")) == [
+    assert sorted({path.name for path in (tmp_path / "out").rglob("*") if path.is_file()}) == [
         "english.safetensors", "general_weights.json", "heads.safetensors", "multilingual.safetensors",
         "no_claim.npy", "profile.json", "rewording.json",
     ]  # fmt: skip
+    made = [Profile.load(path.parent).summary.claims.combiners for path in tmp_path.rglob("profile.json")]
+    assert made == [made[0]] * 3
 
 
 def test_the_diagnosis_recipe_makes_weights_of_the_shipped_form(run, tmp_path, tiny_folder, shared_data):
