@@ -1,6 +1,6 @@
-"""The atlas's head roles and probe on fresh NQ-Swap questions with sensible substitutes. It resumes.
+"""The atlas's probe on fresh NQ-Swap questions with sensible substitutes. It resumes.
 
-python benchmarks/atlas_fresh_rows.py nq-swap.parquet OUT [--model NAME] [--roles] [--years] [--control]
+python benchmarks/atlas_fresh_rows.py nq-swap.parquet OUT [--model NAME]
 
 The reported questions are held-out ones that `headtrace study atlas` does not reach by default. Their answer
 is a year or a name, so that a sensible substitute can be drawn by rule. OUT gets the study's usual files.
@@ -47,14 +47,10 @@ def sensible(questions: Sequence[SwapQuestion], people: Sequence[str]) -> Iterat
         new = (choice for choice in choices if not mentions(f"{question.text} {passage}", choice.split()))
         if not 0 < len(passage) <= LONGEST_PASSAGE or (substitute := next(new, None)) is None:
             continue
-        swapped = with_substitute(replace(question, passage=passage), substitute)
+        changed = passage.replace(true, substitute)
+        swapped = replace(question, passage=passage, swapped_passage=changed, swapped_answer=substitute)
         if not mentions(swapped.swapped_passage, true.split()):  # as when a surname is left alone
             yield swapped
-
-
-def with_substitute(question: SwapQuestion, substitute: str) -> SwapQuestion:
-    passage = question.passage.replace(question.answers[0], substitute)
-    return replace(question, swapped_passage=passage, swapped_answer=substitute)
 
 
 def fresh_questions(questions: Sequence[SwapQuestion]) -> tuple[list[SwapQuestion], list[SwapQuestion]]:
@@ -75,29 +71,20 @@ def main() -> None:
     parser.add_argument("--questions", type=int, help="held-out, by default all; as many fit the probe")
     parser.add_argument("--explained", type=int, default=40, help="prompts that AttnLRP locates on")
     parser.add_argument("--likeliest", type=int, default=10, help="tokens that both answers must be among")
-    parser.add_argument("--roles", action="store_true", help="run the heads and roles parts too")
-    parser.add_argument("--years", action="store_true", help="probe on years alone, which takes fewer passes")
-    parser.add_argument("--control", action="store_true", help="report on NQ-Swap's own substitutes")
     given = parser.parse_args()
 
     material = atlas.load_material(given.data)
     dev, test = fresh_questions(material.questions)
     scored = replace(material, questions=dev)
-    if given.years:
-        dev, test = ([row for row in rows if YEAR.fullmatch(row.answers[0])] for rows in (dev, test))
     test = test[: given.questions]
-    if given.control:
-        own = {row.text: row.swapped_answer for row in material.questions}
-        test = [with_substitute(row, own[row.text]) for row in test]
     asked = replace(material, questions=dev[: given.questions] + test)
     model = load_model(given.model, "auto", given.dtype, is_exact=True)
-    notes = [f"{len(test)} fresh questions, with {'their own' if given.control else 'sensible'} substitutes."]
+    notes = [f"{len(test)} fresh questions, with sensible substitutes."]
     check_same_run(given.out, setting := setting_of("atlas", model, asked, notes=notes))
     with progress_display() as progress:
         scoring = atlas.prepare(model, scored, limit=2 * given.scored, progress=progress)
         probing = replace(scoring, material=asked, limit=2 * len(asked.questions))  # it takes them all
-        parts = {"heads": atlas.heads(scoring), "roles": atlas.roles(scoring)} if given.roles else {}
-        parts["probe"] = atlas.probe(probing, scoring, given.explained, given.likeliest)
+        parts = {"probe": atlas.probe(probing, scoring, given.explained, given.likeliest)}
     results = write_results(given.out, setting, parts, list(parts))
     for section in write_report(given.out, report_of(results)).sections().values():
         print(section.text, *(" | ".join(map(str, row)) for row in section.table.rows), sep="\n", end="\n\n")

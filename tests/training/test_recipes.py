@@ -50,6 +50,6 @@ def test_the_choosers_recipe_makes_a_profile_that_ranks(run, tmp_path, tiny_fold
 
 
 def test_the_atlas_runs_on_fresh_rows(run, tmp_path, tiny_folder, shared_data):
-    small = "--scored", 2, "--questions", 6, "--explained", 1, "--roles", "--model", tiny_folder
+    small = "--scored", 2, "--questions", 6, "--explained", 1, "--model", tiny_folder
     run("benchmarks/atlas_fresh_rows.py", shared_data / "nq-swap/dev.parquet", tmp_path, *small)
-    assert {"heads", "roles", "probe"} <= set(json.loads((tmp_path / "results.json").read_text()))
+    assert "probe" in json.loads((tmp_path / "results.json").read_text())
