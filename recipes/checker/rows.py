@@ -21,7 +21,7 @@ OWN = Path(__file__).with_name("data")
 _KEPT_FOR_TESTS = 500  # the first questions of lost-in-the-middle
 # RAGTruth has few labelled summaries and overviews, and only they show how its tests are labelled.
 _HELD_OUT = {"ragtruth summary": 0.5, "ragtruth data2txt": 0.4, "summedits": 0.12}
-# The most sources or rows of each set, which keep the whole recipe within about six hours of one core.
+# The most sources or rows of each set, which keep the whole recipe within a few hours of one core.
 _RAGTRUTH_SOURCES, _WRITTEN_SOURCES = 380, 10
 _FOR_CHECKER = {
     "ragtruth summary": 0,
