@@ -51,6 +51,19 @@ def test_intervals_cover_the_truth_and_stay_open_without_spread():
     assert 0 < small.low <= small.high < 0.002
 
 
+@pytest.mark.parametrize("truth", [0, 0.2])
+def test_the_calibration_errors_interval_covers_the_truth_and_narrows(truth):
+    rng = np.random.default_rng(0)
+
+    def scored(rows):
+        stated = rng.uniform(truth, 1, rows)
+        return measure(calibration_error, range(rows), rng.random(rows) < stated - truth, stated)
+
+    assert np.mean([own.low <= truth <= own.high for own in map(scored, [240] * 200)]) > 0.9
+    large = scored(5000)
+    assert truth - 0.05 < large.low <= large.value < large.high < truth + 0.05
+
+
 def test_rows_of_one_group_do_not_narrow_an_interval():
     values = np.random.default_rng(0).normal(size=50)
     _, margin = mean_and_margin(values, np.arange(50))

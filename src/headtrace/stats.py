@@ -49,8 +49,13 @@ def f1(labels: np.ndarray, flagged: np.ndarray) -> float:
 
 def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:
     """The mean gap between probability and frequency, over ten bins."""
+    return float(np.abs(_gaps_by_bin(labels, probabilities).mean(0)).sum())
+
+
+def _gaps_by_bin(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """[rows, bins]: each row's gap, in its own bin."""
     bins = np.minimum((probabilities * 10).astype(int), 9)
-    return float(np.abs(np.bincount(bins, probabilities - labels)).sum() / len(labels))
+    return np.eye(10)[bins] * (probabilities - labels)[:, None]
 
 
 def measure(metric: Callable[..., float], groups: Any, *columns: Any) -> Score | None:
@@ -65,10 +70,17 @@ def measure(metric: Callable[..., float], groups: Any, *columns: Any) -> Score |
         return None
     counts, count = _resampled(groups), len(set(groups))
     if metric is np.mean:
-        resampled = counts @ arrays[0] / counts.sum(1)
+        low, high = np.nanpercentile(counts @ arrays[0] / counts.sum(1), [2.5, 97.5])
+    elif metric is calibration_error:
+        # Noise adds to a sum of absolute gaps, so its resamples lie too high. It is off by no more than
+        # the gaps together are, and resampling does tell that.
+        gaps = _gaps_by_bin(*arrays)
+        moves = counts @ gaps / counts.sum(1, keepdims=True) - gaps.mean(0)
+        margin = np.percentile(np.abs(moves).sum(1), 95)
+        low, high = max(value - margin, 0), min(value + margin, 1)
     else:
         resampled = [metric(*(array.repeat(times, 0) for array in arrays)) for times in counts]
-    low, high = np.nanpercentile(resampled, [2.5, 97.5])
+        low, high = np.nanpercentile(resampled, [2.5, 97.5])
     is_share = metric is np.mean and np.isin(arrays[0], (0, 1)).all()
     if (is_share or count < 5 or value in (0, 1)) and 0 <= value <= 1:
         # Resampling sees too little spread near 0 or 1 and in a few groups, so widen to Wilson's interval.

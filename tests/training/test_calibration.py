@@ -19,7 +19,7 @@ from headtrace.jobs.runner import no_progress
 from headtrace.judge.origin.features import OriginFeatures
 from headtrace.judge.origin.pooling import pool_attention
 from headtrace.judge.probe import Probe
-from headtrace.profiles.profile import SHIPPED, Profile
+from headtrace.profiles.profile import PRIORS, SHIPPED, Profile
 from headtrace.prompts.prompt_format import PromptFormat
 from headtrace.text.documents import as_documents
 from headtrace.text.sample import Sample
@@ -98,6 +98,12 @@ def test_a_damaged_profile_is_named(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(ProfileError, match=message):
         Profile.load(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["granite-4.0-350m", "SmolLM3-3B"])
+def test_borrowed_combiners_are_still_the_default_models(name):
+    own, lent = (Profile.load(folder).summary.claims.combiners for folder in (SHIPPED / name, PRIORS))
+    assert own == lent, "Run the stage `borrowers` of recipes/checker."
 
 
 @pytest.mark.parametrize("folder", sorted(SHIPPED.iterdir()), ids=lambda folder: folder.name)

@@ -3,6 +3,7 @@
 import json
 import runpy
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -27,10 +28,10 @@ def run(monkeypatch):
 def test_the_checkers_recipe_makes_every_shipped_file(run, tmp_path, tiny_folder, shared_data):
     models = "--models", tiny_folder, "--bases", tiny_checker(), tiny_checker()
     run("recipes/checker", shared_data, tmp_path, "--most", 1, "--out", tmp_path / "out", *models)
-    assert sorted({path.name for path in (tmp_path / "out").rglob("*") if path.is_file()}) == [
-        "english.safetensors", "general_weights.json", "heads.safetensors", "multilingual.safetensors",
-        "no_claim.npy", "profile.json", "rewording.json",
-    ]  # fmt: skip
+    assert Counter(path.name for path in (tmp_path / "out").rglob("*") if path.is_file()) == {
+        "english.safetensors": 1, "multilingual.safetensors": 1, "general_weights.json": 1, "no_claim.npy": 1,
+        "rewording.json": 1, "profile.json": 3, "heads.safetensors": 3,
+    }  # fmt: skip
     made = [Profile.load(path.parent).summary.claims.combiners for path in tmp_path.rglob("profile.json")]
     assert made == [made[0]] * 3
 
