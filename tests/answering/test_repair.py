@@ -154,6 +154,11 @@ def test_a_value_does_not_repeat_its_neighbours(tracer, monkeypatch):
         ("For a small child, the dose is 5 ml, says Zork.", "For a small child, the dose is 5 ml."),
         ("**Parking:** it is free, says Zork.", "**Parking:** it is free."),
         ("At the desk, add this record with Zork:", "At the desk, add this record:"),
+        ("The flat is furnished, has its own patio and is near Zork.", None),
+        ("The flat has a desk, a bed, and a Zork.", None),
+        ("The flat has a desk, a bed, a Zork and a lamp.", "The flat has a desk, a bed and a lamp."),
+        ("In the spring, the flat is warm and near Zork.", "In the spring, the flat is warm."),
+        ("The flat is small, but it is warm and near Zork.", "The flat is small, but it is warm."),
     ],
 )
 def test_a_cut_leaves_a_main_clause_and_its_ending(text, left):

@@ -40,6 +40,8 @@ _LEADING = regex.compile(
     r"|instead|like|of|on|once|outside|over|per|since|thanks|through(?:out)?|to|under|unless|unlike|until|upon"
     r"|when(?:ever)?|where(?:as)?|whether|while|with(?:in|out)?)\b(?!:)"
 )
+_LAST_ITEM = regex.compile(r"\s(?:and|or|und|oder|et|ou|y)\s")
+_ASIDE = regex.compile(r"\s(?:but|so|because|which|who|where|while|with)\s")
 _DANGLING = regex.compile(r"(?i)\b(?:am|is|are|was|were|be|been|both|either|between)\W*$")
 _SCALING = regex.compile(r"(?i)\b(?:doubl|tripl|hal[fvb]|twice|verdoppel|verdreifach|doppelt)")
 _INSTRUCTIONS = (
@@ -67,8 +69,16 @@ def without_faulty_clause(claim: Claim) -> Iterator[str]:
     for tail in dict.fromkeys(
         [text[end : closing.start()] + closing[0] if end < closing.start() else ending, ending]
     ):
-        if len(find_words(head)) >= _FEWEST_WORDS and _left_open(head + tail) == _left_open(text):
+        is_whole = _left_open(head + tail) == _left_open(text) and not _breaks_a_series(text, head, tail)
+        if len(find_words(head)) >= _FEWEST_WORDS and is_whole:
             yield head + tail
+
+
+def _breaks_a_series(text: str, head: str, tail: str) -> bool:
+    """Whether "A, B and C" would become "A, B". The comma may be an aside's, so no "and" is put in."""
+    *earlier, last = _COMMA.split(head)
+    may_be_item = _has_main_clause(",".join(earlier)) and not (_LAST_ITEM.search(last) or _ASIDE.match(last))
+    return may_be_item and bool(_LAST_ITEM.search(text, len(head))) and not _LAST_ITEM.search(tail)
 
 
 def _has_main_clause(head: str) -> bool:
