@@ -222,7 +222,9 @@ def test_familiarity_is_that_of_the_fact_without_its_counterfactual(model, trial
         for ids, row in zip(bare, own.rows, strict=True)
     ]
     assert found["domains"][1]["familiarity"] == pytest.approx(np.mean(logs[2:4]), abs=1e-3)
-    assert found["correlations"]["lead"]["rows"] == 3
+    assert found["correlations"]["lead"]["value"] is None
+    monkeypatch.setattr("headtrace.studies.competition.familiar_domains.FEWEST_DOMAINS", 3)
+    assert familiarity(own)["correlations"]["lead"]["rows"] == 3
 
 
 def test_a_classifier_labels_only_rows_without_a_domain(tmp_path, tiny_folder):

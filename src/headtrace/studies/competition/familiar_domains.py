@@ -15,6 +15,7 @@ from headtrace.studies.competition.trials import Trial, Trials, bare_ids
 from headtrace.studies.scores import plain, stored
 
 FEWEST_FACTS = 10  # of a domain
+FEWEST_DOMAINS = 8  # fewer can fall in order by chance, and resampling would then call that certain
 
 
 def familiarity(trials: Trials) -> dict[str, Any]:
@@ -60,5 +61,5 @@ def _log_probs(model: Model, bos: bool, rows: Sequence[Trial]) -> Arrays:
 
 
 def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    is_defined = min(len(set(first)), len(set(second))) > 1
+    is_defined = len(first) >= FEWEST_DOMAINS and min(len(set(first)), len(set(second))) > 1
     return float(np.corrcoef(rankdata(first), rankdata(second))[0, 1]) if is_defined else np.nan

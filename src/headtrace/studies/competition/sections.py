@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from headtrace.studies.competition import figures
+from headtrace.studies.competition.familiar_domains import FEWEST_DOMAINS
 from headtrace.studies.drawing import Part
 from headtrace.studies.report import Builders, Report, Results, Section, Table
 
@@ -111,6 +112,8 @@ def _familiarity(part: Part) -> Section:
         if found["value"] is not None:
             shown = "{value:+.2f} ({low:+.2f} to {high:+.2f})".format(**found)
             text += f" The rank correlation of familiarity with the {key} is {shown}."
+    if len(part["domains"]) < FEWEST_DOMAINS:
+        text += f" A correlation needs {FEWEST_DOMAINS} domains, so none is given."
     keys = "familiarity", "deviation", "lead"
     rows = [
         [own["domain"].replace("_", " "), own["facts"], *(f"{own[key]:.2f}" for key in keys)]
